@@ -1,0 +1,31 @@
+//! The pure decisions of async-exec. Nothing here reads a clock, starts a thread or does I/O:
+//! time is an argument.
+//!
+//! Applications depend on `async-exec-runtime`, which re-exports the items at this crate's root.
+//! The hidden modules serve the other async-exec crates and may change in any release.
+#![forbid(unsafe_code)]
+
+mod cron;
+mod duration;
+mod error;
+mod policy;
+mod retry;
+mod zone;
+
+#[doc(hidden)]
+pub mod agenda;
+#[doc(hidden)]
+pub mod growth;
+#[doc(hidden)]
+pub mod options;
+#[doc(hidden)]
+pub mod placeholder;
+#[doc(hidden)]
+pub mod suggest;
+
+pub use crate::cron::{Cron, Dst};
+pub use crate::duration::parse_duration;
+pub use crate::error::ParseError;
+pub use crate::policy::{Misfire, Overlap, SkipReason};
+pub use crate::retry::Retry;
+pub use crate::zone::Zone;

@@ -1,0 +1,165 @@
+//! The options of the attributes. The macros check literals with these parsers and rules, and the
+//! runtime applies the same ones to what placeholders and settings supply.
+
+use std::time::Duration;
+
+use crate::{Cron, Dst, Misfire, Overlap, ParseError, Zone, parse_duration, suggest};
+
+/// The largest limit or queue capacity that can be given as a number.
+pub const MAX_COUNT: usize = 1_000_000_000;
+
+pub const TASK: &[&str] = &["executor", "concurrency_limit"];
+pub const DURABLE: &[&str] = &["name", "executor"];
+/// Shared by tasks, jobs and durable tasks.
+pub const ATTEMPTS: &[&str] =
+    &["timeout", "retries", "retry_delay", "retry_multiplier", "retry_jitter", "retry_max_delay"];
+/// These hold for a job as a whole, whichever of its attributes carries them.
+pub const JOB: &[&str] =
+    &["name", "executor", "enabled", "run_on_start", "lock", "lock_at_most", "lock_at_least"];
+/// These hold for one attribute of a job.
+pub const TRIGGER: &[&str] = &[
+    "cron",
+    "fixed_rate",
+    "fixed_delay",
+    "initial_delay",
+    "zone",
+    "dst",
+    "jitter",
+    "overlap",
+    "misfire",
+];
+/// A trigger has at most one of these.
+pub const CADENCES: &[&str] = &["cron", "fixed_rate", "fixed_delay"];
+
+/// Checks `text` as the value of `option`.
+pub fn check(option: &str, text: &str) -> Result<(), ParseError> {
+    match option {
+        "cron" => cron(text).map(drop),
+        "zone" => text.parse::<Zone>().map(drop),
+        "dst" => dst(text).map(drop),
+        "overlap" => overlap(text).map(drop),
+        "misfire" => misfire(text).map(drop),
+        "fixed_rate" | "fixed_delay" | "timeout" | "lock_at_most" => period(text).map(drop),
+        "initial_delay" | "jitter" | "lock_at_least" | "retry_delay" | "retry_jitter"
+        | "retry_max_delay" => parse_duration(text).map(drop),
+        "concurrency_limit" => limit(text).map(drop),
+        "retries" => count(text).map(drop),
+        "retry_multiplier" => multiplier(text).map(drop),
+        "enabled" | "run_on_start" => flag(text).map(drop),
+        "lock" => lock_name(text).map(drop),
+        _ => name(text).map(drop),
+    }
+}
+
+/// Checks which options of one trigger stand together. The error names the guilty option, if any.
+pub fn check_trigger(given: &[&str]) -> Result<(), (Option<usize>, String)> {
+    let position = |option: &str| given.iter().position(|name| *name == option);
+    let mut cadences = given.iter().filter(|name| CADENCES.contains(name));
+    let cadence = cadences.next();
+    if let (Some(first), Some(second)) = (cadence, cadences.next()) {
+        let why = format!(
+            "`{first}` and `{second}` are two triggers; keep one, or repeat the attribute for each"
+        );
+        return Err((position(second), why));
+    }
+    if cadence == Some(&"cron") {
+        let why = "`initial_delay` does not apply to `cron`; remove it, or use `run_on_start`";
+        return position("initial_delay").map_or(Ok(()), |at| Err((Some(at), why.into())));
+    }
+    if cadence.is_none() && position("initial_delay").is_none() {
+        let why = "a job needs one of `cron`, `fixed_rate` or `fixed_delay`, or `initial_delay` \
+                   alone to run once";
+        return Err((None, why.into()));
+    }
+    match position("zone").or(position("dst")) {
+        Some(at) => Err((Some(at), format!("`{}` applies only to `cron`; remove it", given[at]))),
+        None => Ok(()),
+    }
+}
+
+/// The option without which `option` would do nothing.
+pub fn prerequisite(option: &str) -> Option<&'static str> {
+    [("retry_", "retries"), ("lock_", "lock")]
+        .into_iter()
+        .find_map(|(prefix, needed)| option.starts_with(prefix).then_some(needed))
+}
+
+/// `None` is `-`, which switches the trigger off.
+pub fn cron(text: &str) -> Result<Option<Cron>, ParseError> {
+    if text.trim() == "-" {
+        return Ok(None);
+    }
+    let cron: Cron = text.parse()?;
+    cron.check_fires()?;
+    Ok(Some(cron))
+}
+
+pub fn period(text: &str) -> Result<Duration, ParseError> {
+    Some(parse_duration(text)?).filter(|duration| !duration.is_zero()).ok_or_else(|| {
+        ParseError::new(format!("`{text}` is zero; write a longer duration, such as `1s`"))
+    })
+}
+
+pub fn count(text: &str) -> Result<usize, ParseError> {
+    whole_number(text, 0)
+}
+
+pub fn limit(text: &str) -> Result<usize, ParseError> {
+    whole_number(text, 1)
+}
+
+fn whole_number(text: &str, least: usize) -> Result<usize, ParseError> {
+    let number = text.trim().parse().ok().filter(|number| (least..=MAX_COUNT).contains(number));
+    number.ok_or_else(|| {
+        ParseError::new(format!("`{text}` is not a whole number from {least} to {MAX_COUNT}"))
+    })
+}
+
+pub fn multiplier(text: &str) -> Result<f64, ParseError> {
+    let factor = text.trim().parse().ok().filter(|factor| (1.0..f64::INFINITY).contains(factor));
+    factor.ok_or_else(|| ParseError::new(format!("the multiplier `{text}` must be 1 or more")))
+}
+
+pub fn flag(text: &str) -> Result<bool, ParseError> {
+    match text.trim().to_ascii_lowercase().as_str() {
+        "true" | "on" | "yes" | "1" => Ok(true),
+        "false" | "off" | "no" | "0" => Ok(false),
+        _ => Err(ParseError::new(format!("`{text}` is neither `true` nor `false`"))),
+    }
+}
+
+pub fn name(text: &str) -> Result<String, ParseError> {
+    ParseError::check_length("the name", text, 255)?;
+    if text.trim().is_empty() || text.contains(char::is_control) {
+        return Err(ParseError::new("a name cannot be empty or hold control characters"));
+    }
+    Ok(text.trim().to_owned())
+}
+
+/// ShedLock's table has room for 64 characters.
+pub fn lock_name(text: &str) -> Result<String, ParseError> {
+    ParseError::check_length("the lock's name", text, 64)?;
+    name(text)
+}
+
+pub fn dst(text: &str) -> Result<Dst, ParseError> {
+    choice(text, &[("once", Dst::Once), ("wall_clock", Dst::WallClock)])
+}
+
+pub fn overlap(text: &str) -> Result<Overlap, ParseError> {
+    choice(text, &[("skip", Overlap::Skip), ("queue", Overlap::Queue), ("allow", Overlap::Allow)])
+}
+
+pub fn misfire(text: &str) -> Result<Misfire, ParseError> {
+    use Misfire::{CatchUp, RunOnce, Skip};
+    choice(text, &[("run_once", RunOnce), ("skip", Skip), ("catch_up", CatchUp)])
+}
+
+pub fn choice<T: Copy>(text: &str, choices: &[(&str, T)]) -> Result<T, ParseError> {
+    let typed = suggest::relaxed(text.trim());
+    let chosen = choices.iter().find(|(name, _)| suggest::relaxed(name) == typed);
+    chosen.map(|&(_, value)| value).ok_or_else(|| {
+        let names: Vec<&str> = choices.iter().map(|&(name, _)| name).collect();
+        ParseError::new(format!("unknown value `{text}`{}", suggest::hint(text, &names)))
+    })
+}
