@@ -10,6 +10,11 @@ impl ParseError {
         Self(message.into())
     }
 
+    #[doc(hidden)]
+    pub fn with_hint(self, hint: &str) -> Self {
+        Self::new(format!("{self}; {hint}"))
+    }
+
     pub(crate) fn check_length(what: &str, text: &str, limit: usize) -> Result<(), Self> {
         let length = text.len();
         if length > limit {

@@ -29,3 +29,5 @@ pub use crate::error::ParseError;
 pub use crate::policy::{Misfire, Overlap, SkipReason};
 pub use crate::retry::Retry;
 pub use crate::zone::Zone;
+#[doc(hidden)]
+pub use humantime::format_duration;

@@ -1,0 +1,1 @@
+//! Status, health and a web page.

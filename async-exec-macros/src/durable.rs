@@ -1,0 +1,158 @@
+//! `#[durable_task]`.
+//!
+//! Before: `async fn send(id: u64, Inject(db): Inject<Db>) -> R { body }`. After, in outline:
+//!
+//! ```text
+//! fn send(id: u64) -> DurableCall {
+//!     async fn run(id: u64, Inject(db): Inject<Db>) -> R { body }
+//!     static TASK: DurableDef = …; // decodes the payload, and calls `run`
+//!     DurableCall::new(&TASK).argument("id", &id)
+//! }
+//! ```
+
+use async_exec_core::options::{ATTEMPTS, DURABLE};
+use proc_macro2::{Delimiter, Group, Span, TokenStream};
+use quote::{ToTokens, quote, quote_spanned};
+use syn::ext::IdentExt;
+use syn::punctuated::Punctuated;
+use syn::{FnArg, Pat, PatType, Type, Visibility};
+
+use crate::arguments::Argument;
+use crate::function::{Function, is_named};
+use crate::options::{Errors, Options, literals};
+use crate::scheduled::to_result;
+
+/// The pieces of the expansion that depend on the arguments.
+#[derive(Default)]
+struct Wiring {
+    parameters: Punctuated<FnArg, syn::Token![,]>,
+    encode: Vec<TokenStream>,
+    decode: Vec<TokenStream>,
+    needs: Vec<TokenStream>,
+    pass: Vec<TokenStream>,
+}
+
+pub(crate) fn expand(tokens: TokenStream, item: TokenStream) -> TokenStream {
+    let mut run = match Function::parse_for("durable_task", item) {
+        Ok(function) => function,
+        Err(unchanged) => return unchanged,
+    };
+    let mut errors = Errors::default();
+    let options = Options::parse(tokens, &[DURABLE, ATTEMPTS, &["retry_if"]], &mut errors);
+    let store = options
+        .krate
+        .as_ref()
+        .map_or_else(|| quote!(::async_exec_store), ToTokens::to_token_stream);
+    let private = quote!(#store::__private);
+    let name = options.fixed_name(&run.sig.ident, &mut errors);
+    run.reject_qualifiers(&mut errors);
+    if !run.sig.generics.params.is_empty() {
+        errors.add(
+            &run.sig.generics,
+            "a durable task is found by its stored name, so it cannot be generic",
+        );
+    }
+    let mut wiring = Wiring::default();
+    for (index, input) in run.sig.inputs.iter().enumerate() {
+        match input {
+            FnArg::Typed(typed) => wiring.add(index, typed.clone(), &private, &mut errors),
+            FnArg::Receiver(receiver) => errors.add(
+                receiver,
+                "a durable task cannot be a method; take `Inject<T>` in a free function",
+            ),
+        }
+    }
+    let Wiring { parameters, encode, decode, needs, pass } = wiring;
+
+    // What describes the function stays outside; what changes its body goes with the body.
+    let instrument = run.take_attrs("instrument");
+    let mut wrapper = Function {
+        attrs: std::mem::replace(&mut run.attrs, instrument),
+        vis: std::mem::replace(&mut run.vis, Visibility::Inherited),
+        sig: syn::Signature { asyncness: None, inputs: parameters, ..run.sig.clone() },
+        body: None,
+    };
+    wrapper.sig.output = syn::parse_quote!(-> #store::DurableCall);
+    let at_name = run.sig.ident.span().resolved_at(Span::call_site());
+    let location = quote_spanned!(run.sig.ident.span()=> ::core::panic::Location::caller());
+    // Under another name, so that the body can enqueue its own function.
+    run.sig.ident = syn::Ident::new(&format!("run_{}", run.sig.ident.unraw()), at_name);
+    let (ident, blocking) = (&run.sig.ident, run.sig.asyncness.is_none());
+    let awaited = run.sig.asyncness.map(|_| quote!(.await));
+    let (literals, result) = (literals(&options.values), to_result(&options, &private));
+    let body = if errors.count() > 0 {
+        quote!(#errors ::core::unreachable!())
+    } else {
+        quote! {
+            #run
+            static __TASK: #private::DurableDef = #private::DurableDef {
+                signature: #private::Signature {
+                    name: #name,
+                    location: #location,
+                    blocking: #blocking,
+                    options: #literals,
+                    needs: &[#(#needs),*],
+                },
+                decode: |__payload| {
+                    #(#decode)*
+                    ::core::result::Result::Ok(#private::attempt(move |__state| #private::body(async move {
+                        let __value = #ident(#(#pass),*) #awaited;
+                        #result
+                    })))
+                },
+            };
+            #private::inventory::submit!(#private::DurableEntry(&__TASK));
+            let __call = #private::call(&__TASK);
+            #(#encode)*
+            __call
+        }
+    };
+    wrapper.body = Some(Group::new(Delimiter::Brace, body));
+    quote!(#wrapper)
+}
+
+impl Wiring {
+    fn add(
+        &mut self,
+        index: usize,
+        mut typed: PatType,
+        private: &TokenStream,
+        errors: &mut Errors,
+    ) {
+        let ty = typed.ty.clone();
+        if matches!(&*ty, Type::Path(ty) if is_named(&ty.path, "Inject")) {
+            self.needs.push(quote!(<#ty as #private::JobArgument>::NEED));
+            self.pass.push(quote!(__state.inject()));
+            return;
+        }
+        let key = match &*typed.pat {
+            Pat::Ident(plain) => plain.ident.unraw().to_string().trim_start_matches('_').to_owned(),
+            pattern => {
+                errors.add(
+                    pattern,
+                    "a durable task's arguments are stored by name; give this one a plain name",
+                );
+                String::new()
+            }
+        };
+        let Argument { cfgs, outer, held, borrowed, .. } =
+            Argument::from_typed(index, &mut typed, errors);
+        let span = held.span().resolved_at(Span::call_site());
+        self.encode.push(
+            quote_spanned!(span=> #(#cfgs)* let __call = #private::encode(__call, #key, #outer);),
+        );
+        let (stored, passed) = match &*ty {
+            Type::Reference(reference) if borrowed => {
+                let borrowed = &reference.elem;
+                (
+                    quote!(<#borrowed as ::std::borrow::ToOwned>::Owned),
+                    quote!(::core::borrow::Borrow::<#borrowed>::borrow(&#held)),
+                )
+            }
+            _ => (ty.to_token_stream(), held.to_token_stream()),
+        };
+        self.decode.push(quote_spanned!(span=> #(#cfgs)* let #held: #stored = #private::decode(__payload, #key)?;));
+        self.pass.push(quote!(#(#cfgs)* #passed));
+        self.parameters.push(FnArg::Typed(typed));
+    }
+}

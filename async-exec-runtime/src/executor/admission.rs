@@ -1,0 +1,151 @@
+//! Whether a call gets in.
+
+use std::sync::Arc;
+
+use async_exec_core::growth::Admission;
+
+use super::config::Kind;
+use super::crew::THREADS;
+use super::overload::Overflow;
+use super::receipt::Receipt;
+use super::seat::Visit;
+use super::state::State;
+use super::stats::Counters;
+use super::{Entry, Executor};
+use crate::sync::atomic::Ordering::SeqCst;
+use crate::task::error::Cause;
+use crate::task::frame;
+
+enum Decision {
+    /// Whether it is a plain `fn` with nothing queued ahead of it.
+    Admitted(bool),
+    Inline(Visit),
+    Refused(Entry, Cause),
+    Full(Overflow),
+}
+
+impl Executor {
+    #[inline]
+    pub(crate) fn submit(self: Arc<Self>, mut entry: Entry) -> Receipt {
+        let (blocking, mut ticket) = (entry.blocking, 0);
+        let decision = self.update(|state| {
+            ticket = state.issue_ticket(&mut entry);
+            if let Some(cause) = self.closed_to(state, &entry, || self.is_called_from_inside()) {
+                return Decision::Refused(entry, cause);
+            }
+            if state.kind == Kind::Inline && state.has_permit_for(&entry) {
+                state.take_permit(&entry);
+                return Decision::Inline(state.visit(entry));
+            }
+            let threads = &state.crews[THREADS];
+            let is_next = blocking && threads.queue.is_empty();
+            match state.admit(entry, &self.counters) {
+                Ok(()) => Decision::Admitted(is_next),
+                Err(entry) => Decision::Full(self.overflow(state, entry)),
+            }
+        });
+        let mut receipt = Receipt::new(self, ticket, blocking);
+        match decision {
+            Decision::Admitted(is_next) => receipt.worth_a_spin = is_next,
+            Decision::Inline(visit) => receipt.executor.run_inline(visit),
+            Decision::Refused(entry, cause) => receipt.refuse(entry, cause),
+            Decision::Full(overflow) => overflow.resolve(&mut receipt),
+        }
+        receipt
+    }
+
+    /// Submits without the rejection policy, which could block or run user code.
+    pub(crate) fn offer(self: &Arc<Self>, mut entry: Entry) -> Result<u64, (Entry, Cause)> {
+        self.update(|state| {
+            let ticket = state.issue_ticket(&mut entry);
+            if let Some(cause) = self.closed_to(state, &entry, || false) {
+                return Err((entry, cause));
+            }
+            let admitted = state.admit(entry, &self.counters);
+            admitted.map(|()| ticket).map_err(|entry| (entry, super::overload::FULL))
+        })
+    }
+
+    #[inline]
+    pub(super) fn closed_to(
+        &self,
+        state: &State,
+        entry: &Entry,
+        from_inside: impl FnOnce() -> bool,
+    ) -> Option<Cause> {
+        let closed = state.closed
+            || (self.env.draining.load(SeqCst) && !from_inside())
+            || (!entry.blocking && self.env.tokio_lost.is_raised());
+        closed.then_some(Cause::ShuttingDown)
+    }
+
+    fn is_called_from_inside(&self) -> bool {
+        frame::try_with(|frame| Arc::ptr_eq(&frame.executor.env, &self.env)).unwrap_or(false)
+    }
+}
+
+impl State {
+    #[inline]
+    fn issue_ticket(&mut self, entry: &mut Entry) -> u64 {
+        self.tickets += 1;
+        entry.ticket = self.tickets;
+        self.tickets
+    }
+
+    #[inline]
+    pub(super) fn admit(&mut self, entry: Entry, counters: &Counters) -> Result<(), Entry> {
+        let mut admission = self.judge(&entry, 0);
+        // The room that finishing tasks leave belongs to the calls that already wait for it.
+        if admission != Admission::Queue && self.lobby.is_empty() {
+            admission = self.judge(&entry, self.unsettled(counters));
+        }
+        match admission {
+            Admission::Reject => return Err(entry),
+            admission => self.place(entry, admission),
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn judge(&self, entry: &Entry, unsettled: usize) -> Admission {
+        let ready = self.running - unsettled + self.queued();
+        let workers = match self.kind {
+            Kind::ThreadPool => self.crews[THREADS].workers,
+            _ => self.bounds.max,
+        };
+        match self.bounds.admit(workers, ready + self.held) {
+            Admission::Reject => Admission::Reject,
+            _ if !self.has_permit_for(entry) => {
+                let waiting = self.held + ready.saturating_sub(self.slots());
+                let fits = waiting < self.bounds.queue.saturating_add(unsettled);
+                if fits { Admission::Queue } else { Admission::Reject }
+            }
+            // Held tasks take up room, but leave workers free.
+            _ if ready < workers && workers >= self.bounds.core => Admission::Queue,
+            admission => admission,
+        }
+    }
+
+    #[inline]
+    fn place(&mut self, entry: Entry, admission: Admission) {
+        if admission == Admission::NewWorker {
+            self.take_permit(&entry);
+            self.hire(THREADS, Some(entry));
+        } else {
+            self.enqueue(entry);
+        }
+    }
+
+    pub(super) fn admit_from_lobby(&mut self, counters: &Counters) {
+        while let Some((&ticket, (entry, _))) = self.lobby.first_key_value() {
+            let admission = self.judge(entry, self.unsettled(counters));
+            if admission == Admission::Reject {
+                break;
+            }
+            if let Some(entry) = self.take_from_lobby(ticket) {
+                self.place(entry, admission);
+                self.wake_lenders();
+            }
+        }
+    }
+}

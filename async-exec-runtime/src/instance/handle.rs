@@ -1,0 +1,124 @@
+use std::fmt;
+use std::sync::Arc;
+
+use super::Instance;
+use crate::backend::Backend;
+use crate::error::ControlError;
+use crate::executor::public::TaskExecutor;
+use crate::scheduler::control::JobHandle;
+use crate::scheduler::job::Job;
+use crate::task::reporter::RecentFailure;
+
+/// Inspects and controls an instance. Cheap to clone, and it owns nothing: the instance stops when
+/// its [`AsyncExec`](crate::AsyncExec) does.
+#[derive(Clone)]
+pub struct ExecHandle {
+    pub(crate) instance: Arc<Instance>,
+}
+
+impl ExecHandle {
+    /// The executor of this name. `blocking`, `tokio` and `scheduling` are built in.
+    pub fn executor(&self, name: impl AsRef<str>) -> Option<TaskExecutor> {
+        self.instance.executors.0.get(name.as_ref()).cloned().map(TaskExecutor)
+    }
+
+    /// All executors, by name.
+    pub fn executors(&self) -> Vec<TaskExecutor> {
+        self.instance.executors.all().cloned().map(TaskExecutor).collect()
+    }
+
+    /// The job of this name, unless it is switched off.
+    pub fn job(&self, name: impl AsRef<str>) -> Option<JobHandle> {
+        self.instance.scheduler.find(name.as_ref()).ok().map(JobHandle)
+    }
+
+    /// All jobs that are switched on, by name.
+    pub fn jobs(&self) -> Vec<JobHandle> {
+        self.instance.scheduler.all().into_iter().map(JobHandle).collect()
+    }
+
+    /// Starts a job. One whose schedules all come to an end then removes itself.
+    ///
+    /// # Errors
+    ///
+    /// The job is faulty, its name or lock is taken, or the scheduler has stopped.
+    pub fn add_job(&self, mut job: Job) -> Result<JobHandle, ControlError> {
+        let scheduler = &self.instance.scheduler;
+        job.transient = true;
+        let job =
+            scheduler.prepare(job).map_err(|faults| ControlError::invalid(faults.join("; ")))?;
+        scheduler.start(Arc::clone(&job))?;
+        Ok(JobHandle(job))
+    }
+
+    /// The last 100 failures that went to the error handler, newest first. Of rejections, only one
+    /// a second is kept.
+    pub fn recent_failures(&self) -> Vec<RecentFailure> {
+        self.instance.env.reporter.recent()
+    }
+
+    /// Whether the ticks have stopped for good, on a signal or a shutdown.
+    pub fn is_stopping(&self) -> bool {
+        self.instance.scheduler.is_stopped()
+    }
+
+    /// Resolves on SIGINT or SIGTERM, having stopped the ticks. Calls are still accepted, so that
+    /// requests in flight can finish: pass this to axum's `with_graceful_shutdown`, and call
+    /// [`shutdown`](crate::AsyncExec::shutdown) once the server has returned.
+    ///
+    /// It listens from this call on, not from the first poll.
+    ///
+    /// # Panics
+    ///
+    /// If the signal handlers cannot be installed, as on a Tokio runtime without `enable_io`.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future leaves the signals handled, and ignored.
+    #[cfg(feature = "signal")]
+    #[track_caller]
+    pub fn shutdown_signal(&self) -> impl Future<Output = ()> + Send + 'static + use<> {
+        let _entered = self.instance.env.tokio.as_ref().map(tokio::runtime::Handle::enter);
+        #[cfg(unix)]
+        let listeners = {
+            use tokio::signal::unix::{SignalKind, signal};
+            (signal(SignalKind::interrupt()), signal(SignalKind::terminate()))
+        };
+        #[cfg(windows)]
+        let listeners = (tokio::signal::windows::ctrl_c(), tokio::signal::windows::ctrl_shutdown());
+        let mut interrupt = listeners.0.expect("cannot listen for the interrupt signal");
+        let mut terminate = listeners.1.expect("cannot listen for the termination signal");
+        let scheduler = Arc::clone(&self.instance.scheduler);
+        async move {
+            crate::signal::unless(interrupt.recv(), terminate.recv()).await;
+            scheduler.stop();
+        }
+    }
+
+    /// Brings the executors' gauges and counters up to date now, such as just before a scrape.
+    /// This also happens every five seconds.
+    #[cfg(feature = "metrics")]
+    pub fn publish_metrics(&self) {
+        crate::meters::publish(&self.instance);
+    }
+
+    #[doc(hidden)]
+    pub fn backend(&self) -> Option<Arc<dyn Backend>> {
+        self.instance.backend.clone()
+    }
+
+    /// Runs `future` on the instance's Tokio runtime until the instance has shut down.
+    #[doc(hidden)]
+    pub fn spawn_companion(&self, future: impl Future<Output = ()> + Send + 'static) {
+        let env = Arc::clone(&self.instance.env);
+        self.instance.env.spawn(async move {
+            crate::signal::unless(env.closed.raised(), future).await;
+        });
+    }
+}
+
+impl fmt::Debug for ExecHandle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ExecHandle").field("executors", &self.executors()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,240 @@
+//! `enable()`: gather, check everything, and only then start anything.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_exec_core::{options, suggest};
+use tokio::runtime::Handle;
+
+use super::builder::Builder;
+use super::owner::{AsyncExec, OwnRuntime};
+use super::{Executors, Instance, locate};
+use crate::backend::Setup;
+use crate::clock::Clock;
+use crate::env::Env;
+use crate::error::{EnableError, subject};
+use crate::executor::Executor;
+use crate::executor::config::{ExecutorConfig, Kind};
+use crate::log::{self, TARGET};
+use crate::registry::{self, ExecutorDef, JobEntry};
+use crate::scheduler::job::Job;
+use crate::scheduler::{Scheduler, from_settings};
+use crate::settings::executors::{BLOCKING, Configs, SCHEDULING, TOKIO};
+use crate::settings::{Options, Settings};
+use crate::state::{self, StateMap};
+use crate::task::attempts::Attempts;
+use crate::task::call::Route;
+
+const DEFAULT_DRAIN: Duration = Duration::from_secs(25);
+
+pub(crate) enum Mode {
+    Service,
+    OneJob(String),
+}
+
+impl Builder {
+    pub(crate) fn start(mut self, clock: Clock, mode: Mode) -> Result<AsyncExec, EnableError> {
+        let settings = Settings::load(&self.files, &self.properties, clock.is_paused());
+        settings.faults.borrow_mut().0.append(&mut self.faults.0);
+        let own_runtime = Handle::try_current().is_err().then(OwnRuntime::start).transpose()?;
+        let tokio = own_runtime.as_ref().map_or_else(Handle::current, OwnRuntime::handle);
+        let state = Arc::new(std::mem::take(&mut self.state));
+        let decorators = std::mem::take(&mut self.decorators);
+        let env = Env::new(Some(tokio.clone()), clock, self.on_error.take(), decorators);
+
+        let configs = self.executor_configs(&settings, env.is_threadless());
+        let executors = configs
+            .iter()
+            .map(|(name, config)| (name.clone(), Executor::new(name, config.clone(), &env)));
+        let executors = Executors(executors.collect());
+        let routes = routes(&settings, &executors);
+
+        let ticking = settings.get("task.scheduling.enabled", options::flag).unwrap_or(true);
+        let ticking = ticking && matches!(mode, Mode::Service);
+        let scheduler =
+            Scheduler::new(&env, &executors, &configs[SCHEDULING], self.backend.clone(), ticking);
+        let jobs = self.jobs(&settings, &state, &mode, ticking);
+        let jobs: Vec<_> = (jobs.into_iter())
+            .filter_map(|job| {
+                scheduler
+                    .prepare(job)
+                    .map_err(|faults| settings.faults.borrow_mut().0.extend(faults))
+                    .ok()
+            })
+            .collect();
+        let setup = Setup { settings: &settings, executors: &executors, state: &state, env: &env };
+        let worker = self.backend.as_ref().and_then(|backend| backend.prepare(&setup));
+
+        let task_drain = settings.drain_period("execution").or(self.drain).unwrap_or(DEFAULT_DRAIN);
+        let job_drain = settings.drain_period("scheduling").unwrap_or(task_drain);
+        settings.reject_unknown_keys();
+        settings.faults.borrow_mut().check()?;
+
+        let backend = self.backend.take();
+        let instance = Arc::new(Instance {
+            env,
+            executors,
+            routes,
+            scheduler,
+            backend,
+            task_drain,
+            job_drain,
+        });
+        instance.env.instance.get_or_init(|| Arc::downgrade(&instance));
+        locate::list(tokio.id(), &instance)?;
+        // From here on, an error drops the owner, which undoes the start.
+        let owner = AsyncExec::new(instance, own_runtime)?;
+        log_findings(&configs, jobs.len());
+        let instance = &owner.instance;
+        instance.executors.all().for_each(Executor::prestart);
+        for job in jobs {
+            instance.scheduler.start(job).map_err(|error| EnableError::one(error.to_string()))?;
+        }
+        if let (Some(worker), Mode::Service) = (worker, mode) {
+            instance.env.spawn_chore(worker);
+        }
+        crate::meters::publish_periodically(instance);
+        Ok(owner)
+    }
+
+    fn executor_configs(&mut self, settings: &Settings, all_inline: bool) -> Configs {
+        let mut configs = Configs::from([
+            (BLOCKING.to_owned(), ExecutorConfig::thread_pool().thread_name_prefix("task-")),
+            (TOKIO.to_owned(), ExecutorConfig::tokio().thread_name_prefix("tokio-task-")),
+            (SCHEDULING.to_owned(), ExecutorConfig::tokio()),
+        ]);
+        let mut places = HashMap::new();
+        for ExecutorDef { site, config } in registry::sorted::<ExecutorDef>(|def| def.site.location)
+        {
+            if let Some(other) = places.insert(&site.name, site.location) {
+                let subject = subject("executor", &site.name, site.location);
+                settings.fault(subject, format_args!("the one at {other} has the same name"));
+            }
+            configs.insert(site.name.to_string(), config());
+        }
+        configs.extend(self.executors.drain(..));
+        settings.configure_executors(&mut configs);
+        for (name, config) in &mut configs {
+            let mut faults = config.faults();
+            if name == SCHEDULING && config.kind == Kind::Inline && !all_inline {
+                faults.push("it cannot be `inline`, since the timer runs no user code".to_owned());
+            }
+            for fault in &faults {
+                settings.fault(format_args!("executor `{name}`"), fault);
+            }
+            // A faulty one is replaced so that checking can go on.
+            if name == SCHEDULING && (all_inline || !faults.is_empty()) {
+                let concurrency_limit = config.concurrency_limit.filter(|_| faults.is_empty());
+                *config = ExecutorConfig { concurrency_limit, ..ExecutorConfig::tokio() };
+            } else if all_inline || !faults.is_empty() {
+                *config = ExecutorConfig::inline();
+            }
+        }
+        configs
+    }
+
+    /// The jobs that are switched on.
+    fn jobs(
+        &mut self,
+        settings: &Settings,
+        state: &Arc<StateMap>,
+        mode: &Mode,
+        ticking: bool,
+    ) -> Vec<Job> {
+        let defs = registry::sorted::<JobEntry>(|entry| entry.0.location);
+        let annotated = defs.into_iter().map(|entry| (Some(entry.0), None));
+        let (mut names, mut locks, mut chosen) = (HashMap::new(), HashMap::new(), Vec::new());
+        for (def, built) in annotated.chain(self.jobs.drain(..).map(|job| (None, Some(job)))) {
+            let faults_before = settings.faults.borrow().0.len();
+            let job = def.map(|def| from_settings::annotated_job(def, settings, state)).or(built);
+            let Some(mut job) = job else { continue };
+            from_settings::override_job(&mut job, settings);
+            let wanted = match mode {
+                Mode::OneJob(name) => *name == job.name,
+                Mode::Service => {
+                    ticking && job.is_on() && self.job_filters.iter().all(|keep| keep(&job.name))
+                }
+            };
+            if !wanted {
+                // Its keys had to be read, to be known as valid, but its faults do not matter.
+                settings.faults.borrow_mut().0.truncate(faults_before);
+            }
+            let subject = subject("job", &job.name, job.location);
+            if let Some(other) = names.insert(job.name.clone(), job.location) {
+                settings.fault(
+                    &subject,
+                    format_args!("the job at {other} has the same name; give one a `name`"),
+                );
+            } else if wanted {
+                if let Some(other) =
+                    job.lock.clone().and_then(|lock| locks.insert(lock, subject.clone()))
+                {
+                    settings.fault(
+                        &subject,
+                        format_args!("{other} has the same lock; each needs its own"),
+                    );
+                }
+                let needs = def.map_or(&[][..], |def| def.needs);
+                state::unmet(needs, state).iter().for_each(|fault| settings.fault(&subject, fault));
+                chosen.push(job);
+            }
+        }
+        if let Mode::OneJob(name) = mode
+            && chosen.is_empty()
+        {
+            let mut known: Vec<&str> = names.keys().map(String::as_str).collect();
+            known.sort_unstable();
+            settings.fault(
+                "`run_job`",
+                format_args!("there is no job `{name}`{}", suggest::hint(name, &known)),
+            );
+        }
+        chosen
+    }
+}
+
+/// The executor that a task's options name, or the built-in one for its kind of function.
+pub(crate) fn executor_for(
+    options: &Options<'_>,
+    blocking: bool,
+    settings: &Settings,
+    executors: &Executors,
+) -> Result<Arc<Executor>, String> {
+    let default = if blocking && !settings.uses_virtual_threads() { BLOCKING } else { TOKIO };
+    executors.find(options.get("executor", options::name).as_deref().unwrap_or(default))
+}
+
+fn routes(settings: &Settings, executors: &Executors) -> Vec<Route> {
+    let routes = registry::TASKS.iter().filter_map(|def| {
+        let subject = subject("task", &def.site.name, def.site.location);
+        let options = Options::Attribute(settings, def.options, &subject);
+        let attempts = options.attempts(Attempts::ONE);
+        let limit = options.get("concurrency_limit", options::limit);
+        let executor = executor_for(&options, def.blocking, settings, executors);
+        let executor = executor.map_err(|fault| settings.fault(&subject, fault)).ok()?;
+        Some(Route { lane: limit.map(|limit| executor.add_lane(limit)), executor, attempts })
+    });
+    routes.collect()
+}
+
+fn log_findings(configs: &Configs, jobs: usize) {
+    let tasks = registry::TASKS.len();
+    tracing::info!(target: TARGET, tasks, jobs, executors = configs.len(), "async-exec enabled");
+    for (name, config) in configs {
+        if name != SCHEDULING {
+            tracing::info!(target: TARGET, "executor `{name}`: {config:?}");
+        }
+        config.warning().inspect(|warning| log::warn(format_args!("executor `{name}`: {warning}")));
+    }
+    for def in &*registry::TASKS {
+        tracing::info!(target: TARGET, "{}", subject("task", &def.site.name, def.site.location));
+    }
+    if tasks + jobs == 0 && inventory::iter::<JobEntry>().next().is_none() {
+        tracing::warn!(
+            target: TARGET,
+            "found no `#[async_task]` or `#[scheduled]` function; a crate that the program never \
+             mentions is not linked, so add `use that_crate as _;`"
+        );
+    }
+}

@@ -1,0 +1,11 @@
+//! Metrics, or stand-ins of no size when the feature is off.
+
+#[cfg(not(feature = "metrics"))]
+mod off;
+#[cfg(feature = "metrics")]
+mod on;
+
+#[cfg(not(feature = "metrics"))]
+pub(crate) use self::off::*;
+#[cfg(feature = "metrics")]
+pub(crate) use self::on::*;

@@ -1,0 +1,79 @@
+//! What the macros' expansions call. Not a stable API.
+
+mod probe;
+
+use std::borrow::Borrow;
+use std::sync::Arc;
+
+pub use inventory;
+
+pub use self::probe::{permanent_unless, probe, to_result};
+pub use crate::registry::{ExecutorDef, JobDef, JobEntry, TaskEntry, sorted};
+pub use crate::scheduler::job::Body;
+pub use crate::state::{Need, StateMap, need};
+pub use crate::task::call::{Blocking, TaskDef};
+pub use crate::task::failure::ErrorValue;
+use crate::{Inject, JobContext};
+
+/// A borrowed argument, copied for the task.
+pub struct Owned<T: ToOwned + ?Sized>(T::Owned);
+
+impl<T: ToOwned + ?Sized> Owned<T> {
+    #[inline]
+    pub fn new(borrowed: &T) -> Self {
+        Self(borrowed.to_owned())
+    }
+
+    #[inline]
+    pub fn get(&self) -> &T {
+        self.0.borrow()
+    }
+}
+
+impl<T: ToOwned + ?Sized> Clone for Owned<T> {
+    fn clone(&self) -> Self {
+        Self::new(self.get())
+    }
+}
+
+/// Tells the compiler an async block's type before it meets the user's first `?`.
+#[inline]
+pub fn never<T>() -> Option<T> {
+    None
+}
+
+#[diagnostic::on_unimplemented(
+    message = "a job cannot take an argument of type `{Self}`",
+    label = "nothing would supply this",
+    note = "take `Inject<{Self}>` and pass the value to `builder().state(…)`, or take `JobContext`"
+)]
+pub trait JobArgument {
+    const NEED: Need;
+    fn supply(state: &StateMap, context: &JobContext) -> Self;
+}
+
+impl JobArgument for JobContext {
+    const NEED: Need = |_| Ok(());
+
+    fn supply(_: &StateMap, context: &JobContext) -> Self {
+        context.clone()
+    }
+}
+
+impl<T: Clone + Send + Sync + 'static> JobArgument for Inject<T> {
+    const NEED: Need = need::<T>;
+
+    fn supply(state: &StateMap, _: &JobContext) -> Self {
+        state.inject()
+    }
+}
+
+pub type SharedState = Arc<StateMap>;
+
+pub fn body(future: impl Future<Output = Result<(), ErrorValue>> + Send + 'static) -> Body {
+    Box::pin(future)
+}
+
+/// Makes a closure or async block take all of `self`, not only the fields that it uses.
+#[inline]
+pub fn capture<T>(_: &T) {}

@@ -1,0 +1,161 @@
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_exec_core::{Overlap, SkipReason};
+
+use super::agenda::Trigger;
+use super::schedule::Schedule;
+use super::scheduled::Scheduled;
+use super::status::{JobStatus, Outcome, Run};
+use crate::clock;
+use crate::error::ControlError;
+
+/// Inspects and controls one job on this replica. Cheap to clone; dropping it changes nothing.
+#[derive(Clone)]
+pub struct JobHandle(pub(crate) Arc<Scheduled>);
+
+impl JobHandle {
+    /// The job's name.
+    pub fn name(&self) -> &str {
+        &self.0.spec.name
+    }
+
+    /// Its schedules, last runs and counts.
+    pub fn status(&self) -> JobStatus {
+        let job = &self.0;
+        let state = job.state.lock();
+        let now = job.env.timer.clock.now();
+        let next = |trigger: &Trigger| Some(now.date_of(trigger.axis, trigger.planned?.tick));
+        JobStatus {
+            name: job.spec.name.clone(),
+            location: job.spec.location,
+            executor: job.executor.name.to_string(),
+            lock: job.spec.lock.clone(),
+            schedules: state
+                .triggers
+                .iter()
+                .map(|trigger| (trigger.schedule.clone(), next(trigger)))
+                .collect(),
+            paused: state.paused,
+            running_since: state.running.first().copied(),
+            overdue: state.overdue_since.map_or(Duration::ZERO, |since| now.monotonic - since),
+            recent: state.recent.iter().cloned().collect(),
+            last_success: state.last_success,
+            runs: state.runs,
+            failures: state.failures,
+            skips: state.skips.clone(),
+        }
+    }
+
+    /// Skips its ticks until [`resume`](Self::resume), so no burst follows. A run that has begun
+    /// goes on, and a one-off run waits.
+    pub fn pause(&self) {
+        self.0.update(|state, _| {
+            state.paused = true;
+            state.caught_up();
+            let recurring = state.triggers.iter_mut().filter(|trigger| !trigger.is_one_off());
+            let waiting = recurring.map(|trigger| trigger.backlog.clear()).sum();
+            state.skip(waiting, SkipReason::Paused);
+        });
+    }
+
+    /// Goes on with its next tick.
+    pub fn resume(&self) {
+        self.0.update(|state, _| state.paused = false);
+    }
+
+    /// Asks for a run outside the schedule, even while paused. It obeys the job's lock, and the
+    /// overlap policy of its first schedule.
+    ///
+    /// # Errors
+    ///
+    /// The job is running and skips overlaps, such a run already waits, or the job has stopped.
+    pub fn run_now(&self) -> Result<(), ControlError> {
+        self.0.run_now()
+    }
+
+    /// Replaces all its schedules with this one, counted from now. A run that has begun goes on.
+    ///
+    /// # Errors
+    ///
+    /// The schedule is faulty, or the job has stopped. The old schedules stay.
+    pub fn reschedule(&self, mut schedule: Schedule) -> Result<(), ControlError> {
+        let job = &self.0;
+        let locked = job.spec.lock.is_some();
+        schedule.settle(locked).map_err(|why| job.refusal(&why))?;
+        let (mut trigger, ticking) = (Trigger::new(schedule, locked), job.is_ticking());
+        // The old schedules may hold the user's closure, so they are dropped outside the lock.
+        let _old = job.update(|state, now| {
+            if state.stopped {
+                return Err(job.refusal("it has stopped"));
+            }
+            let waiting = state.triggers.iter_mut().map(|trigger| trigger.backlog.clear()).sum();
+            state.skip(waiting, SkipReason::Stopped);
+            if ticking {
+                trigger.plan_first(now)
+            } else {
+                trigger.plan(None)
+            }
+            state.epoch += 1;
+            Ok(std::mem::replace(&mut state.triggers, vec![trigger]))
+        })?;
+        Ok(())
+    }
+
+    /// Stops the job for good, and frees its name. A run that has begun goes on.
+    pub fn remove(&self) {
+        self.0.update(|state, _| {
+            state.stopped = true;
+            state.skip_waiting(SkipReason::Stopped);
+        });
+        if let Some(scheduler) = self.0.scheduler.upgrade() {
+            scheduler.forget(&self.0);
+        }
+    }
+}
+
+impl Scheduled {
+    pub(crate) fn run_now(self: &Arc<Self>) -> Result<(), ControlError> {
+        let refused = self.update(|state, now| {
+            let overlap = state.overlap_on_request();
+            let busy = !overlap.has_room(state.running.len() + usize::from(state.dispatched));
+            if state.stopped {
+                Some("it has stopped")
+            } else if state.requested.is_some() {
+                Some("a run on request is already waiting")
+            } else if busy && overlap != Overlap::Queue {
+                Some("it is running, and does not overlap")
+            } else {
+                state.requested = Some(clock::to_date(now.wall));
+                None
+            }
+        });
+        refused.map_or(Ok(()), |why| Err(self.refusal(why)))
+    }
+
+    /// What became of the one run that `Builder::run_job` asked for.
+    pub(crate) fn last_tick_result(&self) -> Run {
+        let state = self.state.lock();
+        state.recent.front().cloned().unwrap_or_else(|| {
+            let now = clock::to_date(self.env.timer.clock.now().wall);
+            let reason = state.skips.keys().next().copied().unwrap_or(SkipReason::Stopped);
+            Run {
+                tick: now,
+                started: now,
+                duration: Duration::ZERO,
+                outcome: Outcome::Skipped(reason),
+            }
+        })
+    }
+
+    fn refusal(&self, why: &str) -> ControlError {
+        ControlError::invalid(format!("job `{}`: {why}", self.spec.name))
+    }
+}
+
+impl fmt::Debug for JobHandle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("JobHandle").field(&self.name()).finish()
+    }
+}

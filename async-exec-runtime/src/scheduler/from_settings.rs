@@ -1,0 +1,88 @@
+//! From an attribute's options, and from `task.jobs.<name>.*`, to a [`Job`].
+
+use std::sync::Arc;
+
+use async_exec_core::{Zone, options, parse_duration};
+
+use super::job::Job;
+use super::schedule::{Cadence, Schedule};
+use crate::error::subject;
+use crate::registry::JobDef;
+use crate::settings::{Options, Settings};
+use crate::state::StateMap;
+
+pub(crate) fn annotated_job(
+    def: &'static JobDef,
+    settings: &Settings,
+    state: &Arc<StateMap>,
+) -> Job {
+    let subject = subject("job", def.name, def.location);
+    let own = Options::Attribute(settings, def.options, &subject);
+    let name = own.get("name", options::name).unwrap_or_else(|| def.name.to_owned());
+    let state = Arc::clone(state);
+    let body = Arc::new(move |context| (def.body)(Arc::clone(&state), context));
+    let mut job = Job::from_parts(name, def.location, body);
+    (job.module, job.blocking) = (def.module, def.blocking);
+    apply_to_job(&own, &mut job);
+    for literals in def.triggers {
+        let trigger = Options::Attribute(settings, literals, &subject);
+        let has_cadence = literals.iter().any(|(option, _)| options::CADENCES.contains(option));
+        let fallback = if has_cadence { Cadence::Faulty } else { Cadence::Once };
+        let mut schedule = Schedule::of(cadences(&trigger).pop().unwrap_or(fallback));
+        apply_to_schedule(&trigger, &mut schedule);
+        job.schedules.push(schedule);
+    }
+    job
+}
+
+pub(crate) fn override_job(job: &mut Job, settings: &Settings) {
+    let key = format!("task.jobs.{}", job.name.replace("::", "-"));
+    let section = Options::Section(settings, key.clone());
+    apply_to_job(&section, job);
+    let mut cadences = cadences(&section);
+    if cadences.len() > 1 {
+        settings.fault(
+            format_args!("`{key}`"),
+            "give only one of `cron`, `fixed-rate` and `fixed-delay`",
+        );
+    }
+    if let Some(cadence) = cadences.pop() {
+        job.schedules.truncate(1);
+        for schedule in &mut job.schedules {
+            match cadence {
+                Cadence::Cron(_) => schedule.initial_delay = None,
+                _ => (schedule.zone, schedule.dst) = (None, None),
+            }
+            schedule.cadence = cadence.clone();
+        }
+    }
+    job.schedules.iter_mut().for_each(|schedule| apply_to_schedule(&section, schedule));
+}
+
+fn cadences(given: &Options<'_>) -> Vec<Cadence> {
+    let cadences = [
+        given.get("cron", options::cron).map(|cron| cron.map_or(Cadence::Off, Cadence::Cron)),
+        given.get("fixed_rate", options::period).map(Cadence::Rate),
+        given.get("fixed_delay", options::period).map(Cadence::Delay),
+    ];
+    cadences.into_iter().flatten().collect()
+}
+
+fn apply_to_schedule(given: &Options<'_>, schedule: &mut Schedule) {
+    given.set(&mut schedule.zone, "zone", str::parse::<Zone>);
+    given.set(&mut schedule.dst, "dst", options::dst);
+    given.set(&mut schedule.initial_delay, "initial_delay", parse_duration);
+    given.set(&mut schedule.jitter, "jitter", parse_duration);
+    given.set(&mut schedule.overlap, "overlap", options::overlap);
+    given.set(&mut schedule.misfire, "misfire", options::misfire);
+}
+
+fn apply_to_job(given: &Options<'_>, job: &mut Job) {
+    given.set(&mut job.executor, "executor", options::name);
+    given.set(&mut job.enabled, "enabled", options::flag);
+    given.set(&mut job.run_on_start, "run_on_start", options::flag);
+    given.set(&mut job.lock, "lock", options::lock_name);
+    given.set(&mut job.lock_at_most, "lock_at_most", options::period);
+    given.set(&mut job.lock_at_least, "lock_at_least", parse_duration);
+    job.attempts = given.attempts(job.attempts);
+}

@@ -1,0 +1,154 @@
+//! A job's lock: taking it, keeping it, and the ticks missed while no replica was up.
+//!
+//! The store's clock decides who holds a lock. The holder keeps a deadline of its own, counted
+//! from before it asked and so never later than the store's. The timer raises `lost` at that
+//! deadline unless a renewal moves it, so a run is told to stop even if the store or Tokio hangs.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::scheduled::Scheduled;
+use crate::backend::{Backend, Grant, LockRequest, Turn};
+use crate::env::Env;
+use crate::log;
+use crate::signal::{Signal, unless};
+
+/// How long a call to the store may take, at most.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+pub(super) enum Refusal {
+    Taken { next_try: Option<Duration> },
+    Unreachable(String),
+    Stopped,
+}
+
+/// Dropping it releases the lock in the background.
+pub(super) struct Lease {
+    pub(super) lost: Arc<Signal>,
+    finished: Arc<Signal>,
+    released: Arc<Signal>,
+    env: Arc<Env>,
+}
+
+impl Lease {
+    /// Waits for the release, or this job's own next run could find the lock taken.
+    pub(super) async fn release(self) {
+        self.finished.raise();
+        unless(self.env.tokio_lost.raised(), self.released.raised()).await;
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        self.finished.raise();
+    }
+}
+
+async fn patiently<T>(
+    env: &Env,
+    limit: Duration,
+    call: impl Future<Output = Result<T, String>>,
+) -> Result<T, String> {
+    let limit = limit.min(PATIENCE);
+    let answer = unless(env.timer.sleep(limit), call).await;
+    answer.unwrap_or_else(|| Err(format!("the store gave no answer in {limit:?}")))
+}
+
+impl Scheduled {
+    fn store(&self) -> (&Arc<dyn Backend>, &str) {
+        let store = self.backend.as_ref().zip(self.spec.lock.as_deref());
+        store.expect("only a job with a lock goes to the store")
+    }
+
+    pub(super) async fn acquire(self: &Arc<Self>, turn: Turn) -> Result<Lease, Refusal> {
+        let (backend, name) = self.store();
+        let (env, lease) = (&self.env, self.spec.lease());
+        let at_least = self.spec.lock_at_least.unwrap_or_default();
+        let request = LockRequest { name: name.to_owned(), turn, lease, at_least };
+        let deadline = env.timer.deadline(lease);
+        let answer =
+            unless(env.tokio_lost.raised(), patiently(env, lease, backend.acquire(&request))).await;
+        let token = match answer.ok_or(Refusal::Stopped)?.map_err(Refusal::Unreachable)? {
+            Grant::Held(token) => token,
+            Grant::Taken => return Err(Refusal::Taken { next_try: None }),
+            Grant::NotBefore(wait) => return Err(Refusal::Taken { next_try: Some(wait) }),
+        };
+        let [lost, finished, released] = [(); 3].map(|()| Arc::<Signal>::default());
+        let mut alarm =
+            env.timer.arm(crate::clock::Axis::Monotonic, deadline, Arc::clone(&lost).into());
+        let held = Lease {
+            lost: Arc::clone(&lost),
+            finished: Arc::clone(&finished),
+            released: Arc::clone(&released),
+            env: Arc::clone(env),
+        };
+        let job = Arc::clone(self);
+        env.spawn_chore(async move {
+            let (env, (backend, name)) = (&job.env, job.store());
+            let keep = async {
+                let mut pause = lease / 3;
+                loop {
+                    env.timer.sleep(pause).await;
+                    let deadline = env.timer.deadline(lease);
+                    match patiently(env, lease / 3, backend.renew(&request, &token)).await {
+                        Ok(true) => {
+                            env.timer.disarm(alarm);
+                            alarm = env.timer.arm(alarm.axis, deadline, Arc::clone(&lost).into());
+                            pause = lease / 3;
+                        }
+                        Ok(false) => return lost.raise(),
+                        Err(why) => {
+                            log::warn(format_args!("the lock `{name}` was not renewed: {why}"));
+                            pause = lease / 10;
+                        }
+                    }
+                }
+            };
+            // Renewal outlasts a missed deadline: if nobody has taken over, the lock still protects
+            // the run while it winds down.
+            unless(finished.raised(), keep).await;
+            env.timer.disarm(alarm);
+            if lost.is_raised() {
+                log::warn(format_args!(
+                    "job `{}` lost its lock `{name}`, and was told to stop",
+                    job.spec.name
+                ));
+            }
+            finished.raised().await;
+            if let Err(why) = patiently(env, lease, backend.release(&request, &token)).await {
+                log::warn(format_args!(
+                    "the lock `{name}` was not released, and will expire: {why}"
+                ));
+            }
+            released.raise();
+        });
+        if env.timer.deadline(Duration::ZERO) >= deadline {
+            return Err(Refusal::Unreachable("its lease ran out before the run began".to_owned()));
+        }
+        Ok(held)
+    }
+
+    /// Offers the ticks between the last one that any replica ran and this job's first, and then
+    /// lets its triggers tick.
+    pub(super) async fn recover_missed_ticks(self: Arc<Self>) {
+        let (backend, name) = self.store();
+        let last = patiently(&self.env, self.spec.lease(), backend.last_tick(name)).await;
+        let last = last.inspect_err(|why| {
+            log::warn(format_args!(
+                "job `{}` cannot tell which ticks it missed: {why}",
+                self.spec.name
+            ));
+        });
+        self.update(|state, now| {
+            for trigger in state.triggers.iter_mut().filter(|trigger| trigger.is_shared_series()) {
+                trigger.suspended = false;
+                let missed = last.as_ref().ok().and_then(|&last| trigger.first_after(last));
+                if let Some(missed) =
+                    missed.filter(|&tick| tick <= now.wall && trigger.planned.is_some())
+                {
+                    trigger.plan_missed(missed, now);
+                }
+            }
+        });
+    }
+}

@@ -1,0 +1,179 @@
+//! Jobs: what they are, when they are due, and their runs.
+//!
+//! # Protocol
+//!
+//! Each job has its own lock, and no user code runs under it. Three things change a job: the timer
+//! waking it, a run beginning or ending, and a control call. Each goes through `Scheduled::update`,
+//! which ends by settling the job, and acts on the result outside the lock.
+//!
+//! A due tick goes into its trigger's backlog, or is counted as skipped. While the backlog holds a
+//! tick that may start, exactly one run is *dispatched*: submitted, but not begun. A run takes its
+//! tick only as it begins, so one that sat out a stall stands for the latest tick, and the misfire
+//! policy has the last word. A dispatched run that is dropped, because it was rejected, evicted or
+//! cancelled, counts the backlog as skipped from its destructor. A tick thus leaves the backlog
+//! exactly once, by being run or counted.
+//!
+//! The timer wakes the job, not a trigger, and the job checks the clock itself. A stale or early
+//! wake-up therefore starts nothing.
+
+mod agenda;
+pub(crate) mod control;
+pub(crate) mod from_settings;
+pub(crate) mod job;
+mod lease;
+mod run;
+pub(crate) mod schedule;
+mod scheduled;
+pub(crate) mod status;
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+
+use async_exec_core::growth::Bounds;
+
+use self::job::Job;
+pub(crate) use self::scheduled::Scheduled;
+use crate::backend::Backend;
+use crate::env::Env;
+use crate::error::{ControlError, subject};
+use crate::executor::config::{ExecutorConfig, Kind};
+use crate::executor::public::TaskExecutor;
+use crate::instance::Executors;
+use crate::settings::executors::SCHEDULING;
+use crate::sync::Mutex;
+
+pub(crate) struct Scheduler {
+    env: Arc<Env>,
+    executors: Executors,
+    own_executor: TaskExecutor,
+    /// Which of its executor's limit and queue the user has left to follow the number of jobs.
+    follows_jobs: (bool, bool),
+    backend: Option<Arc<dyn Backend>>,
+    ticking: bool,
+    table: Mutex<Table>,
+}
+
+#[derive(Default)]
+struct Table {
+    jobs: BTreeMap<String, Arc<Scheduled>>,
+    locks: HashSet<String>,
+    /// How many runs the jobs can have going at once.
+    room: isize,
+    stopped: bool,
+}
+
+impl Scheduler {
+    pub(crate) fn new(
+        env: &Arc<Env>,
+        executors: &Executors,
+        config: &ExecutorConfig,
+        backend: Option<Arc<dyn Backend>>,
+        ticking: bool,
+    ) -> Arc<Self> {
+        let free_limit = config.kind == Kind::Tokio && config.concurrency_limit.is_none();
+        Arc::new(Self {
+            env: Arc::clone(env),
+            executors: executors.clone(),
+            own_executor: TaskExecutor(Arc::clone(&executors.0[SCHEDULING])),
+            follows_jobs: (free_limit, config.queue_capacity.is_none()),
+            backend,
+            ticking,
+            table: Mutex::default(),
+        })
+    }
+
+    /// Checks the job, without starting it.
+    pub(crate) fn prepare(self: &Arc<Self>, mut job: Job) -> Result<Arc<Scheduled>, Vec<String>> {
+        let mut faults = job.check();
+        if job.lock.is_some() && self.backend.is_none() {
+            faults.push(
+                "it has a `lock` but there is no store; add `builder().with(store)`".to_owned(),
+            );
+        }
+        let executor = self.executors.find(job.executor.as_deref().unwrap_or(SCHEDULING));
+        match executor.map_err(|fault| faults.push(fault)) {
+            Ok(executor) if faults.is_empty() => {
+                // An inline executor would run the job on the timer.
+                let executor =
+                    if executor.is_inline() { Arc::clone(&self.own_executor.0) } else { executor };
+                Ok(Scheduled::new(job, executor, self))
+            }
+            _ => {
+                let subject = subject("job", &job.name, job.location);
+                Err(faults.iter().map(|fault| format!("{subject}: {fault}")).collect())
+            }
+        }
+    }
+
+    pub(crate) fn start(&self, job: Arc<Scheduled>) -> Result<(), ControlError> {
+        {
+            let mut table = self.table.lock();
+            let name = &job.spec.name;
+            if table.stopped {
+                return Err(ControlError::invalid("the scheduler has stopped"));
+            } else if table.jobs.contains_key(name) {
+                return Err(ControlError::invalid(format!("there is already a job `{name}`")));
+            } else if let Some(lock) = &job.spec.lock
+                && !table.locks.insert(lock.clone())
+            {
+                return Err(ControlError::invalid(format!("another job has the lock `{lock}`")));
+            }
+            table.jobs.insert(name.clone(), Arc::clone(&job));
+        }
+        job.start();
+        Ok(())
+    }
+
+    /// A job's share of the `scheduling` executor has changed.
+    fn adjust_room(&self, old: usize, new: usize) {
+        {
+            let mut table = self.table.lock();
+            // Signed, because two changes of one job can arrive in either order.
+            table.room += new as isize - old as isize;
+        }
+        // Read under the executor's lock, so that the last change wins. Room is always in range.
+        let _ = self.own_executor.rebound(|bounds| {
+            let room = self.table.lock().room.max(1) as usize;
+            let (core, max) =
+                if self.follows_jobs.0 { (room, room) } else { (bounds.core, bounds.max) };
+            // A run dispatches its successor before it gives up its own slot.
+            Bounds {
+                core,
+                max,
+                queue: if self.follows_jobs.1 { 2 * room + 64 } else { bounds.queue },
+            }
+        });
+    }
+
+    fn forget(&self, job: &Scheduled) {
+        let mut table = self.table.lock();
+        if table.jobs.get(&job.spec.name).is_some_and(|listed| std::ptr::eq(&**listed, job)) {
+            table.jobs.remove(&job.spec.name);
+            job.spec.lock.as_ref().map(|lock| table.locks.remove(lock));
+        }
+    }
+
+    pub(crate) fn find(&self, name: &str) -> Result<Arc<Scheduled>, ControlError> {
+        let job = self.table.lock().jobs.get(name).cloned();
+        job.ok_or_else(|| ControlError::not_found(format!("there is no job `{name}`")))
+    }
+
+    pub(crate) fn all(&self) -> Vec<Arc<Scheduled>> {
+        self.table.lock().jobs.values().cloned().collect()
+    }
+
+    pub(crate) fn is_stopped(&self) -> bool {
+        self.table.lock().stopped
+    }
+
+    /// No tick comes due after this. Runs that were dispatched go on.
+    pub(crate) fn stop(&self) {
+        self.table.lock().stopped = true;
+        self.all().iter().for_each(Scheduled::stop);
+    }
+
+    /// Lets go of the jobs' bodies, and so of the application's state.
+    pub(crate) fn release(&self) {
+        self.all().iter().for_each(|job| job.release());
+    }
+}

@@ -1,0 +1,279 @@
+//! One run, from its dispatch to its record.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_exec_core::SkipReason;
+use async_exec_core::agenda::Series;
+use chrono::{DateTime, Utc};
+use tracing::Instrument;
+
+use super::job::{JobContext, MakeBody};
+use super::lease::Refusal;
+use super::schedule::{Cadence, TriggerContext};
+use super::scheduled::{JobState, Scheduled, TriggerId};
+use super::status::{Outcome, Run};
+use crate::backend::Turn;
+use crate::clock::{self, Axis, Now};
+use crate::executor::Entry;
+use crate::task::current::StopSignal;
+use crate::task::error::Cause;
+use crate::task::failure::{ErrorValue, Fault, TaskFailure};
+use crate::task::frame;
+use crate::task::label::Label;
+use crate::task::reporter::shortened;
+use crate::task::shell::{self, Baggage, BodyResult};
+use crate::unwind;
+
+const REMEMBERED_RUNS: usize = 10;
+const ASK_AGAIN_AFTER: Duration = Duration::from_secs(60);
+
+/// A run that has not begun. Dropping it counts the waiting ticks as skipped.
+struct Dispatch(Option<Arc<Scheduled>>);
+
+/// A run that has taken its tick. Dropping it records how it ended.
+struct Running {
+    job: Arc<Scheduled>,
+    /// Its trigger, if that waits for this run to end.
+    follows: Option<TriggerId>,
+    tick: DateTime<Utc>,
+    turn: Turn,
+    body: MakeBody,
+    began: Now,
+    /// A locked run has begun only once it holds its lease.
+    metered: bool,
+    outcome: Option<Outcome>,
+    next_try: Option<Duration>,
+}
+
+impl Scheduled {
+    fn label(&self) -> Label {
+        Label::Shared(Arc::clone(&self.site))
+    }
+
+    pub(super) fn dispatch(self: &Arc<Self>) {
+        let run = Dispatch(Some(Arc::clone(self))).run();
+        let (runnable, task) = shell::allocate(run, |(): &()| None, Baggage::none());
+        // Detached first, or a quick failure would be reported from this thread.
+        task.detach();
+        let entry = Entry::new(runnable, self.label(), self.spec.blocking, None);
+        if let Err((entry, cause)) = self.executor.offer(entry) {
+            self.executor.refuse(entry, Cause::Discarded("the tick is counted as skipped"));
+            if !matches!(cause, Cause::ShuttingDown) {
+                self.report_later(cause);
+            }
+        }
+    }
+
+    pub(super) fn failure(&self, cause: Cause) -> TaskFailure {
+        TaskFailure::new(self.executor.error(self.label(), cause))
+    }
+
+    fn report_later(&self, cause: Cause) {
+        let (env, failure) = (Arc::clone(&self.env), self.failure(cause));
+        self.env.spawn(async move { env.report(failure) });
+    }
+
+    pub(super) async fn ask_for_next_tick(self: Arc<Self>, id: TriggerId) {
+        loop {
+            let question = self.update(|state, now| {
+                let last_run = state.recent.front().cloned();
+                let trigger = state.trigger(id).filter(|trigger| !trigger.ended)?;
+                let Cadence::Custom(next) = &trigger.schedule.cadence else { return None };
+                let last_tick = trigger.last_tick.map(clock::to_date);
+                Some((
+                    Arc::clone(next),
+                    TriggerContext { now: clock::to_date(now.wall), last_tick, last_run },
+                ))
+            });
+            let Some((next, context)) = question else { return };
+            let last_tick = context.last_tick;
+            let fault = match unwind::catch_future(async { next(context).await }).await {
+                Err(panic) => Cause::Panicked(format!("in its custom schedule: {panic}")),
+                Ok(Some(tick)) if Some(tick) == last_tick => {
+                    Cause::Failed(format!("its custom schedule returned {tick} twice"))
+                }
+                Ok(tick) => {
+                    return self.update(|state, _| {
+                        if let Some(trigger) = state.trigger(id) {
+                            trigger.suspended = false;
+                            trigger.plan(tick.map(clock::from_date));
+                        }
+                    });
+                }
+            };
+            self.env.report(self.failure(fault));
+            self.env.timer.sleep(ASK_AGAIN_AFTER).await;
+        }
+    }
+
+    fn begin(self: &Arc<Self>, state: &mut JobState, now: Now) -> Option<Running> {
+        state.dispatched = false;
+        let body = state.body.clone()?;
+        let (tick, turn, follows) = if state.request_may_start() {
+            (state.requested.take()?, Turn::Unscheduled, None)
+        } else {
+            let index = state.ready_trigger()?;
+            let id = TriggerId { epoch: state.epoch, index };
+            let trigger = &mut state.triggers[index];
+            let tick = trigger.pop()?;
+            let turn = match trigger.schedule.cadence {
+                Cadence::Delay(delay) => Turn::AfterPause(delay),
+                _ if trigger.axis == Axis::Wall => Turn::Tick(tick),
+                _ => Turn::Unscheduled,
+            };
+            trigger.suspended = matches!(trigger.series(), Series::Single);
+            (now.date_of(trigger.axis, tick), turn, trigger.suspended.then_some(id))
+        };
+        state.running.push(clock::to_date(now.wall));
+        let job = Arc::clone(self);
+        Some(Running {
+            job,
+            follows,
+            tick,
+            turn,
+            body,
+            began: now,
+            metered: false,
+            outcome: None,
+            next_try: None,
+        })
+    }
+}
+
+impl Dispatch {
+    async fn run(mut self) -> BodyResult<()> {
+        let Some(job) = self.0.take() else { return Ok(()) };
+        let running = job.update(|state, now| {
+            let running = job.begin(state, now);
+            if running.is_some() && job.backend.is_none() {
+                state.caught_up();
+            }
+            running
+        });
+        match running {
+            // Boxed, so that a run which only waits in a queue stays small.
+            Some(running) if job.backend.is_some() => Box::pin(running.run_locked()).await,
+            Some(mut running) => running.run_body().await,
+            None => Ok(()),
+        }
+    }
+}
+
+impl Drop for Dispatch {
+    fn drop(&mut self) {
+        let Some(job) = self.0.take() else { return };
+        job.update(|state, _| {
+            state.dispatched = false;
+            state.skip_waiting(if state.stopped {
+                SkipReason::Stopped
+            } else {
+                SkipReason::Rejected
+            });
+            state.starved = true;
+        });
+    }
+}
+
+impl Running {
+    async fn run_locked(mut self) -> BodyResult<()> {
+        self.outcome = Some(Outcome::Skipped(SkipReason::Stopped));
+        let acquired = self.job.acquire(self.turn).await;
+        if !matches!(acquired, Err(Refusal::Unreachable(_))) {
+            self.job.update(|state, _| state.caught_up());
+        }
+        let (reason, result) = match acquired {
+            Ok(lease) => {
+                self.outcome = None;
+                frame::with(|frame| frame.revocation = Some(Arc::clone(&lease.lost)));
+                let result = self.run_body().await;
+                lease.release().await;
+                return result;
+            }
+            Err(Refusal::Taken { next_try }) => {
+                self.next_try = next_try;
+                (SkipReason::Locked, Ok(()))
+            }
+            Err(Refusal::Stopped) => (SkipReason::Stopped, Ok(())),
+            Err(Refusal::Unreachable(why)) => {
+                self.job.update(|state, _| state.starved = true);
+                let why =
+                    format!("its tick was skipped, because its lock could not be taken: {why}");
+                (SkipReason::StoreUnreachable, Err(Cause::Failed(why).into()))
+            }
+        };
+        self.outcome = Some(Outcome::Skipped(reason));
+        result
+    }
+
+    async fn run_body(&mut self) -> BodyResult<()> {
+        let (job, body, tick) = (&self.job, &self.body, self.tick);
+        job.meters.started(self.began.wall.saturating_sub(clock::from_date(tick)));
+        self.metered = true;
+        let attempt = || {
+            let (attempt, stop) = frame::with(|frame| (frame.attempt, StopSignal::of(frame)));
+            body(JobContext { site: Arc::clone(&job.site), tick, attempt, stop })
+        };
+        let retryable = |result: &Result<(), ErrorValue>| {
+            result.as_ref().is_err_and(|error| match (&job.spec.retry_if, &error.value) {
+                (Some((_, retry_if)), Some(value)) => retry_if(&**value),
+                _ => !error.permanent,
+            })
+        };
+        let span = tracing::info_span!(target: crate::log::TARGET, parent: None, "job", name = %job.site.name, %tick);
+        let attempts = job.spec.attempts.run(false, attempt, retryable).instrument(span);
+        let result = match unwind::catch_future(attempts).await {
+            Ok(result) => result.and_then(|returned| Ok(returned?)),
+            Err(panic) => Err(Cause::Panicked(panic).into()),
+        };
+        self.outcome =
+            Some(result.as_ref().map_or_else(|fault| failed(fault), |()| Outcome::Succeeded));
+        result
+    }
+}
+
+fn failed(fault: &Fault) -> Outcome {
+    Outcome::Failed { kind: fault.type_name(), message: shortened(fault.message()) }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let cancelled = || failed(&Fault { cause: Cause::BY_SHUTDOWN, error: None });
+        let outcome = self.outcome.take().unwrap_or_else(cancelled);
+        let started = clock::to_date(self.began.wall);
+        let (duration, ended) = self.job.update(|state, now| {
+            if let Some(at) = state.running.iter().position(|began| *began == started) {
+                state.running.remove(at);
+            }
+            if let Some(trigger) = self.follows.and_then(|id| state.trigger(id)) {
+                trigger.suspended = false;
+                if let Some(wait) = self.next_try {
+                    trigger.plan(Some(now.monotonic + wait));
+                }
+            }
+            let duration = now.monotonic - self.began.monotonic;
+            let ended = clock::to_date(now.wall);
+            state.record(
+                Run { tick: self.tick, started, duration, outcome: outcome.clone() },
+                ended,
+            );
+            (duration, ended)
+        });
+        if self.metered {
+            self.job.meters.finished(&outcome, duration, ended);
+        }
+    }
+}
+
+impl JobState {
+    fn record(&mut self, run: Run, ended: DateTime<Utc>) {
+        match run.outcome {
+            Outcome::Skipped(reason) => return self.skip(1, reason),
+            Outcome::Succeeded => self.last_success = Some(ended),
+            Outcome::Failed { .. } => self.failures += 1,
+        }
+        self.runs += 1;
+        self.recent.truncate(REMEMBERED_RUNS - 1);
+        self.recent.push_front(run);
+    }
+}

@@ -1,0 +1,252 @@
+use std::fmt;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_exec_core::agenda::LONGEST;
+use async_exec_core::{Cron, Dst, Misfire, Overlap, ParseError, Zone};
+use chrono::{DateTime, Utc};
+
+use super::status::Run;
+
+type NextTime = Pin<Box<dyn Future<Output = Option<DateTime<Utc>>> + Send>>;
+pub(super) type CustomTrigger = Arc<dyn Fn(TriggerContext) -> NextTime + Send + Sync>;
+
+#[derive(Clone)]
+pub(super) enum Cadence {
+    Off,
+    /// Its text did not parse. Unlike `Off`, it leaves the job on, so that the fault counts.
+    Faulty,
+    Cron(Cron),
+    Rate(Duration),
+    Delay(Duration),
+    /// After the initial delay.
+    Once,
+    At(DateTime<Utc>),
+    Custom(CustomTrigger),
+}
+
+/// When a [`Job`](crate::Job) runs. Its `Display` is a short description.
+#[derive(Clone)]
+#[must_use]
+pub struct Schedule {
+    pub(super) cadence: Cadence,
+    pub(super) zone: Option<Zone>,
+    pub(super) dst: Option<Dst>,
+    pub(super) initial_delay: Option<Duration>,
+    pub(super) jitter: Duration,
+    pub(super) overlap: Option<Overlap>,
+    pub(super) misfire: Misfire,
+}
+
+/// What a [custom schedule](Schedule::custom) decides by.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct TriggerContext {
+    /// The time on the instance's clock, which a test may control.
+    pub now: DateTime<Utc>,
+    /// The time that it returned last.
+    pub last_tick: Option<DateTime<Utc>>,
+    /// The job's latest finished run.
+    pub last_run: Option<Run>,
+}
+
+/// A [`Schedule`] taken apart, for display.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ScheduleKind {
+    /// A cron expression in a zone.
+    #[non_exhaustive]
+    Cron {
+        /// The expression.
+        expression: String,
+        /// Its zone.
+        zone: Zone,
+    },
+    /// Start to start.
+    #[non_exhaustive]
+    FixedRate {
+        /// The period.
+        interval: Duration,
+        /// The wait before the first run.
+        initial_delay: Duration,
+    },
+    /// End to start.
+    #[non_exhaustive]
+    FixedDelay {
+        /// The pause.
+        interval: Duration,
+        /// The wait before the first run.
+        initial_delay: Duration,
+    },
+    /// A single run.
+    Once,
+    /// A function of the application's.
+    Custom,
+    /// No ticks; the job runs only when told to.
+    Never,
+}
+
+impl Schedule {
+    pub(super) fn of(cadence: Cadence) -> Self {
+        let (jitter, misfire) = (Duration::ZERO, Misfire::default());
+        Self { cadence, zone: None, dst: None, initial_delay: None, jitter, overlap: None, misfire }
+    }
+
+    /// On the wall clock, in UTC unless a [`zone`](Self::zone) is given. `-` never ticks.
+    ///
+    /// # Errors
+    ///
+    /// The expression is not valid [`Cron`], or never fires.
+    pub fn cron(expression: impl AsRef<str>) -> Result<Self, ParseError> {
+        let cron = async_exec_core::options::cron(expression.as_ref())?;
+        Ok(Self::of(cron.map_or(Cadence::Off, Cadence::Cron)))
+    }
+
+    /// At once, and then every `period` on the monotonic clock, without drift. With a lock, at the
+    /// multiples of `period` since the Unix epoch, so that replicas share their ticks.
+    pub fn fixed_rate(period: Duration) -> Self {
+        Self::of(Cadence::Rate(period.min(LONGEST)))
+    }
+
+    /// At once, and then `delay` after each run ends. With a lock, after it ends on any replica.
+    pub fn fixed_delay(delay: Duration) -> Self {
+        Self::of(Cadence::Delay(delay.min(LONGEST)))
+    }
+
+    /// One run, this long after the job is started.
+    pub fn once_after(delay: Duration) -> Self {
+        Self::of(Cadence::Once).initial_delay(delay)
+    }
+
+    /// One run at a time on the wall clock. A time that has passed is a missed tick.
+    pub fn once_at<Z: chrono::TimeZone>(time: DateTime<Z>) -> Self {
+        Self::of(Cadence::At(time.to_utc()))
+    }
+
+    /// Asks `next` for the first tick, and again whenever a tick has run or been skipped. `None`
+    /// ends the schedule. If it panics or repeats its last tick, that is reported, and it is asked
+    /// again a minute later.
+    pub fn custom<F>(next: impl Fn(TriggerContext) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Option<DateTime<Utc>>> + Send + 'static,
+    {
+        Self::of(Cadence::Custom(Arc::new(move |context| Box::pin(next(context)))))
+    }
+
+    /// The zone of a cron schedule.
+    pub fn zone(self, zone: impl Into<Zone>) -> Self {
+        Self { zone: Some(zone.into()), ..self }
+    }
+
+    /// What a cron schedule does when the clocks change.
+    pub fn dst(self, dst: Dst) -> Self {
+        Self { dst: Some(dst), ..self }
+    }
+
+    /// The wait before the first run at a fixed rate or delay.
+    pub fn initial_delay(self, delay: Duration) -> Self {
+        Self { initial_delay: Some(delay.min(LONGEST)), ..self }
+    }
+
+    /// Starts each run up to this long after its tick, at random. The ticks do not move.
+    pub fn jitter(self, jitter: Duration) -> Self {
+        Self { jitter: jitter.min(LONGEST), ..self }
+    }
+
+    /// What a tick does while the previous run is still going.
+    pub fn overlap(self, overlap: Overlap) -> Self {
+        Self { overlap: Some(overlap), ..self }
+    }
+
+    /// What becomes of ticks that were held or missed.
+    pub fn misfire(self, misfire: Misfire) -> Self {
+        Self { misfire, ..self }
+    }
+
+    /// What kind of schedule this is.
+    pub fn kind(&self) -> ScheduleKind {
+        let initial_delay = self.initial_delay.unwrap_or_default();
+        match &self.cadence {
+            Cadence::Cron(cron) => ScheduleKind::Cron {
+                expression: cron.to_string(),
+                zone: self.zone.unwrap_or_default(),
+            },
+            &Cadence::Rate(interval) => ScheduleKind::FixedRate { interval, initial_delay },
+            &Cadence::Delay(interval) => ScheduleKind::FixedDelay { interval, initial_delay },
+            Cadence::Once | Cadence::At(_) => ScheduleKind::Once,
+            Cadence::Custom(_) => ScheduleKind::Custom,
+            Cadence::Off | Cadence::Faulty => ScheduleKind::Never,
+        }
+    }
+
+    pub(super) fn overlap_policy(&self) -> Overlap {
+        let is_cron = matches!(self.cadence, Cadence::Cron(_));
+        self.overlap.unwrap_or(if is_cron { Overlap::Skip } else { Overlap::Queue })
+    }
+
+    /// Checks the schedule, and folds `dst` and the host's zone into it.
+    pub(super) fn settle(&mut self, locked: bool) -> Result<(), String> {
+        if locked && self.overlap == Some(Overlap::Allow) {
+            return Err("a `lock` admits one run at a time, so `overlap` cannot be `allow`".into());
+        }
+        match &mut self.cadence {
+            Cadence::Off | Cadence::Faulty => {}
+            Cadence::Cron(_) | Cadence::At(_) | Cadence::Custom(_)
+                if self.initial_delay.is_some() =>
+            {
+                return Err("`initial_delay` applies only to a fixed rate or delay".into());
+            }
+            Cadence::Cron(cron) => {
+                *cron = cron.clone().with_dst(self.dst.unwrap_or_default());
+                if self.zone.is_some_and(Zone::is_local) {
+                    self.zone = Some(host_zone()?);
+                }
+            }
+            _ if self.zone.is_some() || self.dst.is_some() => {
+                return Err("`zone` and `dst` apply only to `cron`".into());
+            }
+            Cadence::Rate(period) | Cadence::Delay(period) if period.is_zero() => {
+                return Err("a fixed rate or delay cannot be zero".into());
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+}
+
+/// By name, because chrono's `Local` falls back to UTC in silence.
+fn host_zone() -> Result<Zone, String> {
+    let unknown =
+        |why: &dyn fmt::Display| format!("the host's zone is unknown ({why}); name a `zone`");
+    let name = match std::env::var("TZ") {
+        Ok(name) if !name.is_empty() && name != ":/etc/localtime" => name,
+        _ => iana_time_zone::get_timezone().map_err(|error| unknown(&error))?,
+    };
+    // Only IANA names: in `TZ`, the sign of `GMT+8` is the reverse of ours.
+    let zone = name.trim_start_matches(':').parse::<chrono_tz::Tz>();
+    zone.map(Zone::from).map_err(|_| unknown(&format_args!("`{name}` is not an IANA name")))
+}
+
+impl fmt::Display for Schedule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let show = async_exec_core::format_duration;
+        match &self.cadence {
+            Cadence::Off | Cadence::Faulty => f.write_str("never"),
+            Cadence::Cron(cron) => write!(f, "cron `{cron}` in {}", self.zone.unwrap_or_default()),
+            Cadence::Rate(period) => write!(f, "every {}", show(*period)),
+            Cadence::Delay(delay) => write!(f, "{} after each run", show(*delay)),
+            Cadence::Once => {
+                write!(f, "once, after {}", show(self.initial_delay.unwrap_or_default()))
+            }
+            Cadence::At(time) => write!(f, "once, at {time}"),
+            Cadence::Custom(_) => f.write_str("custom"),
+        }
+    }
+}
+
+impl fmt::Debug for Schedule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Schedule({self})")
+    }
+}

@@ -1,0 +1,113 @@
+use std::collections::BTreeMap;
+use std::fmt;
+use std::panic::Location;
+use std::process::{ExitCode, Termination};
+use std::time::Duration;
+
+use async_exec_core::SkipReason;
+use chrono::{DateTime, Utc};
+
+use super::schedule::Schedule;
+
+/// A job as it stands.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct JobStatus {
+    /// Its name.
+    pub name: String,
+    /// Where it is defined.
+    pub location: &'static Location<'static>,
+    /// The name of its executor.
+    pub executor: String,
+    /// The name of its lock.
+    pub lock: Option<String>,
+    /// Its schedules, each with its next tick if that is known.
+    pub schedules: Vec<(Schedule, Option<DateTime<Utc>>)>,
+    /// Whether its ticks are being skipped on request.
+    pub paused: bool,
+    /// When the current run began, or the earliest of several that overlap.
+    pub running_since: Option<DateTime<Utc>>,
+    /// For how long a tick has been due with no run beginning, here or on another replica.
+    pub overdue: Duration,
+    /// Its last ten finished runs, newest first.
+    pub recent: Vec<Run>,
+    /// When a run last ended well.
+    pub last_success: Option<DateTime<Utc>>,
+    /// Finished runs, failures included. Retries belong to their run.
+    pub runs: u64,
+    /// Runs that returned `Err`, panicked, timed out or were cancelled.
+    pub failures: u64,
+    /// Due ticks that did not run.
+    pub skips: BTreeMap<SkipReason, u64>,
+}
+
+impl JobStatus {
+    /// The earliest next tick.
+    pub fn next_run(&self) -> Option<DateTime<Utc>> {
+        self.schedules.iter().filter_map(|(_, next)| *next).min()
+    }
+
+    /// How many ticks were skipped for this reason.
+    pub fn skipped(&self, reason: SkipReason) -> u64 {
+        self.skips.get(&reason).copied().unwrap_or(0)
+    }
+}
+
+/// One run of a job. Returned from `main`, it exits with 0 if the run succeeded or another replica
+/// held its lock, and with 1 otherwise.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Run {
+    /// The time for which it was due.
+    pub tick: DateTime<Utc>,
+    /// When it began.
+    pub started: DateTime<Utc>,
+    /// How long it took, retries included.
+    pub duration: Duration,
+    /// How it ended.
+    pub outcome: Outcome,
+}
+
+/// How a run ended.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Outcome {
+    /// The body returned `()` or `Ok`.
+    Succeeded,
+    /// It returned `Err`, panicked, timed out or was cancelled.
+    #[non_exhaustive]
+    Failed {
+        /// The name of the error's type, or `panic`, `timeout` or `cancelled`.
+        kind: &'static str,
+        /// What happened, cut to 2,000 bytes.
+        message: String,
+    },
+    /// It never began. Only [`Builder::run_job`](crate::Builder::run_job) returns this.
+    Skipped(SkipReason),
+}
+
+impl Run {
+    /// The exit status that stands for it.
+    pub fn exit_code(&self) -> ExitCode {
+        match self.outcome {
+            Outcome::Succeeded | Outcome::Skipped(SkipReason::Locked) => ExitCode::SUCCESS,
+            _ => ExitCode::FAILURE,
+        }
+    }
+}
+
+impl Termination for Run {
+    fn report(self) -> ExitCode {
+        self.exit_code()
+    }
+}
+
+impl fmt::Display for Outcome {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Succeeded => f.write_str("succeeded"),
+            Self::Failed { message, .. } => write!(f, "failed: {message}"),
+            Self::Skipped(reason) => write!(f, "skipped: {reason}"),
+        }
+    }
+}

@@ -1,0 +1,191 @@
+//! The future around a body. With its handle and its output, it is the call's one allocation.
+//!
+//! `async-task` serves here as a pinned box with a join handle, not as a scheduler. The body is
+//! polled with the waker of whoever runs the task, and on `Pending` the shell wakes itself, which
+//! hands the `Runnable` straight back through the frame. So a task always has exactly one owner,
+//! a queue or a seat, and every task ends by being polled: one that must not run is polled with a
+//! refusal in its frame, and resolves its handle and reports like any other.
+
+use std::pin::Pin;
+use std::task::{Context, Poll, Waker};
+
+use async_task::{FallibleTask, Runnable};
+use pin_project_lite::pin_project;
+use tracing::Span;
+
+use super::decorator::{self, Decoration};
+use super::error::Cause;
+use super::failure::{Fault, TaskFailure};
+use super::frame::{self, Frame};
+use super::outcome::{Describe, Outcome, Report};
+use crate::env::Env;
+use crate::unwind;
+
+pub(crate) type BodyResult<T> = Result<T, Box<Fault>>;
+
+/// What a task takes along from its caller.
+pub(crate) struct Baggage {
+    span: Span,
+    extras: Option<Box<Extras>>,
+}
+
+struct Extras {
+    decorations: Vec<Box<dyn Decoration>>,
+    arguments: Option<String>,
+    /// A decorator panicked while capturing, so the body must not run without its context.
+    spoiled: Option<String>,
+}
+
+impl Baggage {
+    pub(crate) fn none() -> Self {
+        Self { span: Span::none(), extras: None }
+    }
+
+    #[inline]
+    pub(crate) fn capture(env: &Env, arguments: Option<String>) -> Self {
+        let extras = (arguments.is_some() || !env.decorators.is_empty()).then(|| {
+            let captured = unwind::catch(|| decorator::capture(&env.decorators));
+            let spoiled = captured.as_ref().err().cloned();
+            Box::new(Extras { decorations: captured.unwrap_or_default(), arguments, spoiled })
+        });
+        Self { span: Span::current(), extras }
+    }
+
+    #[inline]
+    fn around<T>(&mut self, poll: impl FnOnce() -> Poll<BodyResult<T>>) -> Poll<BodyResult<T>> {
+        let polled = unwind::catch(|| {
+            let _entered = self.span.enter();
+            match self.extras.as_deref_mut() {
+                None => Ok(poll()),
+                Some(Extras { spoiled: Some(panic), .. }) => Err(std::mem::take(panic)),
+                Some(extras) => decorator::run_inside(&mut extras.decorations, poll),
+            }
+        });
+        polled.flatten().unwrap_or_else(|panic| Poll::Ready(Err(Cause::Panicked(panic).into())))
+    }
+}
+
+#[inline]
+pub(crate) fn allocate<T, B, I>(
+    body: B,
+    inspect: I,
+    baggage: Baggage,
+) -> (Runnable, FallibleTask<Outcome<T>>)
+where
+    T: Send + 'static,
+    B: Future<Output = BodyResult<T>> + Send + 'static,
+    I: Fn(&T) -> Option<Describe<T>> + Send + 'static,
+{
+    let shell = Shell { body: Some(body), inspect, baggage };
+    let (runnable, task) = async_task::spawn(shell, hand_back);
+    (runnable, task.fallible())
+}
+
+fn hand_back(runnable: Runnable) {
+    frame::with(|frame| frame.pending = Some(runnable));
+}
+
+pin_project! {
+    struct Shell<B, I> {
+        #[pin]
+        body: Option<B>,
+        inspect: I,
+        baggage: Baggage,
+    }
+}
+
+impl<T, B, I> Future for Shell<B, I>
+where
+    B: Future<Output = BodyResult<T>>,
+    I: Fn(&T) -> Option<Describe<T>>,
+{
+    type Output = Outcome<T>;
+
+    #[inline]
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Outcome<T>> {
+        let mut this = self.project();
+        let result = match frame::with(begin_poll) {
+            Err(cause) => Err(cause.into()),
+            Ok(waker) => {
+                let body = this.body.as_mut().as_pin_mut().expect("polled only until it ends");
+                let polled = this.baggage.around(|| body.poll(&mut Context::from_waker(&waker)));
+                frame::with(|frame| frame.waker = Some(waker));
+                let Poll::Ready(result) = polled else {
+                    cx.waker().wake_by_ref();
+                    return Poll::Pending;
+                };
+                result
+            }
+        };
+        // `async-task` aborts the process if a destructor panics, so they all run here.
+        unwind::contain(|| this.body.set(None));
+        let mut baggage = std::mem::replace(this.baggage, Baggage::none());
+        let describe = result.as_ref().ok().and_then(this.inspect);
+        let (value, fault) = match result {
+            Ok(value) => (Some(value), describe.map(|_| Cause::Failed(String::new()).into())),
+            Err(fault) => (None, Some(fault)),
+        };
+        let (halted, report) = conclude(fault, &mut baggage);
+        unwind::contain(|| drop(baggage));
+        if halted {
+            unwind::contain(|| drop(value));
+            return Poll::Ready(Outcome { value: None, report, describe: None });
+        }
+        Poll::Ready(Outcome { value, report, describe })
+    }
+}
+
+#[inline]
+fn begin_poll(frame: &mut Frame) -> Result<Waker, Cause> {
+    match frame.refusal.take() {
+        Some(cause) => Err(cause),
+        // `conclude` puts the true cause in its place.
+        None if frame.is_halted() => Err(Cause::BY_HANDLE),
+        None => Ok(frame.waker.take().expect("a seat lends its waker for each poll")),
+    }
+}
+
+/// Settles the outcome against a halt, and counts it, before the handle can see it.
+fn conclude(
+    mut fault: Option<Box<Fault>>,
+    baggage: &mut Baggage,
+) -> (bool, Option<std::sync::Arc<Report>>) {
+    let concluded = frame::with(|frame| {
+        let verdict = frame.executor.conclude(frame);
+        let halted = verdict.is_some();
+        let report = verdict.or_else(|| {
+            let Fault { cause, error } = *fault.take()?;
+            let value = error.and_then(|error| error.value);
+            let failure = TaskFailure { value, ..TaskFailure::new(frame.error(cause)) };
+            Some(Report::new(&frame.executor.env, failure))
+        });
+        if let Some(report) = &report {
+            report.amend(|failure| {
+                failure.attempt = frame.attempt;
+                failure.arguments =
+                    baggage.extras.as_mut().and_then(|extras| extras.arguments.take());
+            });
+        }
+        frame.executor.counters.count(frame.on_worker, report.as_deref().map(Report::cause));
+        (halted, report)
+    });
+    unwind::contain(|| drop(fault));
+    concluded
+}
+
+pin_project! {
+    /// An `async fn` as a body. An `async` block in its place would hold the future twice.
+    pub(crate) struct Unguarded<F> {
+        #[pin]
+        pub(crate) future: F,
+    }
+}
+
+impl<F: Future> Future for Unguarded<F> {
+    type Output = BodyResult<F::Output>;
+
+    #[inline]
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        self.project().future.poll(cx).map(Ok)
+    }
+}

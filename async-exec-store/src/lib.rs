@@ -1,0 +1,1 @@
+//! Job locks and durable tasks.

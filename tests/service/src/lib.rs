@@ -1,0 +1,1 @@
+//! Tests of the admin router and the shop.
