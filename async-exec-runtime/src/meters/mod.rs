@@ -1,5 +1,7 @@
 //! Metrics, or stand-ins of no size when the feature is off.
 
+#[cfg(feature = "metrics")]
+mod descriptions;
 #[cfg(not(feature = "metrics"))]
 mod off;
 #[cfg(feature = "metrics")]

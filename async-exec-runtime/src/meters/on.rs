@@ -10,6 +10,8 @@ use crate::signal::unless;
 use crate::{Job, Outcome, unwind};
 
 const PUBLISH_EVERY: Duration = Duration::from_secs(5);
+/// What Micrometer reports for a queue with no bound.
+const UNBOUNDED_ROOM: usize = i32::MAX as usize;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Stamp(Instant);
@@ -77,7 +79,9 @@ impl JobMeters {
                 Outcome::Failed { kind, .. } => ("ERROR", *kind),
                 _ => ("SUCCESS", "none"),
             };
-            let labels = self.labels(&[("outcome", status), ("exception", exception)]);
+            // Micrometer gives the error's type under both names.
+            let labels =
+                self.labels(&[("outcome", status), ("exception", exception), ("error", exception)]);
             histogram!("tasks.scheduled.execution", labels).record(duration);
             gauge!("tasks.scheduled.execution.active", self.0.iter()).decrement(1);
             if *outcome == Outcome::Succeeded {
@@ -87,8 +91,8 @@ impl JobMeters {
     }
 
     pub(crate) fn skipped(&self, reason: SkipReason, count: u64) {
-        counter!("tasks.scheduled.skipped", self.labels(&[("reason", &reason.to_string())]))
-            .increment(count);
+        let labels = self.labels(&[("reason", &reason.to_string())]);
+        unwind::contain(|| counter!("tasks.scheduled.skipped", labels).increment(count));
     }
 }
 
@@ -104,7 +108,7 @@ pub(crate) fn publish(instance: &Instance) {
         counters.into_iter().for_each(|(name, value)| counter!(name, &labels).absolute(value));
         let remaining = stats
             .queue_capacity
-            .map_or(usize::MAX, |capacity| capacity.saturating_sub(stats.queued));
+            .map_or(UNBOUNDED_ROOM, |capacity| capacity.saturating_sub(stats.queued));
         let gauges = [
             ("executor.active", stats.active),
             ("executor.queued", stats.queued),
@@ -134,6 +138,7 @@ async fn publish_backlog(instance: &Instance) {
 }
 
 pub(crate) fn publish_periodically(instance: &Arc<Instance>) {
+    unwind::contain(super::descriptions::describe);
     // A year on the paused clock would be millions of rounds.
     if instance.env.is_threadless() {
         return;
@@ -142,12 +147,16 @@ pub(crate) fn publish_periodically(instance: &Arc<Instance>) {
     env.spawn(async move {
         let rounds = async {
             loop {
-                publish(&instance);
-                unless(instance.env.timer.sleep(PUBLISH_EVERY), publish_backlog(&instance)).await;
-                instance.env.timer.sleep(PUBLISH_EVERY).await;
+                // One deadline for both, so that a store which hangs does not stretch the round.
+                let timer = &instance.env.timer;
+                let next_round = timer.deadline(PUBLISH_EVERY);
+                unwind::contain(|| publish(&instance));
+                let backlog = unwind::catch_future(publish_backlog(&instance));
+                unless(timer.sleep_until(next_round), backlog).await;
+                timer.sleep_until(next_round).await;
             }
         };
         unless(instance.env.closed.raised(), rounds).await;
-        publish(&instance);
+        unwind::contain(|| publish(&instance));
     });
 }
