@@ -1,0 +1,110 @@
+//! Who may control the instance.
+
+use std::sync::Arc;
+
+use axum::extract::FromRequestParts;
+use axum::http::request::Parts;
+use axum::http::{StatusCode, header};
+use subtle::ConstantTimeEq;
+
+use crate::problem::Problem;
+use crate::{Context, LOG_TARGET};
+
+type Rule = Box<dyn Fn(&Parts) -> bool + Send + Sync>;
+
+#[derive(Default)]
+pub(crate) struct Access {
+    token: Option<String>,
+    rule: Option<Rule>,
+}
+
+/// What the page offers its visitor.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Controls {
+    Hidden,
+    NeedToken,
+    Allowed,
+}
+
+impl Access {
+    pub(crate) fn set_token(&mut self, token: &str) {
+        let token = token.trim();
+        let usable = !token.is_empty() && token.bytes().all(|byte| (b' '..=b'~').contains(&byte));
+        if !usable {
+            tracing::warn!(
+                target: LOG_TARGET,
+                "the admin token is empty or not printable ASCII, so it allows nothing"
+            );
+        }
+        self.token = usable.then(|| token.to_owned());
+    }
+
+    pub(crate) fn set_rule(&mut self, rule: Rule) {
+        self.rule = Some(rule);
+    }
+
+    fn rule_allows(&self, request: &Parts) -> bool {
+        self.rule.as_ref().is_some_and(|allow| allow(request))
+    }
+
+    pub(crate) fn controls_for(&self, request: &Parts) -> Controls {
+        match (self.rule_allows(request), &self.token) {
+            (true, _) => Controls::Allowed,
+            (false, Some(_)) => Controls::NeedToken,
+            (false, None) => Controls::Hidden,
+        }
+    }
+
+    fn check(&self, request: &Parts) -> Result<(), Problem> {
+        let forbidden = |why| Err(Problem::new(StatusCode::FORBIDDEN, why));
+        let unauthorized = |why| Err(Problem::new(StatusCode::UNAUTHORIZED, why));
+        if comes_from_another_site(request) {
+            return forbidden("control requests from another origin are refused");
+        }
+        if self.rule_allows(request) {
+            return Ok(());
+        }
+        match (&self.token, bearer(request)) {
+            (Some(token), Some(given)) if token.as_bytes().ct_eq(given.as_bytes()).into() => Ok(()),
+            (Some(_), Some(_)) => unauthorized("the token is wrong"),
+            (Some(_), None) => unauthorized("control needs `Authorization: Bearer <token>`"),
+            (None, _) if self.rule.is_some() => forbidden("the application does not allow this"),
+            (None, _) => forbidden("this router is read-only: it has no `token` or `authorize`"),
+        }
+    }
+}
+
+fn bearer(request: &Parts) -> Option<&str> {
+    let value = request.headers.get(header::AUTHORIZATION)?.to_str().ok()?;
+    let (scheme, token) = value.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
+}
+
+/// A browser attaches cookies to another site's `POST` too, but says where it comes from in headers
+/// that no page can set: `Sec-Fetch-Site` on HTTPS and localhost, and `Origin` everywhere. A request
+/// with neither is not a browser's.
+fn comes_from_another_site(request: &Parts) -> bool {
+    if let Some(site) = request.headers.get("sec-fetch-site") {
+        return site != "same-origin" && site != "none";
+    }
+    let Some(origin) = request.headers.get(header::ORIGIN) else { return false };
+    let theirs = origin.to_str().ok().and_then(|origin| origin.split_once("://"));
+    // HTTP/2 carries the host in the URI.
+    let host = request.headers.get(header::HOST).and_then(|host| host.to_str().ok());
+    let ours = host.or_else(|| Some(request.uri.authority()?.as_str()));
+    !theirs.zip(ours).is_some_and(|((_, theirs), ours)| theirs.eq_ignore_ascii_case(ours))
+}
+
+/// The only way for a control route to get at the instance.
+pub(crate) struct Authorized(pub(crate) Arc<Context>);
+
+impl FromRequestParts<Arc<Context>> for Authorized {
+    type Rejection = Problem;
+
+    async fn from_request_parts(
+        request: &mut Parts,
+        context: &Arc<Context>,
+    ) -> Result<Self, Problem> {
+        context.access.check(request).map(|()| Self(Arc::clone(context)))
+    }
+}

@@ -1,0 +1,99 @@
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use async_exec_runtime::backend::{
+    Backend, Backlog, DeadTask, Grant, LockRequest, Reply, Setup, Worker,
+};
+use async_exec_runtime::chrono::Utc;
+
+#[derive(Clone, Copy, Default)]
+pub enum Link {
+    #[default]
+    Up,
+    Refusing,
+    Hanging,
+}
+
+#[derive(Default)]
+struct Contents {
+    link: Link,
+    backlog: Backlog,
+    dead: Vec<DeadTask>,
+}
+
+/// A store whose backlog and link are whatever a test says. The shop's tests use the real one.
+#[derive(Clone, Default)]
+pub struct FakeStore(Arc<Mutex<Contents>>);
+
+impl FakeStore {
+    pub fn set_link(&self, link: Link) {
+        self.0.lock().unwrap().link = link;
+    }
+
+    pub fn set_backlog(&self, ready: u64, running: u64, delayed: u64, oldest_ready: Duration) {
+        let backlog = &mut self.0.lock().unwrap().backlog;
+        (backlog.ready, backlog.running, backlog.delayed) = (ready, running, delayed);
+        backlog.oldest_ready = oldest_ready;
+    }
+
+    pub fn add_dead(&self, id: i64, name: &str, error: &str) {
+        let mut task = DeadTask::default();
+        (task.id, task.name, task.error) = (id, name.to_owned(), error.to_owned());
+        (task.attempts, task.died) = (21, Utc::now());
+        self.0.lock().unwrap().dead.push(task);
+    }
+
+    fn reply<T: Send + 'static>(&self, answer: impl FnOnce(&mut Contents) -> T) -> Reply<'_, T> {
+        let mut contents = self.0.lock().unwrap();
+        match contents.link {
+            Link::Up => Box::pin(std::future::ready(Ok(answer(&mut contents)))),
+            Link::Refusing => Box::pin(std::future::ready(Err("connection refused".to_owned()))),
+            Link::Hanging => Box::pin(std::future::pending()),
+        }
+    }
+}
+
+impl Backend for FakeStore {
+    fn prepare(&self, _: &Setup<'_>) -> Option<Worker> {
+        None
+    }
+
+    fn acquire<'a>(&'a self, _: &'a LockRequest) -> Reply<'a, Grant> {
+        self.reply(|_| Grant::Held(String::new()))
+    }
+
+    fn renew<'a>(&'a self, _: &'a LockRequest, _: &'a str) -> Reply<'a, bool> {
+        self.reply(|_| true)
+    }
+
+    fn release<'a>(&'a self, _: &'a LockRequest, _: &'a str) -> Reply<'a, ()> {
+        self.reply(|_| ())
+    }
+
+    fn last_tick<'a>(&'a self, _: &'a str) -> Reply<'a, Duration> {
+        self.reply(|_| std::time::UNIX_EPOCH.elapsed().unwrap())
+    }
+
+    fn ping(&self) -> Reply<'_, ()> {
+        self.reply(|_| ())
+    }
+
+    fn backlog(&self) -> Reply<'_, Option<Backlog>> {
+        self.reply(|contents| {
+            contents.backlog.dead = contents.dead.len() as u64;
+            Some(contents.backlog.clone())
+        })
+    }
+
+    fn dead_tasks(&self, limit: usize) -> Reply<'_, Vec<DeadTask>> {
+        self.reply(|contents| contents.dead.iter().take(limit).cloned().collect())
+    }
+
+    fn retry_dead(&self, id: i64) -> Reply<'_, bool> {
+        self.reply(|contents| {
+            let retried = contents.dead.extract_if(.., |task| task.id == id).count();
+            contents.backlog.ready += retried as u64;
+            retried > 0
+        })
+    }
+}

@@ -1,0 +1,69 @@
+use std::time::Duration;
+
+use async_exec_runtime::{Job, Schedule};
+use async_exec_service_tests::{FakeStore, Gate, Link, Service, wait_until};
+use serde_json::json;
+
+use crate::{failing, with_jobs};
+
+fn reasons(service: &Service) -> Vec<String> {
+    let answer = service.http.get("/admin/health");
+    let reasons: Vec<String> = serde_json::from_value(answer.json()["reasons"].take()).unwrap();
+    let (status, word) = if reasons.is_empty() { (200, "UP") } else { (503, "DOWN") };
+    assert_eq!((answer.status, &answer.json()["status"]), (status, &json!(word)));
+    reasons
+}
+
+fn stuck(name: &str, gate: &Gate) -> Job {
+    let gate = gate.clone();
+    Job::new(name, Schedule::fixed_rate(Duration::from_millis(20)), move |_| gate.passed())
+}
+
+#[test]
+fn a_failed_run_or_a_short_delay_is_not_ill_health() {
+    let gate = Gate::default();
+    let service = Service::start(with_jobs([failing("sync", "no route"), stuck("slow", &gate)]));
+    service.run("sync");
+    wait_until("a tick to be held", || !service.job("slow").overdue.is_zero());
+    assert_eq!(reasons(&service), [""; 0]);
+    gate.open();
+}
+
+#[test]
+fn overdue_jobs_are_named_up_to_five_until_they_recover() {
+    let gate = Gate::default();
+    let jobs = (1..=8).map(|number| stuck(&format!("stuck-{number}"), &gate));
+    let service = Service::with_admin(with_jobs(jobs), |admin| {
+        admin.overdue_after(Duration::from_millis(50))
+    });
+    wait_until("all to be overdue", || {
+        reasons(&service).last().is_some_and(|last| last == "3 more jobs are overdue")
+    });
+    let found = reasons(&service);
+    assert_eq!(found.len(), 6);
+    assert!(found[0].starts_with("job `stuck-1` is overdue by "), "{found:?}");
+    gate.open();
+    wait_until("health to return", || reasons(&service).is_empty());
+}
+
+#[test]
+fn a_stopped_scheduler_fails_it() {
+    let mut service = Service::start(with_jobs([]));
+    service.shut_down();
+    assert_eq!(reasons(&service), ["the scheduler has stopped"]);
+    assert!(service.http.get("/admin").text.contains("the scheduler has stopped"));
+}
+
+#[test]
+fn a_store_that_refuses_or_hangs_fails_it() {
+    let store = FakeStore::default();
+    let service = Service::start(with_jobs([]).with(store.clone()));
+    store.set_link(Link::Refusing);
+    assert_eq!(reasons(&service), ["the store is unreachable: connection refused"]);
+    service.http.get("/admin/durable").assert_refused(503, "connection refused");
+    store.set_link(Link::Hanging);
+    assert_eq!(reasons(&service), ["the store is unreachable: it gave no answer in 2s"]);
+    assert!(service.http.get("/admin").text.contains("The store could not be read"));
+    store.set_link(Link::Up);
+    assert_eq!(reasons(&service), [""; 0]);
+}

@@ -1,0 +1,177 @@
+//! The admin page in headless Chromium.
+
+mod chromium;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use async_exec_runtime::{Builder, Job};
+use async_exec_service_tests::{FakeStore, Service, TOKEN, manual, wait_until};
+use axum::extract::Request;
+use axum::http::StatusCode;
+use axum::middleware::{Next, from_fn};
+use axum::response::{Html, IntoResponse};
+use axum::{Router, routing};
+
+use crate::chromium::Chromium;
+
+const HOSTILE: &str = r#"<img src=x onerror="window.injected = 1"><script>window.injected = 1</script> & <b>bold</b>"#;
+
+fn idle(name: &str) -> Job {
+    Job::new(name, manual(), |_| async {})
+}
+
+fn failing(name: &str, message: String) -> Job {
+    Job::blocking(name, manual(), move |_| Err::<(), _>(message.clone()))
+}
+
+fn with_jobs(jobs: impl IntoIterator<Item = Job>) -> Builder {
+    jobs.into_iter().fold(async_exec_runtime::builder().on_error(|_| {}), Builder::job)
+}
+
+fn open(service: &Service, path: &str) -> Chromium {
+    Chromium::open(&format!("{}{path}", service.http.origin))
+}
+
+fn button(label: &str) -> String {
+    format!("button[aria-label='{label}']")
+}
+
+#[test]
+fn the_buttons_need_the_token_and_then_control_jobs_and_dead_tasks() {
+    let names = ["Feed::poll", "a/b c?#%", "掃除", ".."];
+    let store = FakeStore::default();
+    store.add_dead(7, "mail", "bounced");
+    let service = Service::start(with_jobs(names.map(idle)).with(store));
+    let page = open(&service, "/admin");
+
+    page.click(&button("Pause Feed::poll"));
+    page.wait_for_text("#notice", "Enter the token");
+    page.fill("#token", "guess");
+    page.click(&button("Pause Feed::poll"));
+    page.wait_for_text("#notice", "the token is wrong");
+    assert!(!service.job("Feed::poll").paused);
+
+    page.fill("#token", TOKEN);
+    page.click(&button("Pause Feed::poll"));
+    page.wait_for_text("[data-job='Feed::poll'] .tag", "paused");
+    assert!(service.job("Feed::poll").paused);
+    assert_eq!(page.evaluate("document.activeElement.innerText"), "Resume");
+    page.click(&button("Resume Feed::poll"));
+    wait_until("the job to resume", || !service.job("Feed::poll").paused);
+    for name in names {
+        page.click(&button(&format!("Run {name}")));
+        page.wait_for_text(&format!("[data-job='{name}']"), "1 run");
+    }
+    page.click(&button("Retry mail #7"));
+    wait_until("the dead task to go", || page.texts("#durable li").is_empty());
+    assert_eq!(service.http.get("/admin/durable").json()["ready"], 1);
+}
+
+#[test]
+fn html_in_an_error_is_text_after_a_refresh_and_after_a_load() {
+    let service = Service::start(with_jobs([failing("<i>sync</i>", HOSTILE.to_owned())]));
+    let page = open(&service, "/admin/");
+    service.run("<i>sync</i>");
+    for reload in [false, true] {
+        if reload {
+            page.go_to(&format!("{}/admin/", service.http.origin));
+        }
+        page.wait_for_text("#failures summary", HOSTILE);
+        assert_eq!(page.texts(".last-error summary"), [HOSTILE]);
+        assert_eq!(page.texts("#jobs .name"), ["<i>sync</i>"]);
+        assert_eq!(page.texts("main :is(img, script, i, summary *)"), [""; 0]);
+        assert_eq!(page.evaluate("'injected' in window"), false);
+    }
+    page.screenshot("html-in-error");
+
+    page.click(".last-error summary");
+    service.run("<i>sync</i>");
+    page.wait_for_text("#jobs", "2 runs");
+    assert_eq!(page.texts("details[open]").len(), 1, "a refresh closed the message");
+}
+
+#[test]
+fn it_fits_a_phone_and_follows_dark_mode() {
+    let long = "x".repeat(255);
+    let store = FakeStore::default();
+    store.add_dead(7, &long, &long);
+    let jobs = [idle("Feed::poll"), failing(&long, long.repeat(20))];
+    let service = Service::start(with_jobs(jobs).with(store));
+    service.run(&long);
+    let page = open(&service, "/admin");
+    page.click(".last-error summary");
+    for width in [1280, 920, 700, 320, 390] {
+        page.set_screen(width, 1800);
+        assert_eq!(page.evaluate("document.documentElement.scrollWidth"), width);
+    }
+    let red = |property| {
+        let color = format!("getComputedStyle(document.body).{property}");
+        page.evaluate(&format!("Number({color}.match(/\\d+/)[0])")).as_u64().unwrap()
+    };
+    assert!(red("backgroundColor") > 200 && red("color") < 60);
+    page.prefer_dark();
+    assert!(red("backgroundColor") < 60 && red("color") > 200);
+    page.screenshot("phone-dark");
+}
+
+#[test]
+fn ten_thousand_jobs_can_be_paged_searched_and_filtered() {
+    let service = Service::start(with_jobs((0..10_000).map(|at| idle(&format!("tenant-{at:04}")))));
+    service.handle.job("tenant-7777").unwrap().pause();
+    let page = open(&service, "/admin/");
+    page.fill("#token", TOKEN);
+    page.click("a[rel=next]");
+    page.wait_for_text(".pager", "26–50 of 10,000");
+    page.screenshot("ten-thousand-jobs");
+
+    page.click("#job-filters [data-key=paused]");
+    wait_until("the paused job", || page.texts("#jobs .name") == ["tenant-7777"]);
+    page.click("#job-filters [data-key=all]");
+    page.fill("#search", "4242");
+    wait_until("the job that was searched for", || page.texts("#jobs .name") == ["tenant-4242"]);
+    page.click(&button("Run tenant-4242"));
+    wait_until("its run", || service.job("tenant-4242").runs == 1);
+}
+
+#[test]
+fn a_service_that_stops_answering_does_not_look_healthy() {
+    let down = Arc::new(AtomicBool::new(false));
+    let is_down = Arc::clone(&down);
+    let outage = from_fn(move |request: Request, next: Next| {
+        let down = is_down.load(Ordering::SeqCst);
+        async move {
+            if down { StatusCode::BAD_GATEWAY.into_response() } else { next.run(request).await }
+        }
+    });
+    let service = Service::with_app(with_jobs([]), |admin| admin.into_router().layer(outage));
+    let page = open(&service, "/");
+    down.store(true, Ordering::SeqCst);
+    page.wait_for_text("#offline", "not answering (status 502)");
+    assert!(!page.texts("main")[0].contains("Healthy"));
+    down.store(false, Ordering::SeqCst);
+    page.wait_for_text("main", "Healthy");
+}
+
+#[test]
+fn a_form_on_another_origin_cannot_borrow_the_operators_cookie() {
+    let service = Service::with_admin(with_jobs([idle("sweep")]), |admin| {
+        admin
+            .authorize(|request| request.headers.get("cookie").is_some_and(|it| it == "operator=1"))
+    });
+    let admin = format!("{}/admin", service.http.origin);
+    let form =
+        format!("<form method=post action={admin}/jobs/sweep/pause><button>Go</button></form>");
+    let other = service.serve_beside(Router::new().route("/", routing::get(Html(form))));
+    let page = Chromium::open(&admin);
+    page.evaluate("document.cookie = 'operator=1; path=/'");
+
+    page.go_to(&other.origin);
+    page.click("button");
+    page.wait_for_text("body", "another origin");
+    assert!(!service.job("sweep").paused);
+
+    page.go_to(&admin);
+    page.click(&button("Pause sweep"));
+    wait_until("the page's own request", || service.job("sweep").paused);
+}
