@@ -55,14 +55,30 @@ impl Executor {
     }
 
     /// Submits without the rejection policy, which could block or run user code.
-    pub(crate) fn offer(self: &Arc<Self>, mut entry: Entry) -> Result<u64, (Entry, Cause)> {
+    pub(crate) fn offer(self: &Arc<Self>, entry: Entry) -> Result<u64, (Entry, Cause)> {
+        self.offer_run(entry, false)
+    }
+
+    /// If its job `is_idle`, a run of that job which is still seated is on its way out, and this
+    /// one takes over its room.
+    pub(crate) fn offer_run(
+        self: &Arc<Self>,
+        mut entry: Entry,
+        is_idle: bool,
+    ) -> Result<u64, (Entry, Cause)> {
         self.update(|state| {
             let ticket = state.issue_ticket(&mut entry);
             if let Some(cause) = self.closed_to(state, &entry, || false) {
                 return Err((entry, cause));
             }
-            let admitted = state.admit(entry, &self.counters);
-            admitted.map(|()| ticket).map_err(|entry| (entry, super::overload::FULL))
+            if let Err(entry) = state.admit(entry, &self.counters) {
+                let mut seated = state.seats.iter().filter_map(|(_, seat)| seat.task.as_ref());
+                if !(is_idle && seated.any(|task| task.label.is_same_job(&entry.label))) {
+                    return Err((entry, super::overload::FULL));
+                }
+                state.enqueue(entry);
+            }
+            Ok(ticket)
         })
     }
 

@@ -51,13 +51,13 @@ impl Scheduled {
         Label::Shared(Arc::clone(&self.site))
     }
 
-    pub(super) fn dispatch(self: &Arc<Self>) {
+    pub(super) fn dispatch(self: &Arc<Self>, is_idle: bool) {
         let run = Dispatch(Some(Arc::clone(self))).run();
         let (runnable, task) = shell::allocate(run, |(): &()| None, Baggage::none());
         // Detached first, or a quick failure would be reported from this thread.
         task.detach();
         let entry = Entry::new(runnable, self.label(), self.spec.blocking, None);
-        if let Err((entry, cause)) = self.executor.offer(entry) {
+        if let Err((entry, cause)) = self.executor.offer_run(entry, is_idle) {
             self.executor.refuse(entry, Cause::Discarded("the tick is counted as skipped"));
             if !matches!(cause, Cause::ShuttingDown) {
                 self.report_later(cause);

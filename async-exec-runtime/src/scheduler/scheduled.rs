@@ -227,12 +227,13 @@ impl Scheduled {
         let now = self.env.timer.clock.now();
         let output = change(&mut state, now);
         let aftermath = self.settle(&mut state, now);
+        let is_idle = state.running.is_empty();
         drop(state);
         if aftermath.room.is_some() || aftermath.done {
             self.tell_scheduler(&aftermath);
         }
         if aftermath.dispatch {
-            self.dispatch();
+            self.dispatch(is_idle);
         }
         for id in aftermath.questions {
             self.env.spawn(Arc::clone(self).ask_for_next_tick(id));

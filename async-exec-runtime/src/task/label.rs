@@ -27,6 +27,10 @@ impl Label {
         }
     }
 
+    pub(crate) fn is_same_job(&self, other: &Self) -> bool {
+        matches!((self, other), (Self::Shared(one), Self::Shared(other)) if Arc::ptr_eq(one, other))
+    }
+
     pub(crate) fn location(&self) -> &'static Location<'static> {
         match self {
             Self::Function(site) => site.location,
