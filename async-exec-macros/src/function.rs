@@ -23,7 +23,9 @@ impl Parse for Function {
         if input.parse::<Option<Token![;]>>()?.is_some() {
             return Ok(Self { attrs, vis, sig, body: None });
         }
-        let mut block: Group = input.parse()?;
+        let TokenTree::Group(mut block) = input.parse()? else {
+            return Err(input.error("expected a body"));
+        };
         // A `$body:block` from `macro_rules!` arrives wrapped in an invisible group.
         while block.delimiter() == Delimiter::None
             && let Some(TokenTree::Group(inner)) = block.stream().into_iter().next()

@@ -3,7 +3,6 @@
 mod probe;
 
 use std::borrow::Borrow;
-use std::sync::Arc;
 
 pub use inventory;
 
@@ -52,6 +51,7 @@ pub trait JobArgument {
     fn supply(state: &StateMap, context: &JobContext) -> Self;
 }
 
+#[diagnostic::do_not_recommend]
 impl JobArgument for JobContext {
     const NEED: Need = |_| Ok(());
 
@@ -60,6 +60,7 @@ impl JobArgument for JobContext {
     }
 }
 
+#[diagnostic::do_not_recommend]
 impl<T: Clone + Send + Sync + 'static> JobArgument for Inject<T> {
     const NEED: Need = need::<T>;
 
@@ -67,8 +68,6 @@ impl<T: Clone + Send + Sync + 'static> JobArgument for Inject<T> {
         state.inject()
     }
 }
-
-pub type SharedState = Arc<StateMap>;
 
 pub fn body(future: impl Future<Output = Result<(), ErrorValue>> + Send + 'static) -> Body {
     Box::pin(future)

@@ -36,6 +36,7 @@ pub struct Job {
     pub(crate) name: String,
     pub(crate) location: &'static Location<'static>,
     pub(crate) module: &'static str,
+    #[cfg_attr(not(feature = "metrics"), expect(dead_code))]
     pub(crate) group: Option<String>,
     /// Added while running: it leaves when it is done, and has no metric labels of its own.
     pub(crate) transient: bool,

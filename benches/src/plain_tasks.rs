@@ -1,0 +1,97 @@
+//! Plain functions on two threads: throughput, and the round trip.
+
+use std::time::Instant;
+
+use async_exec_runtime::{AsyncExec, ExecutorConfig, async_task, builder};
+use cpu_time::ProcessTime;
+use tokio::runtime::Runtime;
+
+use crate::Contender::{Java, Rust};
+use crate::Contest;
+use crate::measure::{self, Figures, WORKERS, count_down, micros, quantile};
+
+const TASKS: usize = 1_000_000;
+const ROUND_TRIPS: usize = 20_000;
+
+#[async_task]
+fn empty() {
+    count_down();
+}
+
+pub(crate) fn contests() -> Vec<Contest> {
+    let round_trip = vec![
+        ("async-exec", Rust(|| with_our_pool(|tokio| round_trip(tokio, empty)))),
+        (
+            "spawn_blocking",
+            Rust(|| round_trip(&measure::tokio(), || tokio::task::spawn_blocking(count_down))),
+        ),
+    ];
+    vec![
+        flood::<1>("1M fn tasks, 1 producer", &["flood", "1"]),
+        flood::<4>("1M fn tasks, 4 producers", &["flood", "4"]),
+        Contest { name: "call and wait", rounds: 7, contenders: round_trip },
+    ]
+}
+
+fn flood<const PRODUCERS: usize>(name: &'static str, java: &'static [&'static str]) -> Contest {
+    let ours = || with_our_pool(|tokio| produce(tokio, PRODUCERS, || || drop(empty())));
+    let spawn_blocking = || {
+        let tokio = &measure::tokio();
+        produce(tokio, PRODUCERS, || || drop(tokio.spawn_blocking(count_down)))
+    };
+    let rayon = || {
+        rayon::ThreadPoolBuilder::new().num_threads(WORKERS).build_global().unwrap();
+        produce(&measure::tokio(), PRODUCERS, || || rayon::spawn(count_down))
+    };
+    let threadpool = || {
+        let pool = threadpool::ThreadPool::new(WORKERS);
+        produce(&measure::tokio(), PRODUCERS, || {
+            let pool = pool.clone();
+            move || pool.execute(count_down)
+        })
+    };
+    let contenders = vec![
+        ("async-exec", Rust(ours)),
+        ("spawn_blocking", Rust(spawn_blocking)),
+        ("rayon::spawn", Rust(rayon)),
+        ("threadpool", Rust(threadpool)),
+        ("JDK pool", Java(java)),
+    ];
+    Contest { name, rounds: 9, contenders }
+}
+
+fn with_our_pool(measure: impl FnOnce(&Runtime) -> Figures) -> Figures {
+    let tokio = measure::tokio();
+    let pool = ExecutorConfig::thread_pool().core_size(WORKERS).queue_capacity(TASKS);
+    let _runtime: AsyncExec =
+        tokio.block_on(async { builder().executor("blocking", pool).enable() }).unwrap();
+    measure(&tokio)
+}
+
+fn produce<S: Fn() + Send>(
+    tokio: &Runtime,
+    producers: usize,
+    submitter: impl Fn() -> S,
+) -> Figures {
+    measure::throughput(tokio, TASKS, async |tasks| {
+        std::thread::scope(|scope| {
+            for _ in 0..producers {
+                let submit = submitter();
+                scope.spawn(move || (0..tasks / producers).for_each(|_| submit()));
+            }
+        });
+    })
+}
+
+fn round_trip<F: Future>(tokio: &Runtime, call: impl Fn() -> F) -> Figures {
+    let (mut times, cpu) = (Vec::with_capacity(ROUND_TRIPS), ProcessTime::now());
+    tokio.block_on(async {
+        for _ in 0..ROUND_TRIPS {
+            let start = Instant::now();
+            call().await;
+            times.push(micros(start.elapsed()));
+        }
+    });
+    let cpu = micros(cpu.elapsed()) / ROUND_TRIPS as f64;
+    vec![("us", quantile(times.clone(), 0.5)), ("p99 us", quantile(times, 0.99)), ("CPU us", cpu)]
+}

@@ -1,0 +1,86 @@
+//! What depends on a whole process: its exit, signals, environment and standard error.
+
+use std::process::Command;
+
+use async_exec_tests::assert_mentions;
+
+fn probe(mode: &str) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_probe"));
+    command.arg(mode);
+    command
+}
+
+/// Its standard output and error.
+fn run(command: &mut Command) -> (String, String) {
+    let output = command.output().unwrap();
+    (String::from_utf8(output.stdout).unwrap(), String::from_utf8(output.stderr).unwrap())
+}
+
+#[test]
+fn a_call_without_enable_fails_and_says_why() {
+    let (output, log) = run(&mut probe("not-enabled"));
+    assert_eq!(output, "true\n");
+    assert_mentions!(log, "`announce`", "probe.rs:", "call `async_exec_runtime::enable()`");
+}
+
+#[test]
+fn without_a_subscriber_failures_go_to_standard_error() {
+    assert_mentions!(run(&mut probe("default-handler")).1, "`fail`", "out of paper");
+}
+
+#[test]
+fn any_thread_finds_the_only_instance() {
+    assert_eq!(run(&mut probe("foreign-threads")).0, "from a thread\nfrom another runtime\n");
+}
+
+#[test]
+fn an_early_return_from_main_loses_nothing() {
+    assert_eq!(run(&mut probe("early-return")).0, "drained\n");
+}
+
+#[test]
+fn a_stuck_function_does_not_hold_up_the_exit() {
+    assert_eq!(run(&mut probe("stuck")).0, "1\n");
+}
+
+#[test]
+fn the_local_zone_needs_no_zone_files_and_is_never_silently_utc() {
+    let local = |zone| run(probe("local-zone").env("TZ", zone).env("TZDIR", "/nowhere"));
+    assert_eq!(local("Asia/Kolkata").0, "18:30:00\n");
+    assert_mentions!(local("Mars/Olympus").1, "the host's zone is unknown", "Mars/Olympus");
+}
+
+#[test]
+fn the_environment_overrides_the_files_in_the_working_directory() {
+    let directory = tempfile::tempdir().unwrap();
+    let write = |name, text| std::fs::write(directory.path().join(name), text).unwrap();
+    write(
+        "application.toml",
+        "[task.execution.pool]\ncore-size = 1\nmax-size = 2\nqueue-capacity = 3",
+    );
+    write("application.properties", "task.execution.pool.max-size=20");
+    let with = |key, value| run(probe("settings").current_dir(&directory).env(key, value));
+    for key in ["SPRING_TASK_EXECUTION_POOL_CORESIZE", "TASK_EXECUTION_POOL_CORE_SIZE"] {
+        assert_eq!(with(key, "10").0, "10 20 Some(3)\n");
+    }
+    let misspelt = with("TASK_EXECUTION_POOL_CORESIZ", "10").1;
+    assert_mentions!(misspelt, "did you mean `TASK_EXECUTION_POOL_CORESIZE`");
+}
+
+#[cfg(unix)]
+#[test]
+fn a_signal_stops_the_ticks_but_lets_a_request_in_flight_make_its_call() {
+    use std::io::{BufRead, BufReader, Write, read_to_string};
+
+    for signal in ["TERM", "INT"] {
+        let mut server = probe("serve").stdout(std::process::Stdio::piped()).spawn().unwrap();
+        let mut lines = BufReader::new(server.stdout.take().unwrap()).lines().map(Result::unwrap);
+        let mut client = std::net::TcpStream::connect(lines.next().unwrap()).unwrap();
+        client.write_all(b"GET / HTTP/1.0\r\n\r\n").unwrap();
+        assert_eq!(lines.next().unwrap(), "in flight");
+        run(Command::new("sh").args(["-c", &format!("kill -{signal} {}", server.id())]));
+        assert_mentions!(read_to_string(client).unwrap(), "accepted: true, ticks: false");
+        assert_eq!(lines.next().unwrap(), "drained");
+        assert!(server.wait().unwrap().success());
+    }
+}
