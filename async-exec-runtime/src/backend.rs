@@ -127,6 +127,10 @@ impl Setup<'_> {
         self.settings.fault(subject("durable task", task.name, task.location), fault);
     }
 
+    pub fn store_fault(&self, fault: impl std::fmt::Display) {
+        self.settings.fault("the store", fault);
+    }
+
     /// Faults are recorded, and fail `enable()`.
     pub fn route(&self, task: &Signature, retry: async_exec_core::Retry) -> Option<DurableRoute> {
         let subject = subject("durable task", task.name, task.location);
@@ -219,8 +223,8 @@ impl<F: FnOnce(Ending)> Drop for Tell<F> {
 }
 
 impl DurableRoute {
-    pub fn executor_name(&self) -> &str {
-        &self.executor.name
+    pub fn shares_executor(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.executor, &other.executor)
     }
 
     /// How many of its executor's tasks can run at once, and how many more it would accept.
@@ -276,10 +280,12 @@ impl DurableRoute {
         Some(Started { executor: Arc::clone(&self.executor), ticket: ticket.ok()?, revocation })
     }
 
-    /// Sends a failure that no attempt saw to the error handler.
-    pub fn report(&self, message: String) {
-        let error =
-            self.executor.error(Label::Shared(Arc::clone(&self.site)), Cause::Failed(message));
+    /// Sends a failure that no attempt saw to the error handler, and returns it fit to be stored.
+    pub fn report(&self, message: String) -> String {
+        let message = crate::task::reporter::shortened(message);
+        let label = Label::Shared(Arc::clone(&self.site));
+        let error = self.executor.error(label, Cause::Failed(message.clone()));
         self.executor.env.report(TaskFailure::new(error));
+        message
     }
 }

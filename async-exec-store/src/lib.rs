@@ -1,1 +1,70 @@
-//! Job locks and durable tasks.
+//! Job locks and durable tasks for `async-exec-runtime`, on the database that you already run.
+//!
+//! ```
+//! use async_exec_runtime::scheduled;
+//! use async_exec_store::{Store, durable_task};
+//!
+//! #[scheduled(cron = "0 0 8 * * *", lock = "daily-digest")] // one replica runs each tick
+//! async fn daily_digest() {}
+//!
+//! #[durable_task] // runs at least once, on any replica
+//! async fn send_invoice(order_id: u64) -> anyhow::Result<()> {
+//!     Ok(())
+//! }
+//!
+//! # #[cfg(not(feature = "sqlite"))] fn main() {}
+//! # #[cfg(feature = "sqlite")]
+//! #[tokio::main]
+//! async fn main() -> anyhow::Result<()> {
+//!     let store = Store::connect("sqlite::memory:").await?;
+//!     store.migrate().await?;
+//!     send_invoice(42).enqueue(&store).await?;
+//!     assert_eq!(store.backlog().await?.ready, 1);
+//!
+//!     let runtime = async_exec_runtime::builder().with(store.clone()).enable()?;
+//!     runtime.shutdown().await;
+//!     Ok(())
+//! }
+//! ```
+//!
+//! | feature | adds |
+//! |---|---|
+//! | `sqlite` (default) | SQLite, bundled |
+//! | `postgres` | PostgreSQL |
+//! | `mysql` | MySQL 8 and MariaDB 10.6, or later |
+//! | `mysql-rsa` | MySQL 8's default password exchange on a connection without TLS |
+//! | `redis` | Redis, for locks only |
+//! | `tls-rustls`, `tls-native-tls` | TLS to any of the servers |
+#![forbid(unsafe_code)]
+#![cfg_attr(not(feature = "_sql"), allow(dead_code, reason = "only SQL stores keep tasks"))]
+
+mod backend;
+mod call;
+mod connect;
+mod error;
+mod locks;
+#[cfg(feature = "_sql")]
+mod sql;
+mod store;
+#[cfg(feature = "_sql")]
+mod tx;
+mod units;
+#[cfg(feature = "_sql")]
+mod worker;
+
+#[doc(hidden)]
+#[path = "private.rs"]
+pub mod __private;
+
+pub use async_exec_macros::durable_task;
+pub use async_exec_runtime::backend::{Backlog, DeadTask};
+#[cfg(feature = "redis")]
+pub use redis;
+#[cfg(feature = "_sql")]
+pub use sqlx;
+
+pub use crate::call::DurableCall;
+pub use crate::error::StoreError;
+pub use crate::store::Store;
+#[cfg(feature = "_sql")]
+pub use crate::tx::{Outbox, SqlDatabase, Tx};

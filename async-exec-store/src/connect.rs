@@ -1,0 +1,99 @@
+//! From a URL to a store.
+
+use std::time::Duration;
+
+use crate::Store;
+use crate::error::{Result, StoreError};
+
+const PATIENCE: Duration = Duration::from_secs(10);
+
+pub(crate) async fn open(url: &str) -> Result<Store> {
+    let opened = tokio::time::timeout(PATIENCE, Box::pin(by_scheme(url))).await;
+    let why = match opened {
+        Ok(Ok(store)) => return Ok(store),
+        Ok(Err(error)) => without_password(error.to_string(), url),
+        Err(_) => format!("it gave no answer in {PATIENCE:?}"),
+    };
+    Err(StoreError::new(format_args!("cannot open the store: {why}")))
+}
+
+async fn by_scheme(url: &str) -> Result<Store> {
+    let feature = match url.split_once(':').map(|(scheme, _)| scheme) {
+        Some("sqlite") => "sqlite",
+        Some("postgres" | "postgresql") => "postgres",
+        Some("mysql" | "mariadb") => "mysql",
+        Some("redis" | "rediss" | "redis+unix" | "valkey" | "valkeys") => "redis",
+        _ => {
+            return Err(StoreError::new(
+                "its URL must begin with `sqlite:`, `postgres:`, `mysql:`, `mariadb:` or `redis:`",
+            ));
+        }
+    };
+    #[cfg(feature = "sqlite")]
+    if feature == "sqlite" {
+        return checked(sqlite(url).await?.into()).await;
+    }
+    #[cfg(feature = "postgres")]
+    if feature == "postgres" {
+        return checked(server::<sqlx::Postgres>(url).await?.into()).await;
+    }
+    #[cfg(feature = "mysql")]
+    if feature == "mysql" {
+        return checked(server::<sqlx::MySql>(url).await?.into()).await;
+    }
+    #[cfg(feature = "redis")]
+    if feature == "redis" {
+        return crate::locks::redis::connect(url).await;
+    }
+    Err(StoreError::new(format_args!("its URL needs async-exec-store's `{feature}` feature")))
+}
+
+/// Refuses a newer format. An older one is for `migrate` to mend.
+#[cfg(feature = "_sql")]
+async fn checked(store: Store) -> Result<Store> {
+    if let Some(database) = &store.database {
+        crate::sql::schema::is_current(database).await?;
+    }
+    Ok(store)
+}
+
+#[cfg(any(feature = "mysql", feature = "postgres"))]
+async fn server<DB: sqlx::Database>(url: &str) -> Result<sqlx::Pool<DB>> {
+    use sqlx::Connection;
+
+    let options = url.parse()?;
+    // A pool would keep trying, and then blame its own timeout instead of the cause.
+    DB::Connection::connect_with(&options).await?.close().await?;
+    Ok(sqlx::pool::PoolOptions::new().connect_lazy_with(options))
+}
+
+#[cfg(feature = "sqlite")]
+async fn sqlite(url: &str) -> Result<sqlx::SqlitePool> {
+    use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions};
+
+    let options = url.parse::<SqliteConnectOptions>()?.journal_mode(SqliteJournalMode::Wal);
+    let options = if url.contains("mode=") { options } else { options.create_if_missing(true) };
+    // SQLite has one writer anyway, and a database in memory lives as long as its connection.
+    let pool = SqlitePoolOptions::new().max_connections(1).test_before_acquire(false);
+    let pool = pool.idle_timeout(None).max_lifetime(None);
+    loop {
+        match pool.clone().connect_with(options.clone()).await {
+            // Switching the journal does not wait for another replica that is doing the same.
+            Err(sqlx::Error::Database(error)) if error.message().contains("is locked") => {
+                tokio::time::sleep(Duration::from_millis(10)).await;
+            }
+            opened => return Ok(opened?),
+        }
+    }
+}
+
+/// Drivers do not quote a password, but they may quote the host or path that they took a part of
+/// it for, when it holds a delimiter that was not escaped.
+fn without_password(message: String, url: &str) -> String {
+    let credentials = url.split_once("://").and_then(|(_, rest)| rest.rsplit_once('@'));
+    let password = credentials.and_then(|(user, _)| user.split_once(':')).map(|(_, rest)| rest);
+    if password.is_some_and(|password| password.contains(['/', '?', '#'])) {
+        return "its URL seems to have `/`, `?` or `#` in the password; percent-encode them".into();
+    }
+    message
+}

@@ -1,0 +1,29 @@
+//! Stored times and tokens.
+
+use std::hash::{BuildHasher, RandomState};
+use std::time::Duration;
+
+/// A span, or a time since the Unix epoch, in microseconds.
+pub(crate) type Micros = i64;
+
+/// Longer spans are cut to this, so that adding one to a clock cannot overflow.
+pub(crate) const LONGEST: Duration = Duration::from_secs(1000 * 365 * 24 * 3600);
+
+pub(crate) fn micros(span: Duration) -> Micros {
+    span.min(LONGEST).as_micros() as Micros
+}
+
+/// A wait that cannot end early on a clock that counts whole milliseconds.
+pub(crate) fn wait_micros(wait: Duration) -> Micros {
+    if wait.is_zero() { 0 } else { micros(wait) + 1000 }
+}
+
+/// Zero for a negative span.
+pub(crate) fn duration(span: Micros) -> Duration {
+    Duration::from_micros(span.max(0).unsigned_abs()).min(LONGEST)
+}
+
+/// Keyed by the operating system, so replicas differ even if the application seeds its generators.
+pub(crate) fn random() -> u64 {
+    RandomState::new().hash_one(std::process::id())
+}

@@ -1,0 +1,217 @@
+//! The loop that records endings and claims tasks.
+
+use std::time::Duration;
+
+use async_exec_runtime::backend::Ending;
+use tokio::time::{Instant, sleep, sleep_until};
+
+use super::board::Ended;
+use super::{Worker, within};
+use crate::error::Result;
+use crate::sql::queue::{BATCH, Claim, Queue};
+
+const PATIENCE: Duration = Duration::from_secs(30);
+/// Before trying again for a due task that had no room, or that another worker had locked.
+const RECHECK: Duration = Duration::from_millis(20);
+/// How long a suspect runs before other tasks are claimed beside it.
+const HEAD_START: Duration = Duration::from_secs(1);
+const LONGEST_BACK_OFF: Duration = Duration::from_secs(1);
+const WARN_EVERY: Duration = Duration::from_secs(60);
+
+/// A queue, and what is known of it.
+struct Lane {
+    task: usize,
+    queue: Queue,
+    due: Option<Instant>,
+    /// It is left alone until then, unless a task is announced.
+    resting_until: Instant,
+}
+
+pub(super) struct Dispatcher<'a> {
+    worker: &'a Worker,
+    /// Suspects first. Among the rest, the one served last is last.
+    lanes: Vec<Lane>,
+    unrecorded: Vec<Ended>,
+    next_upkeep: Instant,
+    wants_survey: bool,
+}
+
+impl<'a> Dispatcher<'a> {
+    pub(super) fn new(worker: &'a Worker) -> Self {
+        let now = Instant::now();
+        let lanes = [true, false].into_iter().flat_map(|suspect| {
+            worker.tasks.iter().enumerate().map(move |(task, (definition, _))| {
+                let queue = Queue { name: definition.signature.name, suspect };
+                Lane { task, queue, due: None, resting_until: now }
+            })
+        });
+        let lanes = lanes.collect();
+        Self { worker, lanes, unrecorded: Vec::new(), next_upkeep: now, wants_survey: true }
+    }
+
+    /// Returns once the drain has begun and every claim is settled.
+    pub(super) async fn run(mut self) {
+        let (mut back_off, mut warned) = (RECHECK, None::<Instant>);
+        loop {
+            match self.step().await {
+                Ok(None) => return,
+                Ok(Some(next)) => {
+                    back_off = RECHECK;
+                    if next > Instant::now() {
+                        tokio::select! {
+                            () = self.worker.board.changed.notified() => {}
+                            () = sleep_until(next) => {}
+                        }
+                    }
+                }
+                Err(why) => {
+                    if warned.is_none_or(|at| at.elapsed() >= WARN_EVERY) {
+                        self.worker.host.warn(format_args!("durable tasks are held up: {why}"));
+                        warned = Some(Instant::now());
+                    }
+                    self.next_upkeep = Instant::now();
+                    sleep(back_off).await;
+                    back_off = (back_off * 2).min(LONGEST_BACK_OFF);
+                }
+            }
+        }
+    }
+
+    /// Returns when to go on if nothing happens before, or `None` when all is done.
+    async fn step(&mut self) -> Result<Option<Instant>> {
+        self.read_board();
+        self.record().await?;
+        {
+            let notes = self.worker.board.notes();
+            if notes.stopping {
+                let settled = notes.running.is_empty() && notes.ended.is_empty();
+                return Ok((!settled).then(|| Instant::now() + PATIENCE));
+            }
+        }
+        if self.next_upkeep <= Instant::now() {
+            let next = self.unless_stopping(self.upkeep()).await.transpose()?;
+            self.next_upkeep = next.unwrap_or(self.next_upkeep);
+            self.survey().await?;
+        }
+        let now = Instant::now();
+        if self.claim().await? {
+            return Ok(Some(Instant::now()));
+        }
+        if self.wants_survey {
+            self.survey().await?;
+            return Ok(Some(Instant::now()));
+        }
+        let wake = |lane: &Lane| {
+            // One that is due had no room. Other work on its executor ends without telling us.
+            let due = lane.due?.max(lane.resting_until);
+            Some(if due > now { due } else { now + RECHECK })
+        };
+        Ok(Some(self.lanes.iter().filter_map(wake).fold(self.next_upkeep, Instant::min)))
+    }
+
+    fn read_board(&mut self) {
+        let (mut notes, now) = (self.worker.board.notes(), Instant::now());
+        self.wants_survey |= std::mem::take(&mut notes.wants_survey);
+        for lane in &mut self.lanes {
+            if !lane.queue.suspect && notes.hinted.remove(&lane.task) {
+                (lane.due, lane.resting_until) = (Some(now), now);
+            }
+        }
+        self.unrecorded.append(&mut notes.ended);
+    }
+
+    /// An ending is forgotten only once the store has it.
+    async fn record(&mut self) -> Result<()> {
+        let database = &self.worker.database;
+        self.unrecorded.sort_by_key(|ended| match ended.ending {
+            Ending::Failed { .. } => 0,
+            Ending::Interrupted => 1,
+            Ending::Succeeded => 2,
+        });
+        while let Some(Ended { claim, attempts, ending }) = self.unrecorded.last() {
+            let is_alike = |other: &&Ended| {
+                std::mem::discriminant(&other.ending) == std::mem::discriminant(ending)
+            };
+            let alike = self.unrecorded.iter().rev().take(BATCH).take_while(is_alike);
+            let mut claims: Vec<Claim> = alike.map(|ended| ended.claim).collect();
+            match ending {
+                Ending::Succeeded => within(PATIENCE, database.succeed(&claims)).await?,
+                Ending::Interrupted => within(PATIENCE, database.hand_back(&claims)).await?,
+                Ending::Failed { message, retry_in } => {
+                    claims.truncate(1);
+                    within(PATIENCE, database.fail(*claim, *attempts, message, *retry_in)).await?;
+                }
+            }
+            self.wants_survey |= !matches!(ending, Ending::Succeeded);
+            self.unrecorded.truncate(self.unrecorded.len() - claims.len());
+        }
+        Ok(())
+    }
+
+    /// Gives up on a request that claims nothing, so that a silent store does not slow a shutdown.
+    async fn unless_stopping<T>(
+        &self,
+        request: impl Future<Output = Result<T>>,
+    ) -> Option<Result<T>> {
+        tokio::select! {
+            answer = within(PATIENCE, request) => Some(answer),
+            () = self.worker.host.stopping() => None,
+        }
+    }
+
+    /// Returns when it is next due.
+    async fn upkeep(&self) -> Result<Instant> {
+        let Worker { database, tuning, .. } = self.worker;
+        crate::locks::Ledger::ping(&**database).await?;
+        let more = database.rescue().await? | database.prune(tuning.retention).await?;
+        let pause = if more { Duration::ZERO } else { tuning.poll_interval.min(tuning.lease) };
+        Ok(Instant::now() + pause)
+    }
+
+    async fn survey(&mut self) -> Result<()> {
+        let queues: Vec<Queue> = self.lanes.iter().map(|lane| lane.queue).collect();
+        let waits = self.unless_stopping(self.worker.database.survey(&queues)).await;
+        let now = Instant::now();
+        for (lane, wait) in self.lanes.iter_mut().zip(waits.transpose()?.unwrap_or_default()) {
+            lane.due = wait.map(|wait| now + wait);
+        }
+        self.wants_survey = false;
+        Ok(())
+    }
+
+    /// Claims from the first lane that is due and has room. Returns whether to go on at once.
+    async fn claim(&mut self) -> Result<bool> {
+        let (worker, asked) = (self.worker, Instant::now());
+        {
+            let notes = worker.board.notes();
+            let mut running = notes.running.values();
+            if notes.stopping || running.any(|run| run.suspect && asked < run.claimed + HEAD_START)
+            {
+                return Ok(false);
+            }
+        }
+        let chosen = self.lanes.iter().enumerate().find_map(|(index, lane)| {
+            lane.due.filter(|&due| due.max(lane.resting_until) <= asked)?;
+            let room = worker.room(lane.task, lane.queue.suspect);
+            (room > 0).then_some((index, room))
+        });
+        let Some((index, room)) = chosen else { return Ok(false) };
+        let lane = &mut self.lanes[index];
+        let claim = worker.database.claim(lane.queue, room, worker.tuning.lease);
+        let claimed = within(PATIENCE, claim).await?;
+        let filled = claimed.len() == room;
+        if claimed.is_empty() {
+            lane.resting_until = Instant::now() + RECHECK;
+        }
+        if !filled {
+            (lane.due, self.wants_survey) = (None, true);
+        }
+        claimed
+            .into_iter()
+            .for_each(|task| worker.start(lane.task, lane.queue.suspect, task, asked));
+        if !lane.queue.suspect {
+            self.lanes[index..].rotate_left(1);
+        }
+        Ok(true)
+    }
+}
