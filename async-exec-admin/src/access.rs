@@ -81,8 +81,8 @@ fn bearer(request: &Parts) -> Option<&str> {
 }
 
 /// A browser attaches cookies to another site's `POST` too, but says where it comes from in headers
-/// that no page can set: `Sec-Fetch-Site` on HTTPS and localhost, and `Origin` everywhere. A request
-/// with neither is not a browser's.
+/// that no page can set: `Sec-Fetch-Site` on HTTPS and localhost, and `Origin` everywhere. A
+/// request with neither is not a browser's.
 fn comes_from_another_site(request: &Parts) -> bool {
     if let Some(site) = request.headers.get("sec-fetch-site") {
         return site != "same-origin" && site != "none";

@@ -44,7 +44,7 @@ pub(crate) async fn job(
         "resume" => find()?.resume(),
         _ => return Err(no_action()),
     }
-    tracing::info!(target: LOG_TARGET, job = name, action, "job controlled through the admin router");
+    tracing::info!(target: LOG_TARGET, job = name, action, "admin control used");
     Ok(if action == "run" { StatusCode::ACCEPTED } else { StatusCode::NO_CONTENT })
 }
 
@@ -56,6 +56,6 @@ pub(crate) async fn retry(
     if !store::retry(&context.handle, id).await.map_err(Problem::store)? {
         return Err(Problem::not_found(format!("there is no dead task {id}")));
     }
-    tracing::info!(target: LOG_TARGET, id, "dead task retried through the admin router");
+    tracing::info!(target: LOG_TARGET, dead_task = id, action = "retry", "admin control used");
     Ok(StatusCode::ACCEPTED)
 }

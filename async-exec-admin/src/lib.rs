@@ -60,7 +60,7 @@ impl Admin {
         Self { handle, access: Access::default(), overdue_after: Duration::from_secs(5 * 60) }
     }
 
-    /// Allows control to requests with `Authorization: Bearer <token>`. The page has a field for it.
+    /// Allows control to requests with `Authorization: Bearer <token>`, for which the page asks.
     ///
     /// White space around the token is dropped. One that is empty or not printable ASCII allows
     /// nothing and logs a warning, so an unset variable leaves the router read-only.

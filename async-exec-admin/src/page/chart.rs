@@ -22,7 +22,8 @@ pub(super) fn saturation(samples: &[ExecutorStats]) -> Markup {
     let peak_busy = samples.iter().map(|sample| sample.active).max().unwrap_or(0);
     let summary = format!("At the peak, {peak_busy} active and {peak_queue} queued");
     html! {
-        svg .chart viewBox={ "0 -12 " (SAMPLES) " " (HEIGHT + 14) } preserveAspectRatio="none" role="img" {
+        svg .chart viewBox={ "0 -12 " (SAMPLES) " " (HEIGHT + 14) }
+            preserveAspectRatio="none" role="img" {
             title { (summary) }
             path .grid d={ "M0 0H" (SAMPLES) "M0 " (HEIGHT) "H" (SAMPLES) } {}
             path .busy d={ (busy) "V" (HEIGHT) "z" } {}

@@ -33,17 +33,22 @@ pub(super) fn recent(view: &View<'_>) -> Markup {
             div .panel.flush {
                 @if groups.is_empty() { p .empty { "Nothing has failed." } }
                 ul .entries data-key="failures" {
-                    @for (failure, count) in groups {
-                        li {
-                            div {
-                                b .name { (failure.name) }
-                                @if count > 1 { " " span .tag { "×" (size(count)) } }
-                                " " span .dim { "on " (failure.executor) ", " (view.time(failure.time)) }
-                                (message(&format!("failure {} {}", failure.name, failure.message), &failure.message))
-                            }
-                        }
-                    }
+                    @for (failure, count) in groups { (repeated_failure(view, failure, count)) }
                 }
+            }
+        }
+    }
+}
+
+fn repeated_failure(view: &View<'_>, failure: &RecentFailure, count: usize) -> Markup {
+    let key = format!("failure {} {}", failure.name, failure.message);
+    html! {
+        li {
+            div {
+                b .name { (failure.name) }
+                @if count > 1 { " " span .tag { "×" (size(count)) } }
+                " " span .dim { "on " (failure.executor) ", " (view.time(failure.time)) }
+                (message(&key, &failure.message))
             }
         }
     }
@@ -64,10 +69,11 @@ pub(super) fn durable(view: &View<'_>, durable: Result<Option<Durable>, String>)
 }
 
 fn backlog(view: &View<'_>, Durable { backlog, dead }: &Durable) -> Markup {
+    let wait = if backlog.ready > 0 { span(backlog.oldest_ready) } else { "–".to_owned() };
     html! {
         p .tiles {
             span { b { (number(backlog.ready)) } "ready" }
-            span { b { @if backlog.ready > 0 { (span(backlog.oldest_ready)) } @else { "–" } } "longest wait" }
+            span { b { (wait) } "longest wait" }
             span { b { (number(backlog.running)) } "running" }
             span { b { (number(backlog.delayed)) } "delayed" }
             span { b .error[backlog.dead > 0] { (number(backlog.dead)) } "dead" }
@@ -83,14 +89,16 @@ fn backlog(view: &View<'_>, Durable { backlog, dead }: &Durable) -> Markup {
 
 fn dead_task(view: &View<'_>, task: &DeadTask) -> Markup {
     let subject = format!("{} #{}", task.name, task.id);
+    let attempts = counted(task.attempts.into(), "attempt");
+    let retry = format!("durable/dead/{}/retry", task.id);
     html! {
         li {
             div {
                 b .name { (subject) }
-                " " span .dim { "died " (view.time(task.died)) " after " (counted(task.attempts.into(), "attempt")) }
+                " " span .dim { "died " (view.time(task.died)) " after " (attempts) }
                 (message(&format!("dead {}", task.id), &task.error))
             }
-            (view.button("Retry", &subject, &format!("durable/dead/{}/retry", task.id), "queued again"))
+            (view.button("Retry", &subject, &retry, "queued again"))
         }
     }
 }

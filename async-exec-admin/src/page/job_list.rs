@@ -11,6 +11,7 @@ use crate::health;
 use crate::json::jobs::name_filter;
 
 const PER_PAGE: usize = 25;
+const COLUMNS: [&str; 5] = ["Job", "Schedule", "Next run", "Recent runs", ""];
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -110,6 +111,7 @@ impl<'a> JobList<'a> {
         let pages = total.div_ceil(PER_PAGE).max(1);
         let page = self.query.page.clamp(1, pages);
         let skipped = (page - 1) * PER_PAGE;
+        let last = total.min(skipped + PER_PAGE);
         html! {
             @if self.all.is_empty() {
                 p .empty { "No job is switched on." }
@@ -117,9 +119,7 @@ impl<'a> JobList<'a> {
                 p .empty { "No job matches." }
             } @else {
                 table {
-                    thead { tr {
-                        @for title in ["Job", "Schedule", "Next run", "Recent runs", ""] { th { (title) } }
-                    } }
+                    thead { tr { @for title in COLUMNS { th { (title) } } } }
                     @for job in self.showing(show).skip(skipped).take(PER_PAGE) {
                         (job_row::rows(self.view, job))
                     }
@@ -127,11 +127,13 @@ impl<'a> JobList<'a> {
             }
             @if pages > 1 {
                 nav .pager aria-label="Pages of jobs" {
-                    span .dim {
-                        (size(skipped + 1)) "–" (size(total.min(skipped + PER_PAGE))) " of " (size(total))
+                    span .dim { (size(skipped + 1)) "–" (size(last)) " of " (size(total)) }
+                    @if page > 1 {
+                        a rel="prev" data-key="prev" href=(self.link(show, page - 1)) { "Previous" }
                     }
-                    @if page > 1 { a rel="prev" data-key="prev" href=(self.link(show, page - 1)) { "Previous" } }
-                    @if page < pages { a rel="next" data-key="next" href=(self.link(show, page + 1)) { "Next" } }
+                    @if page < pages {
+                        a rel="next" data-key="next" href=(self.link(show, page + 1)) { "Next" }
+                    }
                 }
             }
         }

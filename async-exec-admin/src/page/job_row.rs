@@ -22,7 +22,9 @@ pub(super) fn rows(view: &View<'_>, job: &JobStatus) -> Markup {
                 td .job {
                     b .name title=(job.location) { (job.name) }
                     @for condition in Show::CONDITIONS {
-                        @if condition.includes(view, job) { " " span .tag.(condition.name()) { (condition.name()) } }
+                        @if condition.includes(view, job) {
+                            " " span .tag.(condition.name()) { (condition.name()) }
+                        }
                     }
                     small { (tally(job)) }
                 }
@@ -49,7 +51,9 @@ pub(super) fn rows(view: &View<'_>, job: &JobStatus) -> Markup {
                 }
             }
             @if let Some(message) = last_error {
-                tr .last-error { td colspan="5" { (failures::message(&format!("job {}", job.name), message)) } }
+                tr .last-error {
+                    td colspan="5" { (failures::message(&format!("job {}", job.name), message)) }
+                }
             }
         }
     }

@@ -124,6 +124,8 @@ fn masthead(view: &View<'_>) -> Markup {
 
 /// Failing jobs and dead tasks do not fail `health`, but an operator should see them first too.
 fn verdict(reasons: &[String], failing: usize, dead: u64) -> Markup {
+    let failing_jobs = words::counted(failing as u64, "failing job");
+    let dead_tasks = words::counted(dead, "dead task");
     html! {
         div #health data-live {
             div .banner.good[reasons.is_empty()].bad[!reasons.is_empty()] {
@@ -136,9 +138,9 @@ fn verdict(reasons: &[String], failing: usize, dead: u64) -> Markup {
                 }
                 span .pointers {
                     @if failing > 0 {
-                        a .tag.bad href="?show=failing#jobs" { (words::counted(failing as u64, "failing job")) }
+                        a .tag.bad href="?show=failing#jobs" { (failing_jobs) }
                     }
-                    @if dead > 0 { a .tag.bad href="#durable" { (words::counted(dead, "dead task")) } }
+                    @if dead > 0 { a .tag.bad href="#durable" { (dead_tasks) } }
                 }
             }
         }
