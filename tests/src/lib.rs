@@ -143,3 +143,18 @@ macro_rules! assert_mentions {
         $(assert!(text.contains($part), "`{}` is not in: {text}", $part);)+
     }};
 }
+
+#[cfg(doctest)]
+mod manual {
+    macro_rules! pages {
+        ($($name:ident: $path:literal),*) => { $(#[doc = include_str!($path)] mod $name {})* };
+    }
+
+    pages!(
+        readme: "../../README.md",
+        executors: "../../docs/executors.md",
+        scheduling: "../../docs/scheduling.md",
+        tasks: "../../docs/tasks.md",
+        testing: "../../docs/testing.md"
+    );
+}
