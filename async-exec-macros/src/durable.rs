@@ -26,6 +26,7 @@ use crate::scheduled::to_result;
 #[derive(Default)]
 struct Wiring {
     parameters: Punctuated<FnArg, syn::Token![,]>,
+    keys: Vec<String>,
     encode: Vec<TokenStream>,
     decode: Vec<TokenStream>,
     needs: Vec<TokenStream>,
@@ -62,7 +63,7 @@ pub(crate) fn expand(tokens: TokenStream, item: TokenStream) -> TokenStream {
             ),
         }
     }
-    let Wiring { parameters, encode, decode, needs, pass } = wiring;
+    let Wiring { parameters, encode, decode, needs, pass, .. } = wiring;
 
     // What describes the function stays outside; what changes its body goes with the body.
     let instrument = run.take_attrs("instrument");
@@ -135,6 +136,11 @@ impl Wiring {
                 String::new()
             }
         };
+        // Two under opposite `#[cfg]`s are one argument.
+        if !key.is_empty() && typed.attrs.is_empty() && self.keys.contains(&key) {
+            errors.add(&typed.pat, format!("two arguments would be stored as `{key}`; rename one"));
+        }
+        self.keys.push(key.clone());
         let Argument { cfgs, outer, held, borrowed, .. } =
             Argument::from_typed(index, &mut typed, errors);
         let span = held.span().resolved_at(Span::call_site());

@@ -33,7 +33,8 @@ CREATE TABLE IF NOT EXISTS async_exec_task (
     error     MEDIUMTEXT,
     KEY async_exec_task_queue (state, name, due_at, id),
     KEY async_exec_task_age (state, due_at),
-    UNIQUE KEY async_exec_task_dedup (dedup_key, name)
+    -- Descending, so that tasks with no key are not inserted in the gap that locking a key covers.
+    UNIQUE KEY async_exec_task_dedup (dedup_key DESC, name)
 ) ENGINE = InnoDB CHARACTER SET utf8mb4;
 
 INSERT IGNORE INTO async_exec_schema (version) VALUES (1);

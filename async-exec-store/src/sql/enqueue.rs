@@ -22,8 +22,18 @@ pub(crate) async fn insert_alone(database: &Database, task: &NewTask) -> Result<
 /// Returns the id of the new task, or of the one that has its key.
 pub(crate) async fn insert(connection: &mut Connection<'_>, task: &NewTask) -> Result<i64> {
     let dialect = connection.dialect();
-    // A locking read sees past MySQL's snapshot. It locks only the index, not the task's row.
-    let current = if dialect == Dialect::MySql { "LOCK IN SHARE MODE" } else { "" };
+    let mut current = "";
+    if dialect == Dialect::MySql {
+        schema::check(connection).await?;
+        // A refused insert would lock the key until the transaction ends, and so hold up the worker
+        // that finishes its task. Only a race comes to that, and then needs a read past the snapshot.
+        if task.dedup_key.is_some()
+            && let Some(id) = holder_of_key(connection, task, "").await?
+        {
+            return Ok(id);
+        }
+        current = "LOCK IN SHARE MODE";
+    }
     for _ in 0..MAX_RACES {
         let inserted = match dialect {
             Dialect::MySql => insert_mysql(connection, task).await?,
@@ -32,17 +42,25 @@ pub(crate) async fn insert(connection: &mut Connection<'_>, task: &NewTask) -> R
         if let Some(id) = inserted {
             return Ok(id);
         }
-        let find =
-            format!("SELECT id FROM async_exec_task WHERE name = $1 AND dedup_key = $2 {current}");
-        let find = sql(find).bind(task.name).bind(task.dedup_key.as_deref()).uncached();
-        if let Some(row) = connection.fetch(find).await?.first() {
-            return row.int(0);
+        if let Some(id) = holder_of_key(connection, task, current).await? {
+            return Ok(id);
         }
     }
     Err(StoreError::new(format_args!(
         "durable task `{}` was not enqueued: its `dedup_key` is taken by a task that cannot be read",
         task.name
     )))
+}
+
+async fn holder_of_key(
+    connection: &mut Connection<'_>,
+    task: &NewTask,
+    locking: &str,
+) -> Result<Option<i64>> {
+    let find =
+        format!("SELECT id FROM async_exec_task WHERE name = $1 AND dedup_key = $2 {locking}");
+    let find = sql(find).bind(task.name).bind(task.dedup_key.as_deref()).uncached();
+    connection.fetch(find).await?.first().map(|row| row.int(0)).transpose()
 }
 
 fn values(dialect: Dialect, task: &NewTask) -> String {
@@ -72,7 +90,6 @@ async fn insert_returning(connection: &mut Connection<'_>, task: &NewTask) -> Re
 }
 
 async fn insert_mysql(connection: &mut Connection<'_>, task: &NewTask) -> Result<Option<i64>> {
-    schema::check(connection).await?;
     let insert = format!("{INSERT} VALUES ({})", values(Dialect::MySql, task));
     let is_duplicate = |error: &StoreError| {
         let error = error.as_sqlx().and_then(sqlx::Error::as_database_error);

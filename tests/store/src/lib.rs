@@ -1,1 +1,42 @@
-//! Tests of the store.
+//! Throw-away databases and replica processes, for the store's tests and its benchmark.
+#![forbid(unsafe_code)]
+
+#[cfg(unix)]
+mod bed;
+#[cfg(unix)]
+mod process;
+#[cfg(unix)]
+mod server;
+pub mod tasks;
+
+use std::time::Duration;
+
+#[cfg(unix)]
+pub use crate::bed::{Bed, Pool};
+#[cfg(unix)]
+pub use crate::process::{Fleet, Line};
+#[cfg(unix)]
+pub use crate::server::{Kind, Server};
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/replicas.md")]
+struct Manual;
+
+/// Only a test that has already failed waits this long.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+
+/// Fails the test if `future` hangs.
+pub async fn soon<T>(what: &str, future: impl Future<Output = T>) -> T {
+    let output = tokio::time::timeout(PATIENCE, future).await;
+    output.unwrap_or_else(|_| panic!("gave up waiting for {what}"))
+}
+
+/// Waits until a condition is observed.
+pub async fn until(what: &str, mut holds: impl AsyncFnMut() -> bool) {
+    soon(what, async {
+        while !holds().await {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+    })
+    .await;
+}

@@ -1,0 +1,153 @@
+//! An empty database for one test.
+
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use async_exec_store::Store;
+use sqlx::{AnyConnection, AssertSqlSafe, Connection};
+
+use crate::{Kind, Server};
+
+/// A test's database.
+pub struct Bed {
+    /// Its back end.
+    pub kind: Kind,
+    /// Where it is.
+    pub url: String,
+    /// Its server, unless it shares one with other tests.
+    pub server: Option<Server>,
+    _dir: tempfile::TempDir,
+}
+
+/// An application's own pool. See [`with_pool`](crate::with_pool).
+#[allow(missing_docs, reason = "they are the products' names")]
+pub enum Pool {
+    Sqlite(sqlx::SqlitePool),
+    #[cfg(feature = "servers")]
+    Postgres(sqlx::PgPool),
+    #[cfg(feature = "servers")]
+    MySql(sqlx::MySqlPool),
+}
+
+/// Runs a block with a pool of this many connections, of the bed's own database type.
+#[macro_export]
+macro_rules! with_pool {
+    ($bed:expr, $size:expr, |$pool:ident| $body:expr) => {
+        match $bed.pool($size).await {
+            $crate::Pool::Sqlite($pool) => $body,
+            #[cfg(feature = "servers")]
+            $crate::Pool::Postgres($pool) => $body,
+            #[cfg(feature = "servers")]
+            $crate::Pool::MySql($pool) => $body,
+        }
+    };
+}
+
+async fn connect(url: &str) -> AnyConnection {
+    sqlx::any::install_default_drivers();
+    AnyConnection::connect(url).await.unwrap()
+}
+
+impl Bed {
+    /// With no tables.
+    pub async fn empty(kind: Kind) -> Self {
+        Self::create(kind, kind == Kind::Redis).await
+    }
+
+    /// Migrated.
+    pub async fn new(kind: Kind) -> Self {
+        Self::empty(kind).await.migrated().await
+    }
+
+    /// Migrated, on a server of its own that the test may crash.
+    pub async fn alone(kind: Kind) -> Self {
+        Self::create(kind, kind != Kind::Sqlite).await.migrated().await
+    }
+
+    async fn migrated(self) -> Self {
+        self.store().await.migrate().await.unwrap();
+        self
+    }
+
+    async fn create(kind: Kind, alone: bool) -> Self {
+        static POSTGRES: LazyLock<Server> = LazyLock::new(|| Server::start(Kind::Postgres));
+        static MYSQL: LazyLock<Server> = LazyLock::new(|| Server::start(Kind::MySql));
+        static DATABASES: AtomicUsize = AtomicUsize::new(0);
+
+        let (dir, own) = (tempfile::tempdir().unwrap(), alone.then(|| Server::start(kind)));
+        let name = format!("bed{}", DATABASES.fetch_add(1, Ordering::Relaxed));
+        let url = match kind {
+            Kind::Sqlite => format!("sqlite://{}/store.db?mode=rwc", dir.path().display()),
+            Kind::Redis => own.as_ref().expect("Redis is never shared").url(&name),
+            Kind::Postgres | Kind::MySql => {
+                let (shared, system) = match kind {
+                    Kind::Postgres => (&POSTGRES, "postgres"),
+                    _ => (&MYSQL, "mysql"),
+                };
+                let server = own.as_ref().unwrap_or_else(|| shared);
+                let create = sqlx::raw_sql(AssertSqlSafe(format!("CREATE DATABASE {name}")));
+                create.execute(&mut connect(&server.url(system)).await).await.unwrap();
+                server.url(&name)
+            }
+        };
+        Self { kind, url, server: own, _dir: dir }
+    }
+
+    /// A store with connections of its own, as another replica would have, that polls often.
+    pub async fn store(&self) -> Store {
+        Store::connect(&self.url).await.unwrap().poll_interval(Duration::from_millis(50))
+    }
+
+    /// A pool of up to `size` connections.
+    pub async fn pool(&self, size: u32) -> Pool {
+        async fn open<DB: sqlx::Database>(url: &str, size: u32) -> sqlx::Pool<DB> {
+            sqlx::pool::PoolOptions::new().max_connections(size).connect(url).await.unwrap()
+        }
+        match self.kind {
+            Kind::Sqlite => Pool::Sqlite(open(&self.url, size).await),
+            #[cfg(feature = "servers")]
+            Kind::Postgres => Pool::Postgres(open(&self.url, size).await),
+            #[cfg(feature = "servers")]
+            Kind::MySql => Pool::MySql(open(&self.url, size).await),
+            kind => panic!("{kind:?} has no pool"),
+        }
+    }
+
+    /// Runs SQL behind the store's back.
+    pub async fn execute(&self, sql: impl Into<String>) {
+        let mut connection = connect(&self.url).await;
+        sqlx::raw_sql(AssertSqlSafe(sql.into())).execute(&mut connection).await.unwrap();
+        connection.close().await.unwrap();
+    }
+
+    /// The first column of a query.
+    pub async fn numbers(&self, sql: impl Into<String>) -> Vec<i64> {
+        let mut connection = connect(&self.url).await;
+        let numbers =
+            sqlx::query_scalar(AssertSqlSafe(sql.into())).fetch_all(&mut connection).await;
+        connection.close().await.unwrap();
+        numbers.unwrap()
+    }
+
+    /// How many stored tasks meet a condition.
+    pub async fn count(&self, condition: &str) -> i64 {
+        self.numbers(format!("SELECT COUNT(*) FROM async_exec_task WHERE {condition}")).await[0]
+    }
+
+    /// Waits until exactly `count` stored tasks meet a condition.
+    pub async fn until_count(&self, condition: &str, count: i64) {
+        crate::until(condition, async || self.count(condition).await == count).await;
+    }
+
+    /// Sends a Redis command, given as words.
+    #[cfg(feature = "servers")]
+    pub async fn redis<T: async_exec_store::redis::FromRedisValue>(&self, words: &str) -> T {
+        use async_exec_store::redis::{Client, Cmd};
+
+        let client = Client::open(&*self.url).unwrap();
+        let mut connection = client.get_multiplexed_async_connection().await.unwrap();
+        let words: Vec<&str> = words.split(' ').collect();
+        Cmd::new().arg(words).query_async(&mut connection).await.unwrap()
+    }
+}

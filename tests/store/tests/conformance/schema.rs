@@ -1,0 +1,139 @@
+//! Connecting, migrating, and the stored format.
+
+use std::time::Duration;
+
+use async_exec_runtime::backend::{Backend, Turn};
+use async_exec_store::Store;
+use async_exec_store_tests::{Bed, Kind, with_pool};
+
+use crate::leases::{request, runs};
+use crate::probe::{Probe, say};
+
+conformance!(sql:
+    replicas_migrate_at_once_and_leave_sqlx_alone,
+    missing_tables_ask_for_a_migration,
+    a_newer_format_is_refused,
+    format_version_1_opens,
+);
+
+async fn replicas_migrate_at_once_and_leave_sqlx_alone(kind: Kind) {
+    let bed = Bed::empty(kind).await;
+    let replicas = (0..6).map(|_| {
+        let url = bed.url.clone();
+        async move { Store::connect(url).await.unwrap().migrate().await.unwrap() }
+    });
+    replicas.collect::<tokio::task::JoinSet<_>>().join_all().await;
+    assert_eq!(bed.numbers("SELECT version FROM async_exec_schema").await, [1]);
+    // This fails if the table is there.
+    bed.execute("CREATE TABLE _sqlx_migrations (version BIGINT)").await;
+}
+
+async fn missing_tables_ask_for_a_migration(kind: Kind) {
+    let bed = Bed::empty(kind).await;
+    let store = bed.store().await;
+    let lock = store.acquire(&request(Turn::Unscheduled)).await.unwrap_err();
+    for error in [say("").enqueue(&store).await.unwrap_err().to_string(), lock] {
+        assert!(error.contains("Store::migrate"), "{error}");
+    }
+    let probe = Probe::new();
+    let _runtime = probe.enable(&store);
+    store.migrate().await.unwrap();
+    say("late").enqueue(&store).await.unwrap();
+    assert_eq!(probe.next().await, "late");
+}
+
+async fn a_newer_format_is_refused(kind: Kind) {
+    let bed = Bed::new(kind).await;
+    let store = bed.store().await;
+    assert!(runs(&store, &request(Turn::Unscheduled)).await);
+    bed.execute("INSERT INTO async_exec_schema VALUES (2)").await;
+    let in_transaction = with_pool!(bed, 1, |pool| {
+        say("").enqueue_in(&mut pool.begin().await.unwrap()).await.unwrap_err()
+    });
+    for error in [
+        Store::connect(&bed.url).await.unwrap_err().to_string(),
+        store.migrate().await.unwrap_err().to_string(),
+        say("").enqueue(&store).await.unwrap_err().to_string(),
+        in_transaction.to_string(),
+        store.backlog().await.unwrap_err().to_string(),
+        store.acquire(&request(Turn::Unscheduled)).await.unwrap_err(),
+    ] {
+        assert!(error.contains("format version 2") && error.contains("newer"), "{error}");
+    }
+    assert_eq!(bed.count("1 = 1").await, 0);
+}
+
+/// The fixtures are frozen. A later release must open them as they are.
+async fn format_version_1_opens(kind: Kind) {
+    let (bed, probe) = (Bed::empty(kind).await, Probe::new());
+    bed.execute(match kind {
+        Kind::Postgres => include_str!("../../fixtures/format-1/postgres.sql"),
+        Kind::MySql => include_str!("../../fixtures/format-1/mysql.sql"),
+        _ => include_str!("../../fixtures/format-1/sqlite.sql"),
+    })
+    .await;
+    bed.execute(include_str!("../../fixtures/format-1/rows.sql")).await;
+    let store = bed.store().await;
+    store.migrate().await.unwrap();
+    assert_history_is_read(&store).await;
+    assert_eq!(say("").dedup_key("key").enqueue(&store).await.unwrap(), 1);
+    assert_eq!(store.dead_tasks(9).await.unwrap()[0].error, "out of luck");
+
+    let _runtime = probe.enable(&store);
+    let mut ran = [probe.next().await, probe.next().await, probe.next().await];
+    ran.sort();
+    assert_eq!(ran, ["ready", "running", "suspect"]);
+}
+
+async fn assert_history_is_read(store: &Store) {
+    let second = |offset: u64| Duration::from_secs(1_700_000_000 + offset);
+    assert_eq!(store.last_tick("report").await.unwrap(), second(9));
+    for (offset, is_new) in [(2, false), (9, false), (7, true)] {
+        assert_eq!(runs(store, &request(Turn::Tick(second(offset)))).await, is_new);
+    }
+}
+
+#[cfg(feature = "servers")]
+#[tokio::test]
+async fn redis_opens_format_version_1_and_refuses_a_newer_one() {
+    let bed = Bed::new(Kind::Redis).await;
+    bed.redis::<()>(include_str!("../../fixtures/format-1/redis.txt").trim()).await;
+    let store = bed.store().await;
+    assert_history_is_read(&store).await;
+    bed.redis::<()>("HSET async-exec:job-lock:default:report format 2").await;
+    assert!(store.last_tick("report").await.unwrap_err().contains("format version 2"));
+}
+
+#[tokio::test]
+async fn no_message_shows_a_password() {
+    // Ours, and it hangs up on everyone.
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let at = listener.local_addr().unwrap();
+    std::thread::spawn(move || listener.incoming().for_each(drop));
+    for scheme in ["postgres", "mysql", "redis", "oracle"] {
+        for rest in [
+            format!("user:hunter2@{at}/0"),
+            format!("user:hunter2@{at}x/0"),
+            format!("user:hunter2/hunter2@{at}/0"),
+            format!("{at}/0?password=hunter2"),
+        ] {
+            let error = Store::connect(format!("{scheme}://{rest}")).await.unwrap_err();
+            let shown = format!("{error} {error:?}");
+            assert!(
+                shown.contains("cannot open the store") && !shown.contains("hunter2"),
+                "{shown}"
+            );
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_store_in_memory_works_on_one_thread() {
+    let (store, probe) = (Store::connect("sqlite::memory:").await.unwrap(), Probe::new());
+    store.migrate().await.unwrap();
+    let runtime = probe.enable(&store);
+    say("here").enqueue(&store).await.unwrap();
+    assert_eq!(probe.next().await, "here");
+    runtime.shutdown().await;
+    assert_eq!(store.backlog().await.unwrap(), Default::default());
+}
