@@ -45,14 +45,14 @@ fn main() -> anyhow::Result<()> {
     store.add_dead(48_213, "send_receipt", "550 5.1.1 <ada@shop.example>: mailbox unavailable");
     let builder = async_exec_runtime::builder()
         .executor("tokio", ExecutorConfig::tokio().concurrency_limit(128))
-        .executor("reports", ExecutorConfig::thread_pool().core_size(4).queue_capacity(40))
+        .executor("reports", ExecutorConfig::thread_pool().core_size(4).queue_capacity(20))
         .on_error(|_| {})
         .with(store);
     let service =
         Service::start(jobs()?.into_iter().fold(builder, |builder, job| builder.job(job)));
     service.handle.job("send_digest").inspect(|job| job.pause());
     let loads =
-        [("blocking", 16., 220, 110.), ("reports", 2.6, 1500, 190.), ("tokio", 70., 800, 240.)];
+        [("blocking", 24., 110, 110.), ("reports", 2.7, 1800, 190.), ("tokio", 70., 800, 240.)];
     for (name, per_second, work, period) in loads {
         let executor = service.handle.executor(name).expect("it is configured above");
         service.tokio.spawn(load(executor, per_second, Duration::from_millis(work), period));

@@ -1,7 +1,7 @@
 //! What can be told of the page without a browser.
 
 use async_exec_runtime::ExecutorConfig;
-use async_exec_service_tests::{FakeStore, Service};
+use async_exec_service_tests::{FakeStore, Gate, Service, wait_until};
 
 use crate::{failing, idle, with_jobs};
 
@@ -36,4 +36,25 @@ fn ten_thousand_jobs_make_a_small_page_with_the_failing_one_first() {
     assert_eq!(listed("show=failing"), ["zebra"]);
     assert_eq!(listed("q=TENANT-4242"), ["tenant-4242"]);
     service.http.get("/admin?show=sleepy").assert_refused(400, "sleepy");
+}
+
+#[test]
+fn the_chart_shows_a_full_executor_and_its_rejections() {
+    let config = ExecutorConfig::tokio().concurrency_limit(1).queue_capacity(1);
+    let service = Service::start(with_jobs([]).executor("mail", config));
+    let (mail, gate) = (service.handle.executor("mail").unwrap(), Gate::default());
+    let path = |class: &str| {
+        let page = service.http.get("/admin").text;
+        let card = page.split("<article").find(|card| card.contains("<h3>mail<")).unwrap();
+        Some(card.split_once(&format!("class=\"{class}\" d=\""))?.1.split_once('"')?.0.to_owned())
+    };
+    assert_eq!(path("rejected").unwrap(), "");
+    wait_until("a rejection mark", || {
+        mail.spawn(gate.passed());
+        !path("rejected").unwrap().is_empty()
+    });
+    for class in ["busy", "queue"] {
+        assert!(path(class).unwrap().contains("V0h"), "`{class}` does not reach the top edge");
+    }
+    gate.open();
 }

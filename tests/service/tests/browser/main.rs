@@ -4,9 +4,10 @@ mod chromium;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
-use async_exec_runtime::{Builder, Job};
-use async_exec_service_tests::{FakeStore, Service, TOKEN, manual, wait_until};
+use async_exec_runtime::{Builder, Job, Schedule};
+use async_exec_service_tests::{FakeStore, Gate, Link, Service, TOKEN, manual, wait_until};
 use axum::extract::Request;
 use axum::http::StatusCode;
 use axum::middleware::{Next, from_fn};
@@ -15,7 +16,8 @@ use axum::{Router, routing};
 
 use crate::chromium::Chromium;
 
-const HOSTILE: &str = r#"<img src=x onerror="window.injected = 1"><script>window.injected = 1</script> & <b>bold</b>"#;
+const HOSTILE: &str =
+    r#"<img src=x onerror="injected = 1"><script>injected = 1</script> & <b>bold</b>"#;
 
 fn idle(name: &str) -> Job {
     Job::new(name, manual(), |_| async {})
@@ -132,6 +134,24 @@ fn ten_thousand_jobs_can_be_paged_searched_and_filtered() {
     wait_until("the job that was searched for", || page.texts("#jobs .name") == ["tenant-4242"]);
     page.click(&button("Run tenant-4242"));
     wait_until("its run", || service.job("tenant-4242").runs == 1);
+}
+
+#[test]
+fn ill_health_is_shown_with_its_reasons() {
+    let (gate, store) = (Gate::default(), FakeStore::default());
+    let (held, often) = (gate.clone(), Schedule::fixed_rate(Duration::from_millis(100)));
+    let jobs = [idle("archive"), Job::new("stuck", often, move |_| held.passed())];
+    let service = Service::with_admin(with_jobs(jobs).with(store.clone()), |admin| {
+        admin.overdue_after(Duration::from_millis(100))
+    });
+    let page = open(&service, "/admin");
+    store.set_link(Link::Refusing);
+    page.wait_for_text("#health", "job `stuck` is overdue by");
+    page.wait_for_text("#health", "the store is unreachable: connection refused");
+    assert_eq!(page.texts("#jobs .name"), ["stuck", "archive"]);
+    assert_eq!(page.evaluate("document.title"), "Unhealthy · async-exec");
+    page.screenshot("unhealthy");
+    gate.open();
 }
 
 #[test]

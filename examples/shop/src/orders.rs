@@ -1,0 +1,93 @@
+//! Placing an order, and what follows: a receipt that must not be lost, and a note that may be.
+
+use std::time::Duration;
+
+use async_exec_runtime::chrono::Utc;
+use async_exec_runtime::{ExecutorConfig, Inject, async_task, executor};
+use async_exec_store::{Tx, durable_task};
+use axum::extract::{Path, State};
+use axum::http::StatusCode;
+use axum::{Extension, Json};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::db::{Db, with_pool};
+use crate::http::{Refusal, RequestId};
+
+#[derive(Deserialize)]
+pub(crate) struct NewOrder {
+    email: String,
+    item: String,
+}
+
+pub(crate) async fn place(
+    State(db): State<Db>,
+    Extension(RequestId(request_id)): Extension<RequestId>,
+    Json(NewOrder { email, item }): Json<NewOrder>,
+) -> Result<(StatusCode, Json<Value>), Refusal> {
+    let is_line = |text: &str| (1..=254).contains(&text.len()) && !text.contains(char::is_control);
+    if !(is_line(&email) && email.contains('@') && is_line(&item)) {
+        let rule = "`email` must be an address, and `item` one line of up to 254 bytes";
+        return Err(Refusal(StatusCode::UNPROCESSABLE_ENTITY, rule));
+    }
+    let insert = "INSERT INTO orders (email, item, placed_at) VALUES ($1, $2, $3) RETURNING id";
+    let id = with_pool!(db, |pool| {
+        let mut tx = Tx::begin(pool).await?;
+        let query =
+            sqlx::query_scalar(insert).bind(&email).bind(&item).bind(Utc::now().timestamp());
+        let id: i64 = query.fetch_one(&mut *tx).await?;
+        send_receipt(id, email, request_id).enqueue_in(&mut tx).await?;
+        tx.after_commit(move || notify_warehouse(id, &item));
+        tx.commit().await?;
+        id
+    });
+    Ok((StatusCode::CREATED, Json(json!({ "id": id }))))
+}
+
+pub(crate) async fn show(
+    State(db): State<Db>,
+    Path(id): Path<i64>,
+) -> Result<Json<Value>, Refusal> {
+    let select = "SELECT item, receipt_sent, closed FROM orders WHERE id = $1";
+    let row: Option<(String, bool, bool)> =
+        with_pool!(db, |pool| sqlx::query_as(select).bind(id).fetch_optional(pool).await?);
+    let (item, receipt_sent, closed) =
+        row.ok_or(Refusal(StatusCode::NOT_FOUND, "no such order"))?;
+    Ok(Json(json!({ "id": id, "item": item, "receiptSent": receipt_sent, "closed": closed })))
+}
+
+/// The mail server takes four connections.
+#[executor]
+fn mail() -> ExecutorConfig {
+    ExecutorConfig::tokio().concurrency_limit(4).queue_capacity(100)
+}
+
+/// It may run in another process, which lacks the request's span, so the id is an argument.
+/// It runs at least once: a crash between the mail and the update sends the receipt twice.
+#[durable_task(executor = "mail", timeout = "30s", retries = "${mail.retries:20}")]
+#[tracing::instrument(name = "request", skip_all, fields(%request_id))]
+async fn send_receipt(
+    order_id: i64,
+    email: String,
+    request_id: String,
+    Inject(db): Inject<Db>,
+) -> anyhow::Result<()> {
+    tracing::info!(order_id, "mailing the receipt");
+    slow_mailer(&email).await;
+    let update = "UPDATE orders SET receipt_sent = TRUE WHERE id = $1";
+    with_pool!(db, |pool| {
+        sqlx::query(update).bind(order_id).execute(pool).await?;
+    });
+    tracing::info!(order_id, "receipt sent");
+    Ok(())
+}
+
+/// Stands in for a mail server.
+async fn slow_mailer(_to: &str) {
+    tokio::time::sleep(Duration::from_millis(800)).await;
+}
+
+#[async_task]
+async fn notify_warehouse(order_id: i64, item: &str) {
+    tracing::info!(order_id, item, "warehouse notified");
+}
