@@ -1,1 +1,0 @@
-//! Durable tasks beside their peers.
