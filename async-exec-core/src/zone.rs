@@ -30,19 +30,14 @@ impl Zone {
         self.0 == Kind::Local
     }
 
-    /// `time` on this zone's wall clock.
-    #[doc(hidden)]
-    pub fn localize(self, time: DateTime<Utc>) -> DateTime<FixedOffset> {
-        time.with_timezone(&match self.0 {
-            Kind::Named(zone) => zone.offset_from_utc_datetime(&time.naive_utc()).fix(),
+    pub(crate) fn offset_at(self, unix_seconds: i64) -> Option<i64> {
+        let time = || Some(DateTime::from_timestamp(unix_seconds, 0)?.naive_utc());
+        let offset = match self.0 {
+            Kind::Named(zone) => zone.offset_from_utc_datetime(&time()?).fix(),
             Kind::Fixed(offset) => offset,
             Kind::Local => unreachable!("`local` is resolved when a job is added"),
-        })
-    }
-
-    pub(crate) fn offset_at(self, unix_seconds: i64) -> Option<i64> {
-        let time = DateTime::from_timestamp(unix_seconds, 0)?;
-        Some(self.localize(time).offset().local_minus_utc().into())
+        };
+        Some(offset.local_minus_utc().into())
     }
 }
 

@@ -57,12 +57,17 @@ impl Cron {
     /// The first time strictly after `after` that matches, in `after`'s zone, or `None` if the
     /// expression never fires again.
     pub fn next_after<Z: TimeZone>(&self, after: &DateTime<Z>) -> Option<DateTime<Z>> {
-        let zone = after.timezone();
+        let (zone, start) = (after.timezone(), after.timestamp());
         let offset_at = |seconds: i64| {
-            let time = DateTime::from_timestamp(seconds, 0)?.naive_utc();
-            Some(i64::from(zone.offset_from_utc_datetime(&time).fix().local_minus_utc()))
+            let offset = if seconds == start {
+                after.offset().fix()
+            } else {
+                let time = DateTime::from_timestamp(seconds, 0)?.naive_utc();
+                zone.offset_from_utc_datetime(&time).fix()
+            };
+            Some(i64::from(offset.local_minus_utc()))
         };
-        let next = self.next_second(after.timestamp(), offset_at)?;
+        let next = self.next_second(start, offset_at)?;
         Some(DateTime::from_timestamp(next, 0)?.with_timezone(&zone))
     }
 

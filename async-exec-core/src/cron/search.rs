@@ -19,6 +19,9 @@ impl Cron {
         // Nothing up to `cursor` matches, and `offset` holds from there on, until a change.
         let (mut cursor, mut offset) = (after, offset_at(after)?);
         let mut wall = self.fields.first_match_from(cursor + offset + 1)?;
+        if once && let Some(run) = run_for(wall, offset, &offset_at).filter(|&run| run > after) {
+            return Some(run);
+        }
         while cursor - after < HORIZON {
             let candidate = wall - offset;
             let probe = candidate.min(cursor + DAY);
@@ -97,6 +100,26 @@ impl Cron {
         let mut blocks = opens_hour.then_some(hour).into_iter().chain([minute]);
         blocks.find(|&(_, end)| end <= until && offset_at(end) == Some(offset))
     }
+}
+
+/// A short cut under `once`: when `wall` runs, if a few looks around the `guess`ed offset settle it.
+fn run_for(wall: i64, guess: i64, offset_at: impl Fn(i64) -> Option<i64>) -> Option<i64> {
+    let offset = offset_at(wall - guess)?;
+    let confirmed = if offset == guess { offset } else { offset_at(wall - offset)? };
+    if confirmed == offset {
+        return (!happened_before(wall, offset, offset_at)?).then_some(wall - offset);
+    }
+    let in_gap = confirmed == guess && offset > guess;
+    in_gap.then(|| {
+        let changed = |time| offset_at(time) != Some(guess);
+        // Clocks nearly always change on the hour.
+        let hour = wall - guess - wall.rem_euclid(3600);
+        if !changed(hour - 1) && changed(hour) {
+            hour
+        } else {
+            first_change(wall - offset, wall - guess, changed)
+        }
+    })
 }
 
 /// The first time in `before + 1..=after` that has `changed`.
