@@ -9,14 +9,14 @@ use tokio_util::task::TaskTracker;
 
 use crate::Contender::Rust;
 use crate::Contest;
-use crate::measure::{self, Figures, count_down};
+use crate::measure::{self, Figures, count_down, one};
 
 const TASKS: usize = 500_000;
 const LIMIT: usize = 64;
 
 #[async_task]
-async fn empty() {
-    count_down();
+async fn empty(count: usize) {
+    count_down(count);
 }
 
 pub(crate) fn contests() -> Vec<Contest> {
@@ -50,12 +50,13 @@ fn ours(in_task: bool, limit: usize) -> Figures {
     let tokio = measure::tokio();
     let config = ExecutorConfig::tokio().concurrency_limit(limit).queue_capacity(TASKS);
     let _runtime = tokio.block_on(async { builder().executor("tokio", config).enable() }).unwrap();
-    produce(&tokio, in_task, |tasks| async move { (0..tasks).for_each(|_| drop(empty())) })
+    produce(&tokio, in_task, |tasks| async move { (0..tasks).for_each(|_| drop(empty(one()))) })
 }
 
 async fn bare(tasks: usize) {
     for _ in 0..tasks {
-        tokio::spawn(async { count_down() });
+        let count = one();
+        tokio::spawn(async move { count_down(count) });
     }
 }
 
@@ -63,8 +64,9 @@ async fn permit_first(tasks: usize) {
     let (permits, tracker) = (Arc::new(Semaphore::new(LIMIT)), TaskTracker::new());
     for _ in 0..tasks {
         let permit = Arc::clone(&permits).acquire_owned().await;
+        let count = one();
         tracker.spawn(async move {
-            count_down();
+            count_down(count);
             drop(permit);
         });
     }
@@ -74,9 +76,10 @@ async fn spawn_first(tasks: usize) {
     let (permits, tracker) = (Arc::new(Semaphore::new(LIMIT)), TaskTracker::new());
     for _ in 0..tasks {
         let permits = Arc::clone(&permits);
+        let count = one();
         tracker.spawn(async move {
             let _permit = permits.acquire().await;
-            count_down();
+            count_down(count);
         });
     }
 }

@@ -20,10 +20,16 @@ pub(crate) fn tokio() -> Runtime {
     builder.worker_threads(WORKERS).max_blocking_threads(WORKERS).enable_all().build().unwrap()
 }
 
+/// Each task has this one argument. A closure with none would need no allocation at all.
+#[inline]
+pub(crate) fn one() -> usize {
+    std::hint::black_box(1)
+}
+
 /// The whole body of an "empty" task.
 #[inline]
-pub(crate) fn count_down() {
-    if LEFT.fetch_sub(1, Ordering::Relaxed) == 1 {
+pub(crate) fn count_down(count: usize) {
+    if LEFT.fetch_sub(count, Ordering::Relaxed) == count {
         ALL_DONE.notify_one();
     }
 }

@@ -8,22 +8,27 @@ use tokio::runtime::Runtime;
 
 use crate::Contender::{Java, Rust};
 use crate::Contest;
-use crate::measure::{self, Figures, WORKERS, count_down, micros, quantile};
+use crate::measure::{self, Figures, WORKERS, count_down, micros, one, quantile};
 
 const TASKS: usize = 1_000_000;
 const ROUND_TRIPS: usize = 20_000;
 
 #[async_task]
-fn empty() {
-    count_down();
+fn empty(count: usize) {
+    count_down(count);
+}
+
+fn closure() -> impl FnOnce() + Send {
+    let count = one();
+    move || count_down(count)
 }
 
 pub(crate) fn contests() -> Vec<Contest> {
     let round_trip = vec![
-        ("async-exec", Rust(|| with_our_pool(|tokio| round_trip(tokio, empty)))),
+        ("async-exec", Rust(|| with_our_pool(|tokio| round_trip(tokio, || empty(one()))))),
         (
             "spawn_blocking",
-            Rust(|| round_trip(&measure::tokio(), || tokio::task::spawn_blocking(count_down))),
+            Rust(|| round_trip(&measure::tokio(), || tokio::task::spawn_blocking(closure()))),
         ),
     ];
     vec![
@@ -34,20 +39,20 @@ pub(crate) fn contests() -> Vec<Contest> {
 }
 
 fn flood<const PRODUCERS: usize>(name: &'static str, java: &'static [&'static str]) -> Contest {
-    let ours = || with_our_pool(|tokio| produce(tokio, PRODUCERS, || || drop(empty())));
+    let ours = || with_our_pool(|tokio| produce(tokio, PRODUCERS, || || drop(empty(one()))));
     let spawn_blocking = || {
         let tokio = &measure::tokio();
-        produce(tokio, PRODUCERS, || || drop(tokio.spawn_blocking(count_down)))
+        produce(tokio, PRODUCERS, || || drop(tokio.spawn_blocking(closure())))
     };
     let rayon = || {
         rayon::ThreadPoolBuilder::new().num_threads(WORKERS).build_global().unwrap();
-        produce(&measure::tokio(), PRODUCERS, || || rayon::spawn(count_down))
+        produce(&measure::tokio(), PRODUCERS, || || rayon::spawn(closure()))
     };
     let threadpool = || {
         let pool = threadpool::ThreadPool::new(WORKERS);
         produce(&measure::tokio(), PRODUCERS, || {
             let pool = pool.clone();
-            move || pool.execute(count_down)
+            move || pool.execute(closure())
         })
     };
     let contenders = vec![

@@ -26,24 +26,38 @@ enum Decision {
 
 impl Executor {
     #[inline]
-    pub(crate) fn submit(self: Arc<Self>, mut entry: Entry) -> Receipt {
-        let (blocking, mut ticket) = (entry.blocking, 0);
-        let decision = self.update(|state| {
-            ticket = state.issue_ticket(&mut entry);
-            if let Some(cause) = self.closed_to(state, &entry, || self.is_called_from_inside()) {
-                return Decision::Refused(entry, cause);
-            }
-            if state.kind == Kind::Inline && state.has_permit_for(&entry) {
-                state.take_permit(&entry);
-                return Decision::Inline(state.visit(entry));
-            }
-            let threads = &state.crews[THREADS];
-            let is_next = blocking && threads.queue.is_empty();
-            match state.admit(entry, &self.counters) {
-                Ok(()) => Decision::Admitted(is_next),
-                Err(entry) => Decision::Full(self.overflow(state, entry)),
-            }
-        });
+    pub(crate) fn submit(self: Arc<Self>, entry: Entry) -> Receipt {
+        let blocking = entry.blocking;
+        match self.drop_off(entry) {
+            Ok(ticket) => Receipt::new(self, ticket, blocking),
+            Err(entry) => self.submit_under_lock(entry),
+        }
+    }
+
+    fn decide(&self, state: &mut State, entry: Entry) -> Decision {
+        if let Some(cause) = self.closed_to(state, &entry, || self.is_called_from_inside()) {
+            return Decision::Refused(entry, cause);
+        }
+        if state.kind == Kind::Inline && state.has_permit_for(&entry) {
+            state.take_permit(&entry);
+            return Decision::Inline(state.visit(entry));
+        }
+        let is_next = entry.blocking && state.crews[THREADS].queue.is_empty();
+        match state.admit(entry, &self.counters) {
+            Ok(()) => Decision::Admitted(is_next),
+            Err(entry) => Decision::Full(self.overflow(state, entry)),
+        }
+    }
+
+    fn submit_under_lock(self: Arc<Self>, mut entry: Entry) -> Receipt {
+        let mut state = self.whole_state();
+        let (blocking, ticket) = (entry.blocking, state.issue_ticket(&mut entry));
+        let decision = self.decide(&mut state, entry);
+        state.rebalance(&self.counters);
+        if let Decision::Admitted(false) = decision {
+            self.open_inbox(&mut state, blocking);
+        }
+        self.release(state);
         let mut receipt = Receipt::new(self, ticket, blocking);
         match decision {
             Decision::Admitted(is_next) => receipt.worth_a_spin = is_next,
@@ -66,8 +80,12 @@ impl Executor {
         mut entry: Entry,
         is_idle: bool,
     ) -> Result<u64, (Entry, Cause)> {
+        entry = match self.drop_off(entry) {
+            Ok(ticket) => return Ok(ticket),
+            Err(entry) => entry,
+        };
         self.update(|state| {
-            let ticket = state.issue_ticket(&mut entry);
+            let (blocking, ticket) = (entry.blocking, state.issue_ticket(&mut entry));
             if let Some(cause) = self.closed_to(state, &entry, || false) {
                 return Err((entry, cause));
             }
@@ -78,6 +96,7 @@ impl Executor {
                 }
                 state.enqueue(entry);
             }
+            self.open_inbox(state, blocking);
             Ok(ticket)
         })
     }

@@ -12,8 +12,13 @@ use super::{Entry, Slot};
 pub(super) const THREADS: usize = 0;
 pub(super) const TOKIO: usize = 1;
 
-/// An empty queue gives back the memory of a burst beyond this many entries.
-const SPARE_CAPACITY: usize = 16_384;
+/// Lets an empty queue give back the memory of a burst.
+pub(super) fn trim(queue: &mut VecDeque<Entry>) {
+    const SPARE_CAPACITY: usize = 65_536;
+    if queue.is_empty() {
+        queue.shrink_to(SPARE_CAPACITY);
+    }
+}
 
 pub(super) struct Crew {
     pub(super) queue: VecDeque<Entry>,
@@ -67,6 +72,13 @@ impl State {
                 self.send_searchers(crew);
             }
         }
+    }
+
+    /// Whether a longer queue would call for no further searcher.
+    #[inline]
+    pub(super) fn is_attended(&self, crew: usize) -> bool {
+        self.crews[crew].searching >= self.crews[crew].most_searching
+            || self.running >= self.slots()
     }
 
     fn send_searchers(&mut self, crew: usize) {
@@ -170,11 +182,7 @@ impl State {
         if self.is_overstaffed() || self.startable(crew) == 0 {
             return None;
         }
-        let queue = &mut self.crews[crew].queue;
-        let entry = queue.pop_front()?;
-        if queue.is_empty() && queue.capacity() > SPARE_CAPACITY {
-            queue.shrink_to(SPARE_CAPACITY);
-        }
+        let entry = self.crews[crew].queue.pop_front()?;
         self.assign(seat, Duty::Busy);
         self.sit(seat, &entry);
         Some(entry)

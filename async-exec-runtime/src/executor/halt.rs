@@ -165,7 +165,7 @@ impl Executor {
 
     /// If nothing that can still make progress is left, how many tickets have been issued.
     pub(crate) fn drained(&self) -> Option<u64> {
-        let state = self.state.lock();
+        let state = self.whole_state();
         let empty = if self.env.tokio_lost.is_raised() {
             let mut seated = state.seats.iter().filter_map(|(_, seat)| seat.task.as_ref());
             !seated.any(|task| task.blocking) && state.waiting().next().is_none()

@@ -4,6 +4,7 @@ mod admission;
 pub(crate) mod config;
 mod crew;
 mod halt;
+mod inbox;
 mod lending;
 #[cfg(test)]
 mod models;
@@ -23,13 +24,14 @@ use crossbeam_utils::CachePadded;
 use self::config::{ExecutorConfig, Kind};
 pub(crate) use self::halt::Slot;
 use self::halt::Verdicts;
+use self::inbox::Inbox;
 pub(crate) use self::receipt::Receipt;
 use self::state::{Effect, State};
 use self::stats::Counters;
 use crate::env::Env;
 use crate::meters::{ExecutorMeters, Stamp};
-use crate::sync::Mutex;
 use crate::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use crate::sync::{Mutex, MutexGuard};
 use crate::task::error::{Cause, TaskError};
 use crate::task::frame::Frame;
 use crate::task::label::Label;
@@ -58,6 +60,7 @@ pub(crate) struct Executor {
     pub(crate) meters: ExecutorMeters,
     config: ExecutorConfig,
     state: CachePadded<Mutex<State>>,
+    inbox: CachePadded<Inbox>,
     /// Whether the threads' queue holds anything, for a spinning worker to watch.
     has_work: CachePadded<AtomicBool>,
     verdicts: CachePadded<Mutex<Verdicts>>,
@@ -76,6 +79,7 @@ impl Executor {
             meters: ExecutorMeters::new(name),
             state: CachePadded::new(Mutex::new(State::new(&config, env))),
             config,
+            inbox: CachePadded::default(),
             has_work: CachePadded::default(),
             verdicts: CachePadded::default(),
             vain_spins: CachePadded::default(),
@@ -98,9 +102,16 @@ impl Executor {
     /// Changes the state, restores its invariant, and then acts on what that decided.
     #[inline]
     fn update<R>(self: &Arc<Self>, change: impl FnOnce(&mut State) -> R) -> R {
-        let mut state = self.state.lock();
+        let mut state = self.whole_state();
         let output = change(&mut state);
         state.rebalance(&self.counters);
+        self.release(state);
+        output
+    }
+
+    /// Unlocks a state that is in balance, and carries out its effects.
+    #[inline]
+    fn release(self: &Arc<Self>, mut state: MutexGuard<'_, State>) {
         if let Some(has_work) = state.changed_hint() {
             self.has_work.store(has_work, Ordering::Relaxed);
         }
@@ -109,7 +120,6 @@ impl Executor {
         if let Some((first, rest)) = effects {
             self.carry_out(first, rest);
         }
-        output
     }
 
     fn carry_out(self: &Arc<Self>, first: Effect, rest: Vec<Effect>) {

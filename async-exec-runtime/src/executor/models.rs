@@ -119,6 +119,29 @@ fn submit_against_a_resize() {
     });
 }
 
+/// Long enough to open the inbox, and to use up its credit.
+#[test]
+fn a_burst_against_a_cancel_and_retiring_workers() {
+    let pool = one_thread().core_size(2).queue_capacity(4);
+    for config in [pool.clone(), pool.keep_alive(Duration::ZERO).allow_core_thread_timeout(true)] {
+        explore(config, |executor| {
+            let runs = Arc::<AtomicUsize>::default();
+            let other = thread::spawn({
+                let (executor, runs) = (executor.clone(), Arc::clone(&runs));
+                move || [(); 4].map(|()| counted(&executor, &runs)).map(TaskHandle::blocking_join)
+            });
+            let handles = [(); 4].map(|()| counted(executor, &runs));
+            handles[3].cancel();
+            let results = [handles.map(TaskHandle::blocking_join), other.join().unwrap()].concat();
+            wait_until_empty(executor);
+            let stats = executor.stats();
+            assert_eq!(stats.completed + stats.rejected + stats.cancelled, 8);
+            assert_eq!(results.iter().flatten().count() as u64, stats.completed);
+            assert!(stats.rejected <= 4, "the queue had room");
+        });
+    }
+}
+
 #[test]
 fn a_caller_that_has_seen_a_result_finds_the_slot_free() {
     explore(one_thread().queue_capacity(0), |executor| {

@@ -63,6 +63,8 @@ pub(super) struct State {
     /// Tasks in lanes, or resting.
     pub(super) held: usize,
     pub(super) closed: bool,
+    /// The crew for which the inbox is open.
+    pub(super) inbox_for: Option<usize>,
     hint: bool,
     first_effect: Option<Effect>,
     more_effects: Vec<Effect>,
@@ -108,6 +110,7 @@ impl State {
             visiting: 0,
             held: 0,
             closed: false,
+            inbox_for: None,
             hint: false,
             first_effect: None,
             more_effects: Vec::new(),

@@ -74,7 +74,7 @@ impl Counters {
 
 impl Executor {
     pub(crate) fn stats(&self) -> ExecutorStats {
-        let state = self.state.lock();
+        let state = self.whole_state();
         let [elsewhere, on_workers] = self.counters.0.each_ref().map(|tally| tally.read());
         let [succeeded, failed, rejected, cancelled] =
             [0, 1, 2, 3].map(|at| elsewhere[at] + on_workers[at]);

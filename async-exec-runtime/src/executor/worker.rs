@@ -18,6 +18,8 @@ use crate::task::error::Cause;
 use crate::{log, unwind};
 
 const SPIN_FOR_WORK: Duration = Duration::from_micros(20);
+/// The inbox is not watched, which would slow its callers, but looked at again after this long.
+const SPIN_FOR_BATCH: Duration = Duration::from_micros(5);
 
 /// Tokio tasks that stay parked, to save the next calls a spawn.
 const MOST_IDLE_ON_TOKIO: usize = 256;
@@ -33,7 +35,7 @@ enum Last {
 
 enum Next {
     Run(Entry),
-    Spin,
+    Spin(Duration),
     Sleep { may_time_out: bool },
     Leave,
 }
@@ -120,6 +122,7 @@ impl Executor {
         {
             return Next::Run(entry);
         }
+        super::crew::trim(&mut state.crews[crew].queue);
         let is_core = state.kind == Kind::ThreadPool
             && !self.config.core_timeout
             && state.crews[THREADS].workers <= state.bounds.core;
@@ -138,7 +141,11 @@ impl Executor {
             && sync::may_spin()
         {
             state.assign(seat, Duty::Searching);
-            return Next::Spin;
+            return Next::Spin(if state.inbox_for.is_some() {
+                SPIN_FOR_BATCH
+            } else {
+                SPIN_FOR_WORK
+            });
         }
         if !asleep {
             state.assign(seat, Duty::Idle);
@@ -155,19 +162,31 @@ impl Seat {
         let Some(index) = self.index else { return Next::Leave };
         let resting = self.take_resting();
         let executor = &self.executor;
-        let next = executor.update(|state| {
-            if let Some((entry, wait)) = resting
-                && let Some(halted) = executor.put_to_rest(state, index, entry, wait)
-            {
-                return Next::Run(halted);
-            }
+        let mut guard = executor.state.lock();
+        let state = &mut *guard;
+        if state.inbox_for.is_some_and(|served| state.crews[served].queue.is_empty()) {
+            executor.empty_inbox(state, false);
+        }
+        let halted =
+            resting.and_then(|(entry, wait)| executor.put_to_rest(state, index, entry, wait));
+        let next = halted.map(Next::Run).unwrap_or_else(|| {
             state.settle(index, true);
             executor.choose(state, crew, index, last, waker)
         });
+        state.rebalance(&executor.counters);
+        let left = matches!(next, Next::Leave);
+        if state
+            .inbox_for
+            .is_some_and(|served| left || served != crew || !state.is_attended(served))
+        {
+            executor.empty_inbox(state, true);
+            state.rebalance(&executor.counters);
+        }
+        executor.release(guard);
         if last == Last::Ran {
             executor.note_progress();
         }
-        if matches!(next, Next::Leave) {
+        if left {
             self.index = None;
         }
         next
@@ -187,8 +206,8 @@ fn work_on_thread(mut seat: Seat, loaded: bool) {
                 seat.load(entry);
                 run(&mut seat)
             }
-            Next::Spin => {
-                blocking::spin_until(SPIN_FOR_WORK, || seat.executor.has_work.load(Relaxed));
+            Next::Spin(limit) => {
+                blocking::spin_until(limit, || seat.executor.has_work.load(Relaxed));
                 Last::Spun
             }
             Next::Sleep { may_time_out } => {
@@ -211,7 +230,7 @@ fn work_on_tokio(seat: &mut Seat, loaded: &mut bool, cx: &mut Context<'_>) -> Po
         }
         match seat.next(TOKIO, last, cx.waker()) {
             Next::Run(entry) => seat.load(entry),
-            Next::Spin | Next::Sleep { .. } => return Poll::Pending,
+            Next::Spin(_) | Next::Sleep { .. } => return Poll::Pending,
             Next::Leave => return Poll::Ready(()),
         }
         *loaded = true;
