@@ -56,6 +56,17 @@ pub fn parse_duration(text: &str) -> Result<Duration, ParseError> {
     }
 }
 
+/// Text that [`parse_duration`] reads back. humantime alone would count in months and years.
+pub fn format_duration(duration: Duration) -> String {
+    let days = duration.as_secs() / 86_400;
+    let rest = duration - Duration::from_secs(days * 86_400);
+    match (days, humantime::format_duration(rest)) {
+        (0, time) => time.to_string(),
+        _ if rest.is_zero() => format!("{days}d"),
+        (_, time) => format!("{days}d {time}"),
+    }
+}
+
 /// `2dt3h4,5s` becomes `2d3h4.5s`. An `m` before the `t` would be months, and is refused.
 fn iso_as_units(iso: &str) -> Option<String> {
     let (date, time) = iso.split_once('t').unwrap_or((iso, ""));

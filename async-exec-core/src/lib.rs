@@ -24,10 +24,10 @@ pub mod placeholder;
 pub mod suggest;
 
 pub use crate::cron::{Cron, Dst};
+#[doc(hidden)]
+pub use crate::duration::format_duration;
 pub use crate::duration::parse_duration;
 pub use crate::error::ParseError;
 pub use crate::policy::{Misfire, Overlap, SkipReason};
 pub use crate::retry::Retry;
 pub use crate::zone::Zone;
-#[doc(hidden)]
-pub use humantime::format_duration;

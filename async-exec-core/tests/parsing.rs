@@ -37,6 +37,13 @@ fn errors_name_the_fault_and_the_fix() {
 }
 
 #[test]
+fn durations_are_shown_as_they_are_written() {
+    for text in ["0s", "1s 500ms", "1h 30m", "1d", "31d 2h", "400d"] {
+        assert_eq!(async_exec_core::format_duration(parse_duration(text).unwrap()), text);
+    }
+}
+
+#[test]
 fn zones_as_people_write_them() {
     for (text, expected) in [
         ("europe/BERLIN", "Europe/Berlin"),

@@ -15,10 +15,10 @@ use proc_macro2::{Delimiter, Group, Span, TokenStream};
 use quote::{ToTokens, quote, quote_spanned};
 use syn::ext::IdentExt;
 use syn::punctuated::Punctuated;
-use syn::{FnArg, Pat, PatType, Type, Visibility};
+use syn::{Attribute, FnArg, Ident, Pat, PatType, Type, Visibility};
 
 use crate::arguments::Argument;
-use crate::function::{Function, is_named};
+use crate::function::{Function, is_named, options_of};
 use crate::options::{Errors, Options, literals};
 use crate::scheduled::to_result;
 
@@ -66,7 +66,8 @@ pub(crate) fn expand(tokens: TokenStream, item: TokenStream) -> TokenStream {
     let Wiring { parameters, encode, decode, needs, pass, .. } = wiring;
 
     // What describes the function stays outside; what changes its body goes with the body.
-    let instrument = run.take_attrs("instrument");
+    let mut instrument = run.take_attrs("instrument");
+    instrument.iter_mut().for_each(|attr| name_the_span(attr, &run.sig.ident));
     let mut wrapper = Function {
         attrs: std::mem::replace(&mut run.attrs, instrument),
         vis: std::mem::replace(&mut run.vis, Visibility::Inherited),
@@ -77,7 +78,7 @@ pub(crate) fn expand(tokens: TokenStream, item: TokenStream) -> TokenStream {
     let at_name = run.sig.ident.span().resolved_at(Span::call_site());
     let location = quote_spanned!(run.sig.ident.span()=> ::core::panic::Location::caller());
     // Under another name, so that the body can enqueue its own function.
-    run.sig.ident = syn::Ident::new(&format!("run_{}", run.sig.ident.unraw()), at_name);
+    run.sig.ident = Ident::new("__durable_body", at_name);
     let (ident, blocking) = (&run.sig.ident, run.sig.asyncness.is_none());
     let awaited = run.sig.asyncness.map(|_| quote!(.await));
     let (literals, result) = (literals(&options.values), to_result(&options, &private));
@@ -110,6 +111,19 @@ pub(crate) fn expand(tokens: TokenStream, item: TokenStream) -> TokenStream {
     };
     wrapper.body = Some(Group::new(Delimiter::Brace, body));
     quote!(#wrapper)
+}
+
+/// Left alone, `#[instrument]` would take the name of the inner function.
+fn name_the_span(instrument: &mut Attribute, function: &Ident) {
+    let options = options_of(&instrument.meta);
+    let tokens: Vec<String> = options.clone().into_iter().map(|token| token.to_string()).collect();
+    let is_name = |option: &[String]| {
+        option.first().is_some_and(|first| first == "name" || first.starts_with('"'))
+    };
+    if !tokens.split(|token| token == ",").any(is_name) {
+        let (path, name) = (instrument.path(), function.unraw().to_string());
+        instrument.meta = syn::parse_quote!(#path(name = #name, #options));
+    }
 }
 
 impl Wiring {

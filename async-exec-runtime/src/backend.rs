@@ -140,6 +140,7 @@ impl Setup<'_> {
         let executor =
             startup::executor_for(&options, task.blocking, self.settings, self.executors);
         let executor = executor.map_err(|fault| self.fault(task, fault)).ok()?;
+        tracing::info!(target: crate::log::TARGET, "{subject}");
         let site = Arc::new(Site { name: task.name.into(), location: task.location });
         Some(DurableRoute { executor, site, blocking: task.blocking, attempts })
     }

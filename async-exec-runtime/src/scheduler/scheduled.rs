@@ -11,11 +11,12 @@ use chrono::{DateTime, Utc};
 use super::Scheduler;
 use super::agenda::Trigger;
 use super::job::{Job, MakeBody};
-use super::schedule::{Cadence, Schedule};
+use super::schedule::Cadence;
 use super::status::Run;
 use crate::backend::Backend;
 use crate::clock::{Axis, Now};
 use crate::env::Env;
+use crate::error::subject;
 use crate::executor::Executor;
 use crate::log::TARGET;
 use crate::meters::JobMeters;
@@ -201,12 +202,13 @@ impl Scheduled {
             {
                 state.requested = Some(now.date_of(Axis::Wall, now.wall));
             }
-            let schedules: Vec<Schedule> =
-                state.triggers.iter().map(|trigger| trigger.schedule.clone()).collect();
+            let schedules: Vec<String> =
+                state.triggers.iter().map(|trigger| trigger.schedule.to_string()).collect();
             (schedules, state.triggers.iter().any(|trigger| trigger.suspended))
         });
         if !self.spec.transient {
-            tracing::info!(target: TARGET, "job `{}` ({}): {schedules:?}", self.spec.name, self.spec.location);
+            let job = subject("job", &self.spec.name, self.spec.location);
+            tracing::info!(target: TARGET, "{job}: {}", schedules.join("; "));
         }
         if recovers {
             self.env.spawn(Arc::clone(self).recover_missed_ticks());

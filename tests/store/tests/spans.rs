@@ -1,0 +1,44 @@
+//! In a program of its own, since it sets the global subscriber.
+
+use async_exec_runtime::{Inject, builder};
+use async_exec_store::{Store, durable_task};
+use async_exec_store_tests::soon;
+use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
+
+type Names = UnboundedSender<&'static str>;
+
+fn tell_span(names: &Names) {
+    names.send(tracing::Span::current().metadata().unwrap().name()).unwrap();
+}
+
+#[durable_task]
+#[tracing::instrument(skip_all, fields(name = "not the span's"))]
+async fn below(Inject(names): Inject<Names>) {
+    tell_span(&names);
+}
+
+#[tracing::instrument(skip_all)]
+#[durable_task]
+async fn above(Inject(names): Inject<Names>) {
+    tell_span(&names);
+}
+
+#[durable_task]
+#[tracing::instrument(skip_all, name = "chosen")]
+fn renamed(Inject(names): Inject<Names>) {
+    tell_span(&names);
+}
+
+#[tokio::test]
+async fn instrument_names_its_span_after_the_function() {
+    tracing::subscriber::set_global_default(tracing_subscriber::registry()).unwrap();
+    let store = Store::connect("sqlite::memory:").await.unwrap();
+    store.migrate().await.unwrap();
+    let (names, mut seen) = unbounded_channel::<&'static str>();
+    let runtime = builder().state(names).with(store.clone()).enable().unwrap();
+    for (call, name) in [(below(), "below"), (above(), "above"), (renamed(), "chosen")] {
+        call.enqueue(&store).await.unwrap();
+        assert_eq!(soon("the task", seen.recv()).await, Some(name));
+    }
+    runtime.shutdown().await;
+}
