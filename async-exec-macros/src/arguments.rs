@@ -6,6 +6,7 @@ use syn::spanned::Spanned;
 use syn::visit_mut::{self, VisitMut};
 use syn::{Attribute, FnArg, Lifetime, Pat, PatType, Receiver, ReceiverKind, Type, TypeReference};
 
+use crate::function::peeled;
 use crate::options::Errors;
 use crate::receiver::RENAMED;
 
@@ -127,19 +128,14 @@ impl Argument {
 }
 
 fn as_reference(ty: &Type) -> Option<&TypeReference> {
-    match ty {
+    match peeled(ty) {
         Type::Reference(reference) => Some(reference),
-        Type::Group(group) => as_reference(&group.elem),
-        Type::Paren(paren) => as_reference(&paren.elem),
         _ => None,
     }
 }
 
 fn is_trait_object(ty: &Type) -> bool {
-    match ty {
-        Type::Paren(paren) => is_trait_object(&paren.elem),
-        ty => matches!(ty, Type::TraitObject(_)),
-    }
+    matches!(peeled(ty), Type::TraitObject(_))
 }
 
 fn is_static(lifetime: Option<&Lifetime>) -> bool {

@@ -18,7 +18,7 @@ use syn::punctuated::Punctuated;
 use syn::{Attribute, FnArg, Ident, Pat, PatType, Type, Visibility};
 
 use crate::arguments::Argument;
-use crate::function::{Function, is_named, options_of};
+use crate::function::{Function, is_async, is_named, options_of, peeled};
 use crate::options::{Errors, Options, literals};
 use crate::scheduled::to_result;
 
@@ -79,8 +79,8 @@ pub(crate) fn expand(tokens: TokenStream, item: TokenStream) -> TokenStream {
     let location = quote_spanned!(run.sig.ident.span()=> ::core::panic::Location::caller());
     // Under another name, so that the body can enqueue its own function.
     run.sig.ident = Ident::new("__durable_body", at_name);
-    let (ident, blocking) = (&run.sig.ident, run.sig.asyncness.is_none());
-    let awaited = run.sig.asyncness.map(|_| quote!(.await));
+    let (ident, blocking) = (&run.sig.ident, !is_async(&run.sig));
+    let awaited = (!blocking).then(|| quote!(.await));
     let (literals, result) = (literals(&options.values), to_result(&options, &private));
     let body = if errors.count() > 0 {
         quote!(#errors ::core::unreachable!())
@@ -135,9 +135,11 @@ impl Wiring {
         errors: &mut Errors,
     ) {
         let ty = typed.ty.clone();
-        if matches!(&*ty, Type::Path(ty) if is_named(&ty.path, "Inject")) {
-            self.needs.push(quote!(<#ty as #private::JobArgument>::NEED));
-            self.pass.push(quote!(__state.inject()));
+        if matches!(peeled(&ty), Type::Path(ty) if is_named(&ty.path, "Inject")) {
+            let cfgs = typed.attrs.iter().filter(|attr| attr.path().is_ident("cfg"));
+            let cfgs = quote!(#(#cfgs)*);
+            self.needs.push(quote!(#cfgs <#ty as #private::JobArgument>::NEED));
+            self.pass.push(quote!(#cfgs __state.inject()));
             return;
         }
         let key = match &*typed.pat {
@@ -161,7 +163,7 @@ impl Wiring {
         self.encode.push(
             quote_spanned!(span=> #(#cfgs)* let __call = #private::encode(__call, #key, #outer);),
         );
-        let (stored, passed) = match &*ty {
+        let (stored, passed) = match peeled(&ty) {
             Type::Reference(reference) if borrowed => {
                 let borrowed = &reference.elem;
                 (

@@ -3,7 +3,10 @@
 use proc_macro2::{Delimiter, Group, Span, TokenStream, TokenTree};
 use quote::{ToTokens, quote};
 use syn::parse::{Parse, ParseStream};
-use syn::{Attribute, Meta, ReturnType, Safety, Signature, Token, Visibility};
+use syn::{
+    Attribute, GenericArgument, Meta, PathArguments, ReturnType, Safety, Signature, Token, Type,
+    TypeParamBound, Visibility,
+};
 
 use crate::options::Errors;
 
@@ -66,6 +69,10 @@ impl Function {
     pub(crate) fn output(&self) -> TokenStream {
         match &self.sig.output {
             ReturnType::Default => quote!(()),
+            // `!` cannot be a type's argument.
+            ReturnType::Type(_, ty) if matches!(peeled(ty), Type::Never(_)) => {
+                quote!(::core::convert::Infallible)
+            }
             ReturnType::Type(_, ty) => ty.to_token_stream(),
         }
     }
@@ -92,6 +99,39 @@ impl Function {
             );
         }
     }
+}
+
+/// Looks through parentheses, and the invisible group that `macro_rules!` puts around a type.
+pub(crate) fn peeled(ty: &Type) -> &Type {
+    match ty {
+        Type::Group(group) => peeled(&group.elem),
+        Type::Paren(paren) => peeled(&paren.elem),
+        ty => ty,
+    }
+}
+
+/// Whether a call does nothing until its value is awaited.
+pub(crate) fn is_async(sig: &Signature) -> bool {
+    fn is_future(ty: &Type) -> bool {
+        let bounds = match peeled(ty) {
+            Type::ImplTrait(ty) => &ty.bounds,
+            Type::TraitObject(ty) => &ty.bounds,
+            Type::Path(ty) if is_named(&ty.path, "Pin") || is_named(&ty.path, "Box") => {
+                let Some(PathArguments::AngleBracketed(inner)) =
+                    ty.path.segments.last().map(|segment| &segment.arguments)
+                else {
+                    return false;
+                };
+                return matches!(inner.args.first(), Some(GenericArgument::Type(ty)) if is_future(ty));
+            }
+            Type::Path(ty) => return is_named(&ty.path, "BoxFuture"),
+            _ => return false,
+        };
+        bounds.iter().any(
+            |bound| matches!(bound, TypeParamBound::Trait(bound) if is_named(&bound.path, "Future")),
+        )
+    }
+    sig.asyncness.is_some() || matches!(&sig.output, ReturnType::Type(_, ty) if is_future(ty))
 }
 
 pub(crate) fn is_named(path: &syn::Path, name: &str) -> bool {

@@ -8,6 +8,7 @@ mod arguments;
 mod durable;
 mod executor;
 mod function;
+mod grouping;
 mod options;
 mod receiver;
 mod scheduled;
@@ -35,7 +36,7 @@ use proc_macro::TokenStream;
 /// Every value but the last three may hold `${key:default}` placeholders.
 #[proc_macro_attribute]
 pub fn async_task(options: TokenStream, item: TokenStream) -> TokenStream {
-    task::expand(options.into(), item.into()).into()
+    task::expand(options.into(), grouping::make_visible(item.into())).into()
 }
 
 /// Runs a function on a schedule. It stays callable as written.
@@ -61,14 +62,14 @@ pub fn async_task(options: TokenStream, item: TokenStream) -> TokenStream {
 /// Values may hold `${key:default}` placeholders.
 #[proc_macro_attribute]
 pub fn scheduled(options: TokenStream, item: TokenStream) -> TokenStream {
-    scheduled::expand(options.into(), item.into()).into()
+    scheduled::expand(options.into(), grouping::make_visible(item.into())).into()
 }
 
 /// Defines an executor, named after this `fn() -> ExecutorConfig` unless it has `name = "…"`.
 /// It also takes `crate = "path"`.
 #[proc_macro_attribute]
 pub fn executor(options: TokenStream, item: TokenStream) -> TokenStream {
-    executor::expand(options.into(), item.into()).into()
+    executor::expand(options.into(), grouping::make_visible(item.into())).into()
 }
 
 /// Makes each call of a function return a `DurableCall`, which is enqueued in a store and then
@@ -85,5 +86,5 @@ pub fn executor(options: TokenStream, item: TokenStream) -> TokenStream {
 /// | `crate = "path"` | Where `async_exec_store` is, if it was renamed. |
 #[proc_macro_attribute]
 pub fn durable_task(options: TokenStream, item: TokenStream) -> TokenStream {
-    durable::expand(options.into(), item.into()).into()
+    durable::expand(options.into(), grouping::make_visible(item.into())).into()
 }

@@ -39,6 +39,8 @@ pub(crate) struct Value {
     pub(crate) key: Ident,
     pub(crate) name: String,
     pub(crate) text: String,
+    /// That of a `cfg_attr` around its attribute.
+    pub(crate) condition: Option<TokenStream>,
 }
 
 #[derive(Default)]
@@ -120,7 +122,7 @@ impl Options {
                     }
                 };
                 check(&name, &text).map_err(|error| syn::Error::new_spanned(&value, error))?;
-                self.values.push(Value { key, name, text });
+                self.values.push(Value { key, name, text, condition: None });
             }
         }
         Ok(())
@@ -168,7 +170,10 @@ impl Options {
 }
 
 pub(crate) fn literals<'a>(values: impl IntoIterator<Item = &'a Value>) -> TokenStream {
-    let pairs = values.into_iter().map(|Value { name, text, .. }| quote!((#name, #text)));
+    let pairs = values.into_iter().map(|Value { name, text, condition, .. }| {
+        let condition = condition.iter();
+        quote!(#(#[cfg(#condition)])* (#name, #text))
+    });
     quote!(&[#(#pairs),*])
 }
 

@@ -4,15 +4,15 @@
 
 use async_exec_core::Overlap;
 use async_exec_core::options::{ATTEMPTS, JOB, TRIGGER, check_trigger, overlap};
-use proc_macro2::{Span, TokenStream};
+use proc_macro2::{Group, Span, TokenStream, TokenTree};
 use quote::{ToTokens, quote, quote_spanned};
 use syn::ext::IdentExt;
 use syn::punctuated::Punctuated;
 use syn::spanned::Spanned;
 use syn::{Attribute, FnArg, ImplItem, ItemImpl, Meta, ReceiverKind, Signature, Token, Type};
 
-use crate::function::{Function, is_named, options_of};
-use crate::options::{Errors, Options, literals};
+use crate::function::{Function, is_async, is_named, options_of, peeled};
+use crate::options::{Errors, Options, Value, literals};
 use crate::task::WITH_SCHEDULED;
 
 /// One occurrence of the attribute.
@@ -60,7 +60,7 @@ fn expand_block(tokens: TokenStream, mut block: ItemImpl) -> TokenStream {
         );
     }
     let owner = &*block.self_ty;
-    let type_name = match owner {
+    let type_name = match peeled(owner) {
         Type::Path(ty) => ty.path.segments.last().map(|segment| segment.ident.unraw().to_string()),
         _ => None,
     };
@@ -157,10 +157,16 @@ fn parse_all(occurrences: &[Occurrence], errors: &mut Errors) -> (Options, Vec<T
             .iter()
             .find(|value| value.name == "overlap" && overlap(&value.text) == Ok(Overlap::Allow));
         allows_overlap = allows_overlap.or(allow.map(|value| value.key.clone()));
-        for value in shared {
-            match job.get(&value.name) {
+        for mut value in shared {
+            value.condition = condition.as_ref().map(ToTokens::to_token_stream);
+            let clashes = |earlier: &&Value| {
+                let conditions = earlier.condition.as_ref().zip(value.condition.as_ref());
+                earlier.name == value.name
+                    && earlier.text != value.text
+                    && conditions.is_none_or(|(one, other)| one.to_string() == other.to_string())
+            };
+            match job.values.iter().find(clashes) {
                 None => job.values.push(value),
-                Some(earlier) if earlier.text == value.text => {}
                 Some(_) => errors.add(
                     &value.key,
                     format!(
@@ -204,8 +210,8 @@ fn register(
         return None;
     }
     let Target { name, path, .. } = target;
-    let blocking = sig.asyncness.is_none();
-    let awaited = sig.asyncness.map(|_| quote!(.await));
+    let blocking = !is_async(sig);
+    let awaited = (!blocking).then(|| quote!(.await));
     let (options, result) = (literals(&job.values), to_result(&job, &private));
     let location = quote_spanned!(sig.ident.span()=> ::core::panic::Location::caller());
     let conditions: Option<Vec<&Meta>> =
@@ -216,7 +222,7 @@ fn register(
         let __value = #path(#(#arguments),*) #awaited;
         #result
     }));
-    Some(quote! {
+    let registration = quote! {
         #conditions
         const _: () = {
             static __JOB: #private::JobDef = #private::JobDef {
@@ -231,7 +237,32 @@ fn register(
             };
             #private::inventory::submit!(#private::JobEntry(&__JOB));
         };
+    };
+    Some(match target.owner {
+        Some(owner) => spell_out_self(registration, owner),
+        None => registration,
     })
+}
+
+/// The registration stands outside the impl block, where `Self` has no meaning.
+fn spell_out_self(tokens: TokenStream, owner: &Type) -> TokenStream {
+    let mut tokens = tokens.into_iter().peekable();
+    let mut spelled = TokenStream::new();
+    while let Some(token) = tokens.next() {
+        spelled.extend(match token {
+            TokenTree::Ident(ident) if ident == "Self" => match tokens.peek() {
+                Some(TokenTree::Punct(next)) if next.as_char() == ':' => quote!(<#owner>),
+                _ => quote!(#owner),
+            },
+            TokenTree::Group(group) => {
+                let mut new = Group::new(group.delimiter(), spell_out_self(group.stream(), owner));
+                new.set_span(group.span());
+                new.into_token_stream()
+            }
+            token => token.into_token_stream(),
+        });
+    }
+    spelled
 }
 
 /// Turns `__value`, whatever the function returned, into the runtime's `Result`.

@@ -17,7 +17,7 @@ use syn::ext::IdentExt;
 use syn::{FnArg, ReturnType};
 
 use crate::arguments::{Argument, nameable, reject_borrows};
-use crate::function::{Function, is_named};
+use crate::function::{Function, is_async, is_named};
 use crate::options::{Errors, Options, literals};
 use crate::receiver;
 
@@ -50,6 +50,9 @@ pub(crate) fn expand(tokens: TokenStream, item: TokenStream) -> TokenStream {
     }
     function.reject_qualifiers(&mut errors);
     if let ReturnType::Type(_, output) = &function.sig.output {
+        if function.sig.asyncness.is_none() && is_async(&function.sig) {
+            errors.add(output, "the task would only make this future; write `async fn` to run it");
+        }
         reject_borrows(
             output,
             "a task's result outlives its arguments, so it cannot borrow; return an owned value",

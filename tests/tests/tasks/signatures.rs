@@ -246,3 +246,49 @@ async fn unused_arguments_drop_in_the_task_after_its_body() {
     let (blocking, tokio) = ("dropped on blocking", "dropped on tokio");
     assert_eq!(record.all(), ["body", blocking, blocking, blocking, "body", tokio, tokio, tokio]);
 }
+
+#[tokio::test]
+async fn a_function_that_never_returns() {
+    #[async_task]
+    fn plain() -> ! {
+        panic!("gone")
+    }
+    #[async_task]
+    async fn endless() -> ! {
+        loop {
+            std::future::pending::<()>().await;
+        }
+    }
+    let _runtime = async_exec_runtime::enable().unwrap();
+    assert!(plain().await.unwrap_err().is_panic());
+    let handle = endless();
+    handle.cancel();
+    assert!(handle.await.unwrap_err().is_cancelled());
+}
+
+#[tokio::test]
+async fn an_expression_from_a_macro_keeps_its_grouping() {
+    macro_rules! scaling {
+        ($factor:expr, $negative:expr, $text:ty) => {
+            #[async_task]
+            #[deny(unused_parens)]
+            fn scaled(value: u32, _label: $text) -> (u32, i32, &'static str) {
+                let copy = $factor;
+                (value * $factor + copy, $negative.abs(), stringify!($factor))
+            }
+
+            struct Scale;
+            #[async_exec_runtime::scheduled]
+            impl Scale {
+                #[scheduled(cron = "-")]
+                fn job() -> u32 {
+                    10 * $factor
+                }
+            }
+        };
+    }
+    scaling!(1 + 2, -4_i32, &str);
+    let _runtime = async_exec_runtime::enable().unwrap();
+    assert_eq!(scaled(10, "borrowed").await.unwrap(), (33, 4, "1 + 2"));
+    assert_eq!(Scale::job(), 30);
+}

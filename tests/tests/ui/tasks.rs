@@ -54,3 +54,8 @@ async fn callers() {
 fn main() {
     drop(callers());
 }
+
+#[async_exec_runtime::async_task]
+fn only_makes_a_future() -> impl Future<Output = ()> {
+    async {}
+}
