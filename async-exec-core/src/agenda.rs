@@ -90,11 +90,19 @@ impl Overlap {
 /// The ticks of one trigger that wait for a run to begin. They are consecutive, so the memory
 /// needed does not depend on their number.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Backlog(Option<Ticks>);
+pub struct Backlog {
+    ticks: Option<Ticks>,
+    /// A tick after these was skipped, so no later one can join them.
+    sealed: bool,
+}
 
 impl Backlog {
     pub fn is_empty(&self) -> bool {
-        self.0.is_none()
+        self.ticks.is_none()
+    }
+
+    pub fn oldest(&self) -> Option<Duration> {
+        self.ticks.map(|ticks| ticks.first)
     }
 
     /// Takes in ticks that have come due, the last of them `late` ago, while `running` runs of the
@@ -108,12 +116,14 @@ impl Backlog {
         misfire: Misfire,
     ) -> (u64, SkipReason) {
         let busy = !overlap.has_room(running);
-        if let (Some(held), Misfire::CatchUp) = (&mut self.0, misfire) {
+        self.sealed &= self.ticks.is_some() && misfire == Misfire::CatchUp;
+        if self.sealed || (busy && overlap != Overlap::Queue) {
+            self.sealed = self.ticks.is_some();
+            return (due.count, SkipReason::Overlap);
+        }
+        if let (Some(held), Misfire::CatchUp) = (&mut self.ticks, misfire) {
             (held.last, held.count) = (due.last, held.count + due.count);
             return (0, SkipReason::Misfire);
-        }
-        if busy && overlap != Overlap::Queue {
-            return (due.count, SkipReason::Overlap);
         }
         let kept = match misfire {
             Misfire::CatchUp => Some(due),
@@ -121,15 +131,15 @@ impl Backlog {
             Misfire::Skip | Misfire::RunOnce => Some(Ticks::one(due.last)),
         };
         let dropped = self.clear() + due.count - kept.map_or(0, |ticks| ticks.count);
-        self.0 = kept;
+        self.ticks = kept;
         (dropped, SkipReason::Misfire)
     }
 
     /// The oldest tick.
     pub fn pop(&mut self, series: Series<'_>) -> Option<Duration> {
-        let held = self.0.take()?;
+        let held = self.ticks.take()?;
         if held.count > 1 {
-            self.0 = series.after(held.first).map(|first| Ticks {
+            self.ticks = series.after(held.first).map(|first| Ticks {
                 first,
                 count: held.count - 1,
                 ..held
@@ -140,6 +150,6 @@ impl Backlog {
 
     /// Drops every tick, and returns their number.
     pub fn clear(&mut self) -> u64 {
-        self.0.take().map_or(0, |ticks| ticks.count)
+        self.ticks.take().map_or(0, |ticks| ticks.count)
     }
 }

@@ -70,6 +70,8 @@ pub enum Grant {
     /// With the token that renews and releases it.
     Held(String),
     Taken,
+    /// Nobody has claimed the tick, but the lock is held.
+    Busy,
     /// The pause has this long to go.
     NotBefore(Duration),
 }
@@ -181,7 +183,7 @@ pub enum Ending {
         message: String,
         retry_in: Option<Duration>,
     },
-    /// Recalled, evicted or cancelled: no fault of the task's.
+    /// Recalled, evicted, cancelled or told to stop: no fault of the task's.
     Interrupted,
 }
 
@@ -249,16 +251,22 @@ impl DurableRoute {
     ) -> Option<Started> {
         let (attempts, revocation) = (self.attempts, Arc::<signal::Signal>::default());
         let span = tracing::info_span!(target: crate::log::TARGET, parent: None, "durable_task", name = %self.site.name, id, attempt);
-        let (tell, signal) = (Tell(Some(on_end), Ending::Interrupted), Arc::clone(&revocation));
+        let (tell, revoked) = (Tell(Some(on_end), Ending::Interrupted), Arc::clone(&revocation));
         let run = async move {
             let mut tell = tell;
-            frame::with(|frame| (frame.attempt, frame.revocation) = (attempt, Some(signal)));
-            let result = unwind::catch_future(attempts.once(false, body)).await;
+            let signal = Some(Arc::clone(&revoked));
+            frame::with(|frame| (frame.attempt, frame.revocation) = (attempt, signal));
+            let result = unwind::catch_future(attempts.once(None, body)).await;
             let result: BodyResult<()> = match result {
                 Ok(result) => result.and_then(|returned| Ok(returned?)),
                 Err(panic) => Err(Cause::Panicked(panic).into()),
             };
+            let was_told_to_stop =
+                frame::with(|frame| frame.executor.env.stopping.is_raised()) || revoked.is_raised();
             tell.1 = result.as_ref().err().map_or(Ending::Succeeded, |fault| {
+                if was_told_to_stop && matches!(fault.cause, Cause::Failed(_)) {
+                    return Ending::Interrupted;
+                }
                 let permanent = fault.error.as_ref().is_some_and(|error| error.permanent);
                 let retry_in =
                     attempts.retry.back_off(attempt, fastrand::f64()).filter(|_| !permanent);

@@ -37,9 +37,20 @@ pub(crate) fn hosting_runtime() -> Option<Handle> {
 pub(crate) fn step_aside<R, F: FnOnce() -> R>(f: F) -> Result<R, F> {
     match hosting_runtime().map(|runtime| runtime.runtime_flavor()) {
         None => Ok(f()),
-        Some(RuntimeFlavor::CurrentThread) => Err(f),
+        Some(RuntimeFlavor::CurrentThread) if has_a_budget() => Err(f),
         Some(_) => try_block_in_place(f),
     }
+}
+
+/// Tells a runtime's own thread from its `spawn_blocking` threads without a panic: only the first
+/// limits how much a task may do in one poll. That budget is a byte, and is given back here.
+fn has_a_budget() -> bool {
+    let spend = |_| match tokio::task::coop::poll_proceed(&mut Context::from_waker(Waker::noop())) {
+        Poll::Ready(refund) => Some(refund),
+        Poll::Pending => None,
+    };
+    let refunds: Vec<_> = (0..=u8::MAX).map_while(spend).collect();
+    refunds.into_iter().rev().map(drop).count() <= usize::from(u8::MAX)
 }
 
 /// Tokio's only sign of a `LocalSet` is the panic of `block_in_place`, so that is caught. The

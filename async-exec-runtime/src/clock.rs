@@ -24,8 +24,12 @@ impl Now {
     }
 
     /// The wall-clock reading of `time` on `axis`, if the wall clock is not set in between.
+    pub(crate) fn wall_time_of(self, axis: Axis, time: Duration) -> Duration {
+        (self.wall + time).saturating_sub(self.on(axis))
+    }
+
     pub(crate) fn date_of(self, axis: Axis, time: Duration) -> DateTime<Utc> {
-        to_date((self.wall + time).saturating_sub(self.on(axis)))
+        to_date(self.wall_time_of(axis, time))
     }
 }
 

@@ -52,21 +52,11 @@ pub(crate) fn subject(kind: &str, name: &str, location: &Location<'_>) -> String
 #[derive(Clone, Debug)]
 pub struct ControlError {
     message: String,
-    not_found: bool,
 }
 
 impl ControlError {
     pub(crate) fn invalid(message: impl Into<String>) -> Self {
-        Self { message: message.into(), not_found: false }
-    }
-
-    pub(crate) fn not_found(message: impl Into<String>) -> Self {
-        Self { message: message.into(), not_found: true }
-    }
-
-    /// There is no job or dead task of that name.
-    pub fn is_not_found(&self) -> bool {
-        self.not_found
+        Self { message: message.into() }
     }
 }
 

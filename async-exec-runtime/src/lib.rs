@@ -65,6 +65,8 @@ pub use async_exec_core::{
     Cron, Dst, Misfire, Overlap, ParseError, Retry, SkipReason, Zone, parse_duration,
 };
 pub use async_exec_macros::{async_task, executor, scheduled};
+#[cfg(feature = "metrics")]
+pub use metrics;
 pub use {chrono, chrono_tz, tokio};
 
 pub use crate::after_commit::AfterCommit;
@@ -79,7 +81,9 @@ pub use crate::instance::owner::AsyncExec;
 pub use crate::instance::shutdown::{CancelledTask, ShutdownReport};
 pub use crate::scheduler::control::JobHandle;
 pub use crate::scheduler::job::{Job, JobContext, JobOutput};
-pub use crate::scheduler::schedule::{Schedule, ScheduleKind, TriggerContext};
+#[doc(hidden)]
+pub use crate::scheduler::schedule::ScheduleKind;
+pub use crate::scheduler::schedule::{Schedule, TriggerContext};
 pub use crate::scheduler::status::{JobStatus, Outcome, Run};
 pub use crate::state::Inject;
 pub use crate::task::current::{CurrentTask, current_task, should_stop, stop_requested};

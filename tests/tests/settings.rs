@@ -175,3 +175,27 @@ fn the_scheduling_pool_size_is_how_many_jobs_run_at_once() {
     let runtime = load("a.properties", "spring.task.scheduling.pool.size=2").unwrap();
     assert_eq!(bounds(&runtime, "scheduling").1, 2);
 }
+
+#[tokio::test]
+async fn an_empty_value_hides_neither_a_file_nor_a_default() {
+    let key = "task.execution.pool.core-size";
+    let enable =
+        |builder: Builder| builder.property(key, "").property("where.executor", " ").enable();
+    let runtime = with_file("a.properties", format!("{key}=3"), enable).unwrap();
+    assert_eq!((bounds(&runtime, "blocking").0, placed().await.unwrap()), (3, "reports".into()));
+}
+
+#[test]
+fn boot_keys_still_count_when_the_kind_is_changed() {
+    let keys = "task.scheduling.pool.size=1\ntask.executors.scheduling.kind=thread-pool";
+    assert_eq!(bounds(&load("a.properties", keys).unwrap(), "scheduling").1, 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn jobs_can_be_awaited_at_shutdown_while_tasks_are_not() {
+    let builder = (builder().property("task.execution.shutdown.await-termination", false))
+        .property("task.scheduling.shutdown.await-termination", true);
+    let kit = TestKit::start(builder, DateTime::UNIX_EPOCH).unwrap();
+    kit.executor("scheduling").unwrap().spawn(tokio::time::sleep(Duration::from_secs(5)));
+    assert!(kit.shutdown().await.is_clean());
+}

@@ -11,7 +11,7 @@ use super::receipt::Receipt;
 use super::seat::Visit;
 use super::state::State;
 use super::stats::Counters;
-use super::{Entry, Executor};
+use super::{Entry, Executor, Lineage};
 use crate::sync::atomic::Ordering::SeqCst;
 use crate::task::error::Cause;
 use crate::task::frame;
@@ -20,7 +20,6 @@ enum Decision {
     /// Whether it is a plain `fn` with nothing queued ahead of it.
     Admitted(bool),
     Inline(Visit),
-    Refused(Entry, Cause),
     Full(Overflow),
 }
 
@@ -35,12 +34,9 @@ impl Executor {
     }
 
     fn decide(&self, state: &mut State, entry: Entry) -> Decision {
-        if let Some(cause) = self.closed_to(state, &entry, || self.is_called_from_inside()) {
-            return Decision::Refused(entry, cause);
-        }
         if state.kind == Kind::Inline && state.has_permit_for(&entry) {
             state.take_permit(&entry);
-            return Decision::Inline(state.visit(entry));
+            return Decision::Inline(state.visit(entry, Lineage::of_caller(self)));
         }
         let is_next = entry.blocking && state.crews[THREADS].queue.is_empty();
         match state.admit(entry, &self.counters) {
@@ -51,7 +47,16 @@ impl Executor {
 
     fn submit_under_lock(self: Arc<Self>, mut entry: Entry) -> Receipt {
         let mut state = self.whole_state();
-        let (blocking, ticket) = (entry.blocking, state.issue_ticket(&mut entry));
+        let blocking = entry.blocking;
+        // Gets no ticket, which a drain would take for work that came and went.
+        if let Some(cause) = self.closed_to(&state, &entry, || self.is_called_from_inside()) {
+            state.rebalance(&self.counters);
+            self.release(state);
+            let mut receipt = Receipt::new(self, 0, blocking);
+            receipt.refuse(entry, cause);
+            return receipt;
+        }
+        let ticket = state.issue_ticket(&mut entry);
         let decision = self.decide(&mut state, entry);
         state.rebalance(&self.counters);
         if let Decision::Admitted(false) = decision {
@@ -62,7 +67,6 @@ impl Executor {
         match decision {
             Decision::Admitted(is_next) => receipt.worth_a_spin = is_next,
             Decision::Inline(visit) => receipt.executor.run_inline(visit),
-            Decision::Refused(entry, cause) => receipt.refuse(entry, cause),
             Decision::Full(overflow) => overflow.resolve(&mut receipt),
         }
         receipt
@@ -85,10 +89,10 @@ impl Executor {
             Err(entry) => entry,
         };
         self.update(|state| {
-            let (blocking, ticket) = (entry.blocking, state.issue_ticket(&mut entry));
             if let Some(cause) = self.closed_to(state, &entry, || false) {
                 return Err((entry, cause));
             }
+            let (blocking, ticket) = (entry.blocking, state.issue_ticket(&mut entry));
             if let Err(entry) = state.admit(entry, &self.counters) {
                 let mut seated = state.seats.iter().filter_map(|(_, seat)| seat.task.as_ref());
                 if !(is_idle && seated.any(|task| task.label.is_same_job(&entry.label))) {

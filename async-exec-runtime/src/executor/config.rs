@@ -96,7 +96,7 @@ impl ExecutorConfig {
         Self::of(Kind::Tokio)
     }
 
-    /// A new thread for each task. By default 256 at once and no queue.
+    /// A new thread for each task. By default 256 at once and a queue of 10,000.
     pub fn thread_per_task() -> Self {
         Self::of(Kind::ThreadPerTask)
     }
@@ -110,8 +110,8 @@ impl ExecutorConfig {
     /// Our bound in front of anything that can run a closure, such as `rayon::spawn`. By default
     /// as many at once as there are cores, and a queue of 10,000.
     ///
-    /// `spawn` must hand the closure to another thread and return at once. If it drops the closure
-    /// instead, the tasks left without a worker are rejected.
+    /// `spawn` must hand the closure to another thread and return at once; for a job, the timer
+    /// calls it. If it drops the closure instead, the tasks left without a worker are rejected.
     pub fn adapter(spawn: impl Fn(Box<dyn FnOnce() + Send>) + Send + Sync + 'static) -> Self {
         Self { spawn: Some(Arc::new(spawn)), ..Self::of(Kind::Adapter) }
     }
@@ -189,7 +189,7 @@ impl ExecutorConfig {
                 Bounds { core, max: self.max_size.unwrap_or(core), ..limited(0, 10_000) }
             }
             Kind::Tokio => limited(1024, 10_000),
-            Kind::ThreadPerTask => limited(256, 0),
+            Kind::ThreadPerTask => limited(256, 10_000),
             Kind::Inline => limited(MAX_COUNT, UNBOUNDED),
             Kind::Adapter => {
                 limited(std::thread::available_parallelism().map_or(1, usize::from), 10_000)

@@ -82,7 +82,8 @@ impl State {
     }
 
     fn send_searchers(&mut self, crew: usize) {
-        let may_hire = !std::mem::take(&mut self.crews[crew].short_handed);
+        let short_handed = std::mem::take(&mut self.crews[crew].short_handed);
+        let may_hire = !short_handed || self.crews[crew].workers == 0;
         let wanted = self.startable(crew).min(self.crews[crew].most_searching);
         while self.crews[crew].searching < wanted {
             if let Some((seat, waker)) = self.crews[crew].idle.pop() {
@@ -133,7 +134,8 @@ impl State {
         let record = &mut self.seats[seat];
         let Entry { ticket, blocking, lane, .. } = *entry;
         record.slot.begin();
-        record.task = Some(Seated { ticket, label: entry.label.clone(), blocking, lane });
+        record.task =
+            Some(Seated { ticket, label: entry.label.clone(), blocking, lane, outlived: false });
         *if record.worker.is_some() { &mut self.running } else { &mut self.visiting } += 1;
     }
 
@@ -144,12 +146,13 @@ impl State {
         let Some(task) = record.task.take() else { return };
         if record.worker.is_some() {
             self.running -= 1;
-            self.settled += u64::from(ended);
+            self.settled += u64::from(ended && !task.outlived);
         } else {
             self.visiting -= 1;
         }
-        if !self.lenders.is_empty() {
+        if !self.lenders.is_empty() || !self.loans.is_empty() {
             self.lenders.remove(&task.ticket);
+            self.loans.remove(&task.ticket);
         }
         if let Some(lane) = task.lane {
             self.return_permit(lane);

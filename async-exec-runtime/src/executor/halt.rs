@@ -65,9 +65,10 @@ impl Executor {
         }
     }
 
-    /// Stops the task if it is seated. Runs no user code.
-    pub(crate) fn halt(self: &Arc<Self>, ticket: u64, cause: Cause) {
+    /// Stops the task if it is seated, and returns its verdict. Runs no user code.
+    pub(crate) fn halt(self: &Arc<Self>, ticket: u64, cause: Cause) -> Option<Arc<Report>> {
         self.update(|state| self.halt_ticket(state, ticket, &cause));
+        self.verdicts.lock().halted.get(&ticket).cloned()
     }
 
     fn halt_ticket(&self, state: &mut State, ticket: u64, cause: &Cause) {
@@ -104,9 +105,11 @@ impl Executor {
         self.verdicts.lock().halted.remove(&frame.ticket)
     }
 
-    pub(super) fn watch(&self, ticket: u64, waker: &Waker) -> Poll<Arc<Report>> {
+    pub(super) fn watch(&self, ticket: u64, blocking: bool, waker: &Waker) -> Poll<Arc<Report>> {
         let mut verdicts = self.verdicts.lock();
-        if let Some(report) = verdicts.halted.get(&ticket) {
+        if let Some(report) = verdicts.halted.get(&ticket)
+            && (blocking || self.env.tokio_lost.is_raised())
+        {
             return Poll::Ready(Arc::clone(report));
         }
         verdicts.watchers.insert(ticket, waker.clone());
@@ -121,9 +124,15 @@ impl Executor {
     /// Refuses all further calls, and cancels every task. Returns each with whether it had started.
     pub(crate) fn close(self: &Arc<Self>) -> Vec<(Label, bool)> {
         self.update(|state| {
-            state.closed = true;
+            let was_closed = std::mem::replace(&mut state.closed, true);
             state.rouse_all();
-            self.cancel_where(state, &Cause::BY_SHUTDOWN, |_| true)
+            // A plain `fn` that timed out or was cancelled earlier, and has not returned since.
+            let stuck: Vec<(Label, bool)> = (state.seats.iter())
+                .filter(|(_, seat)| !was_closed && seat.slot.is_halted())
+                .filter_map(|(_, seat)| seat.task.as_ref().filter(|task| task.blocking))
+                .map(|task| (task.label.clone(), true))
+                .collect();
+            [stuck, self.cancel_where(state, &Cause::BY_SHUTDOWN, |_| true)].concat()
         })
     }
 
@@ -131,6 +140,8 @@ impl Executor {
     pub(crate) fn cancel_async(self: &Arc<Self>) -> Vec<(Label, bool)> {
         let cancelled =
             self.update(|state| self.cancel_where(state, &Cause::TOKIO_LOST, |blocking| !blocking));
+        let watchers = std::mem::take(&mut self.verdicts.lock().watchers);
+        watchers.into_values().for_each(Waker::wake);
         self.note_progress();
         cancelled
     }

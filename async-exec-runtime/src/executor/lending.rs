@@ -5,7 +5,7 @@ use std::task::Waker;
 
 use super::config::Kind;
 use super::seat::Visit;
-use super::state::{State, insert_in_order, position};
+use super::state::{Effect, State, insert_in_order, position};
 use super::{Entry, Executor, Slot};
 use crate::task::frame::{self, Frame};
 
@@ -13,6 +13,23 @@ use crate::task::frame::{self, Frame};
 pub(super) struct Wish {
     parent: Arc<Slot>,
     ticket: u64,
+}
+
+/// What a task takes over from the one that waits for it.
+#[derive(Clone, Default)]
+pub(crate) struct Lineage {
+    /// The concurrency limits of which this task, or a parent waiting for it, holds a permit.
+    pub(super) lanes: Vec<u32>,
+    /// How many of its parents are on this stack.
+    pub(super) depth: u32,
+}
+
+impl Lineage {
+    /// For a task that runs inside the current one, if that is one of `executor`'s.
+    pub(super) fn of_caller(executor: &Executor) -> Self {
+        let own = frame::try_with(|frame| frame.runs_on(executor).then(|| frame.lineage.clone()));
+        own.flatten().unwrap_or_default()
+    }
 }
 
 impl Drop for Wish {
@@ -35,7 +52,7 @@ impl Executor {
         let blocked_parent = frame::try_with(|frame| {
             let parent = frame.slot.as_ref().filter(|_| frame.runs_on(self))?;
             if frame.blocking || may_block {
-                return Some((frame.ticket, frame.lanes.clone()));
+                return Some((frame.ticket, frame.lineage.clone()));
             }
             if !wish.as_ref().is_some_and(|wish| Arc::ptr_eq(&wish.parent, parent)) {
                 *wish = Some(Wish { parent: Arc::clone(parent), ticket });
@@ -44,10 +61,10 @@ impl Executor {
             frame.lending = true;
             None
         });
-        if let Some((parent, lanes)) = blocked_parent.flatten()
-            && let Some(visit) = self.claim_any([ticket], parent, &lanes, waker)
+        if let Some((parent, lineage)) = blocked_parent.flatten()
+            && let Some(visit) = self.claim_any([ticket], parent, lineage, waker)
         {
-            self.run_here(visit, lanes);
+            self.run_here(visit);
         }
     }
 
@@ -60,27 +77,60 @@ impl Executor {
             next = ticket + 1;
             Some(ticket)
         });
-        self.claim_any(wishes, frame.ticket, &frame.lanes, waker)
+        self.claim_any(wishes, frame.ticket, frame.lineage.clone(), waker)
     }
 
     fn claim_any(
         self: &Arc<Self>,
         tickets: impl IntoIterator<Item = u64>,
         parent: u64,
-        lanes: &[u32],
+        mut lineage: Lineage,
         waker: &Waker,
     ) -> Option<Visit> {
         self.update(|state| {
-            let child = tickets.into_iter().find_map(|ticket| state.claim(ticket, lanes));
-            if child.is_none() {
-                state.lenders.insert(parent, waker.clone());
+            let borrowed = state.loans.values().filter(|(child, _)| *child == parent);
+            lineage.lanes.extend(borrowed.flat_map(|(_, lanes)| lanes));
+            lineage.lanes.sort_unstable();
+            lineage.lanes.dedup();
+            let mut tickets = tickets.into_iter().peekable();
+            let first = tickets.peek().copied();
+            if let Some(child) = tickets.find_map(|ticket| state.claim(ticket, &lineage.lanes)) {
+                state.loans.remove(&parent);
+                return Some(state.visit(child, lineage));
             }
-            child.map(|child| state.visit(child))
+            state.lend_permits(parent, first, lineage.lanes);
+            state.lenders.insert(parent, waker.clone());
+            None
         })
     }
 }
 
 impl State {
+    /// To one child at a time, so that a permit never has two users.
+    fn lend_permits(&mut self, parent: u64, child: Option<u64>, lanes: Vec<u32>) {
+        match child.filter(|_| !lanes.is_empty()).map(|child| (child, lanes)) {
+            None => drop(self.loans.remove(&parent)),
+            Some(loan) if self.loans.get(&parent) == Some(&loan) => {}
+            Some(loan) => {
+                if let Some(borrower) = self.lenders.remove(&loan.0) {
+                    self.later(Effect::Wake(borrower));
+                }
+                self.loans.insert(parent, loan);
+            }
+        }
+    }
+
+    /// The seat's task has ended before its guest.
+    pub(super) fn outlive(&mut self, seat: usize, guest_uses_permit: bool) {
+        let record = &mut self.seats[seat];
+        let Some(task) = &mut record.task else { return };
+        task.outlived = true;
+        self.settled += u64::from(record.worker.is_some());
+        if let Some(lane) = task.lane.take_if(|_| !guest_uses_permit) {
+            self.return_permit(lane);
+        }
+    }
+
     /// Takes the child out, with a permit, unless a free slot will reach it anyway.
     fn claim(&mut self, ticket: u64, lent_lanes: &[u32]) -> Option<Entry> {
         if self.crews.iter().any(|crew| position(&crew.queue, ticket).is_some()) {

@@ -25,6 +25,7 @@ use self::config::{ExecutorConfig, Kind};
 pub(crate) use self::halt::Slot;
 use self::halt::Verdicts;
 use self::inbox::Inbox;
+pub(crate) use self::lending::Lineage;
 pub(crate) use self::receipt::Receipt;
 use self::state::{Effect, State};
 use self::stats::Counters;

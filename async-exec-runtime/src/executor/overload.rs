@@ -7,11 +7,11 @@ use std::time::Duration;
 
 use super::receipt::Receipt;
 use super::state::State;
-use super::{Entry, Executor};
+use super::{Entry, Executor, Lineage};
 use crate::task::error::Cause;
 use crate::{blocking, unwind};
 
-pub(super) const FULL: Cause = Cause::Rejected("the executor is full");
+pub(crate) const FULL: Cause = Cause::Rejected("the executor is full");
 const DISCARDED: Cause = Cause::Discarded("the executor is full, and discards new tasks");
 const EVICTED: Cause = Cause::Discarded("a newer task took its place in the queue");
 pub(super) const CANNOT_BLOCK: Cause = Cause::Rejected(
@@ -39,6 +39,8 @@ pub enum Rejection {
     ///
     /// A handle that is dropped unawaited blocks the caller there, as `CallerRuns` would; where
     /// that is not possible, and if it is dropped in the middle of an await, the call is rejected.
+    /// A task that finds its own executor full runs the child itself, since the room that it would
+    /// wait for may be its own slot.
     Wait,
     /// [`Wait`](Self::Wait), and reject the call if there is still no room after this long.
     WaitFor(Duration),
@@ -100,11 +102,11 @@ impl Executor {
                 Some(cause) => Err(Overflow::Refuse(entry, cause)),
                 None if state.has_permit_for(&entry) => {
                     state.take_permit(&entry);
-                    Ok(state.visit(entry))
+                    Ok(state.visit(entry, Lineage::of_caller(self)))
                 }
                 None => Err(at_limit(state, entry)),
             });
-            visit.map(|visit| self.run_here(visit, Vec::new())).err()
+            visit.map(|visit| self.run_here(visit)).err()
         };
         match blocking::step_aside(run) {
             Ok(overflow) => overflow,

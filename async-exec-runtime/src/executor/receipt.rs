@@ -14,6 +14,8 @@ use super::{Entry, Executor};
 use crate::blocking;
 use crate::sync::atomic::Ordering::Relaxed;
 use crate::task::error::{Cause, TaskError};
+use crate::task::frame;
+use crate::task::overrun::Overrun;
 use crate::timer::Sleep;
 
 const SPIN_FOR_RESULT: Duration = Duration::from_micros(20);
@@ -30,6 +32,7 @@ pub(crate) struct Receipt {
     watching: bool,
     lobby: Option<Box<Lobby>>,
     wish: Option<Wish>,
+    pub(crate) overrun: Option<Arc<Overrun>>,
 }
 
 struct Lobby {
@@ -50,6 +53,7 @@ impl Receipt {
             watching,
             lobby: None,
             wish: None,
+            overrun: None,
         }
     }
 
@@ -65,7 +69,7 @@ impl Receipt {
     pub(super) fn enter_lobby(&mut self, limit: Option<Duration>) {
         let limit = limit.map(|limit| self.executor.env.timer.sleep(limit));
         self.lobby = Some(Box::new(Lobby { limit, awaited: false }));
-        let in_async_task = crate::task::frame::try_with(|frame| !frame.blocking);
+        let in_async_task = frame::try_with(|frame| !frame.blocking);
         if blocking::hosting_runtime().is_none() && in_async_task != Some(true) {
             self.block_for_room();
         }
@@ -104,15 +108,20 @@ impl Receipt {
         if lobby.limit.as_mut().is_some_and(|limit| Pin::new(limit).poll(cx).is_ready()) {
             return self.leave_lobby(Cause::Rejected("the executor stayed full for too long"));
         }
-        match self.executor.state.lock().lobby.get_mut(&self.ticket) {
+        let mut state = self.executor.state.lock();
+        match state.lobby.get_mut(&self.ticket) {
             Some((_, caller)) => *caller = Some(cx.waker().clone()),
-            None => self.lobby = None,
+            None => (self.lobby, self.refused) = (None, state.turned_away.remove(&self.ticket)),
         }
     }
 
     fn leave_lobby(&mut self, cause: Cause) {
         self.lobby = None;
-        if let Some(entry) = self.executor.update(|state| state.take_from_lobby(self.ticket)) {
+        let entry = self.executor.update(|state| {
+            self.refused = state.turned_away.remove(&self.ticket);
+            state.take_from_lobby(self.ticket)
+        });
+        if let Some(entry) = entry {
             self.refuse(entry, cause);
             self.executor.note_progress();
         }
@@ -133,13 +142,14 @@ impl Receipt {
         }
     }
 
-    /// Resolves if a blocking body was halted, since it may never return.
+    /// Resolves if a body was halted that may never end: a blocking one, or one that has lost Tokio
+    /// to a drain, which is itself waiting for the plain `fn` that asks.
     pub(crate) fn poll_verdict(&mut self, cx: &mut Context<'_>) -> Poll<TaskError> {
-        if !self.blocking {
+        if !self.blocking && frame::try_with(|frame| frame.blocking) != Some(true) {
             return Poll::Pending;
         }
         self.watching = true;
-        self.executor.watch(self.ticket, cx.waker()).map(|report| report.observe())
+        self.executor.watch(self.ticket, self.blocking, cx.waker()).map(|report| report.observe())
     }
 
     pub(crate) fn may_need_this_thread(&self) -> bool {

@@ -8,27 +8,36 @@ use std::time::Duration;
 
 use super::crew::{THREADS, TOKIO};
 use super::state::State;
-use super::{Entry, Executor, Slot};
+use super::{Entry, Executor, Lineage, Slot};
 use crate::blocking;
 use crate::meters::Stamp;
 use crate::task::error::Cause;
 use crate::task::frame::Frame;
 use crate::timer::Sleep;
 
-type Guest = Pin<Box<dyn Future<Output = ()> + Send>>;
+/// How many tasks nest on one stack, so that recursion of any depth does not overflow it.
+const DEEPEST: u32 = 32;
+
+struct Guest {
+    run: Pin<Box<dyn Future<Output = ()> + Send>>,
+    /// It is a call of its parent's function, and so runs on its parent's permit.
+    is_recursive: bool,
+    has_outlived_parent: bool,
+}
 
 /// A task with a seat of its own beside the workers', which it has yet to be run in.
 pub(super) struct Visit {
     index: usize,
     slot: Arc<Slot>,
     entry: Entry,
+    lineage: Lineage,
 }
 
 impl State {
-    pub(super) fn visit(&mut self, entry: Entry) -> Visit {
+    pub(super) fn visit(&mut self, entry: Entry, lineage: Lineage) -> Visit {
         let (index, slot) = self.add_seat();
         self.sit(index, &entry);
-        Visit { index, slot, entry }
+        Visit { index, slot, entry, lineage }
     }
 }
 
@@ -71,10 +80,12 @@ impl Seat {
         }
     }
 
-    fn of(executor: &Arc<Executor>, Visit { index, slot, entry }: Visit, lanes: Vec<u32>) -> Self {
+    fn of(executor: &Arc<Executor>, Visit { index, slot, entry, lineage }: Visit) -> Self {
         let mut seat = Self::new(executor, index, slot, None);
         seat.load(entry);
-        seat.frame().lanes.extend(lanes);
+        let own = &mut seat.frame().lineage;
+        own.lanes.extend(lineage.lanes);
+        own.depth = lineage.depth + 1;
         seat
     }
 
@@ -90,8 +101,8 @@ impl Seat {
         let frame = self.frame();
         (frame.ticket, frame.label, frame.blocking) = (entry.ticket, entry.label, entry.blocking);
         (frame.attempt, frame.expiry, frame.revocation, frame.lending) = (1, None, None, false);
-        frame.lanes.clear();
-        frame.lanes.extend(entry.lane);
+        frame.lineage.lanes.clear();
+        frame.lineage.lanes.extend(entry.lane);
         frame.pending = Some(entry.runnable);
     }
 
@@ -117,6 +128,12 @@ impl Seat {
     /// Returns `None` if the task must be polled again.
     fn attend_to_unfinished(&mut self, cx: &mut Context<'_>) -> Option<Poll<()>> {
         self.poll_guests(cx);
+        if self.frame().pending.is_none()
+            && let (Some(guest), Some(index)) = (&mut self.guest, self.index)
+            && !std::mem::replace(&mut guest.has_outlived_parent, true)
+        {
+            self.executor.update(|state| state.outlive(index, guest.is_recursive));
+        }
         let has_guest = self.guest.is_some();
         let frame = self.frame();
         match frame.rest {
@@ -160,7 +177,7 @@ impl Seat {
 
     fn poll_guests(&mut self, cx: &mut Context<'_>) {
         loop {
-            if self.guest.as_mut().is_some_and(|guest| guest.as_mut().poll(cx).is_pending()) {
+            if self.guest.as_mut().is_some_and(|guest| guest.run.as_mut().poll(cx).is_pending()) {
                 return;
             }
             self.guest = None;
@@ -168,12 +185,21 @@ impl Seat {
                 self.frame.as_deref().filter(|frame| frame.lending && frame.pending.is_some());
             let Some(frame) = frame else { return };
             let Some(visit) = self.executor.grant_a_wish(frame, cx.waker()) else { return };
-            let needs_thread = self.on_tokio
-                && self.executor.state.lock().crew_for(visit.entry.blocking) == THREADS;
-            let mut guest = Self::of(&self.executor, visit, frame.lanes.clone());
-            guest.on_tokio = self.on_tokio && !needs_thread;
-            self.guest =
-                Some(if needs_thread { guest.on_a_thread() } else { Box::pin(guest.run()) });
+            let is_recursive = visit.entry.label.location() == frame.label.location();
+            let (is_plain_fn, is_deep) = (visit.entry.blocking, frame.lineage.depth >= DEEPEST);
+            let of_threads = self.executor.state.lock().crew_for(is_plain_fn) == THREADS;
+            let mut guest = Self::of(&self.executor, visit);
+            // A plain `fn` would keep its async parent from its timeout, and from its other work.
+            let run: Pin<Box<dyn Future<Output = ()> + Send>> =
+                if of_threads && (is_plain_fn || is_deep || self.on_tokio) {
+                    Box::pin(guest.run_apart(false))
+                } else if is_deep {
+                    Box::pin(guest.run_apart(true))
+                } else {
+                    guest.on_tokio = self.on_tokio;
+                    Box::pin(guest.run())
+                };
+            self.guest = Some(Guest { run, is_recursive, has_outlived_parent: false });
         }
     }
 
@@ -181,14 +207,24 @@ impl Seat {
         poll_fn(|cx| self.poll(cx)).await;
     }
 
-    fn on_a_thread(mut self) -> Guest {
+    /// On a stack of its own: that of a Tokio task or of a new thread.
+    async fn run_apart(mut self, on_tokio: bool) {
         let (running, ended) = tokio::sync::oneshot::channel::<()>();
-        self.if_dropped = Cause::NoWorker("the system refused a thread".to_owned());
-        Arc::clone(&self.executor).spawn_thread(move || {
+        let executor = Arc::clone(&self.executor);
+        (self.on_tokio, self.frame().lineage.depth) = (on_tokio, 0);
+        if !on_tokio {
+            self.if_dropped = Cause::NoWorker("the system refused a thread".to_owned());
+        }
+        let run = async move {
             let _running = running;
-            blocking::block_on(self.run());
-        });
-        Box::pin(async move { drop(ended.await) })
+            self.run().await;
+        };
+        if on_tokio {
+            executor.env.spawn(run);
+        } else {
+            executor.spawn_thread(move || blocking::block_on(run));
+        }
+        drop(ended.await);
     }
 
     /// Takes back a task that wants to rest.
@@ -218,13 +254,17 @@ impl Drop for Seat {
 
 impl Executor {
     /// Blocks until the task has ended.
-    pub(super) fn run_here(self: &Arc<Self>, visit: Visit, lanes: Vec<u32>) {
+    pub(super) fn run_here(self: &Arc<Self>, visit: Visit) {
         let _entered = self.env.tokio.as_ref().map(tokio::runtime::Handle::enter);
-        blocking::block_on(Seat::of(self, visit, lanes).run());
+        if visit.lineage.depth < DEEPEST {
+            blocking::block_on(Seat::of(self, visit).run());
+        } else {
+            blocking::block_on(Seat::of(self, visit).run_apart(false));
+        }
     }
 
     pub(super) fn run_inline(self: &Arc<Self>, visit: Visit) {
-        let mut seat = Some(Seat::of(self, visit, Vec::new()));
+        let mut seat = Some(Seat::of(self, visit));
         let enter = || self.env.tokio.as_ref().map(tokio::runtime::Handle::enter);
         let to_its_end = || {
             let _entered = enter();

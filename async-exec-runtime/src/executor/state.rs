@@ -1,6 +1,6 @@
 //! Everything under an executor's lock, and the places in which tasks wait.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 use std::task::Waker;
 
@@ -40,6 +40,8 @@ pub(super) struct Seated {
     pub(super) label: Label,
     pub(super) blocking: bool,
     pub(super) lane: Option<u32>,
+    /// It has ended and is settled, but its guest still takes up its slot.
+    pub(super) outlived: bool,
 }
 
 pub(super) struct State {
@@ -54,6 +56,10 @@ pub(super) struct State {
     pub(super) lobby: BTreeMap<u64, (Entry, Option<Waker>)>,
     /// Parents that could not claim a child yet, by their own ticket.
     pub(super) lenders: HashMap<u64, Waker>,
+    /// By parent: the child that it awaits and could not claim, and the permits that it lends it.
+    pub(super) loans: HashMap<u64, (u64, Vec<u32>)>,
+    /// Calls that were cancelled in the lobby, until their caller has heard.
+    pub(super) turned_away: HashSet<u64>,
     pub(super) tickets: u64,
     /// Tasks seated on workers, until their worker has settled them.
     pub(super) running: usize,
@@ -104,6 +110,8 @@ impl State {
             resting: BTreeMap::new(),
             lobby: BTreeMap::new(),
             lenders: HashMap::new(),
+            loans: HashMap::new(),
+            turned_away: HashSet::new(),
             tickets: 0,
             running: 0,
             settled: 0,
@@ -219,7 +227,11 @@ impl State {
             self.held -= 1;
             return Some(entry);
         }
-        self.take_from_lane(ticket).or_else(|| self.take_from_lobby(ticket))
+        self.take_from_lane(ticket).or_else(|| {
+            let entry = self.take_from_lobby(ticket)?;
+            self.turned_away.insert(ticket);
+            Some(entry)
+        })
     }
 
     pub(super) fn waiting(&self) -> impl Iterator<Item = &Entry> {

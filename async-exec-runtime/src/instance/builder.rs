@@ -147,8 +147,7 @@ impl Builder {
         let name = name.into();
         let runtime = self.start(Clock::system(), Mode::OneJob(name.clone()))?;
         let instance = Arc::clone(&runtime.instance);
-        let job =
-            instance.scheduler.find(&name).map_err(|error| EnableError::one(error.to_string()))?;
+        let job = instance.scheduler.find(&name).expect("start-up has checked the name");
         job.run_now().map_err(|error| EnableError::one(error.to_string()))?;
         instance.drained(|_| true).await;
         let run = job.last_tick_result();

@@ -29,7 +29,7 @@ impl ExecHandle {
 
     /// The job of this name, unless it is switched off.
     pub fn job(&self, name: impl AsRef<str>) -> Option<JobHandle> {
-        self.instance.scheduler.find(name.as_ref()).ok().map(JobHandle)
+        self.instance.scheduler.find(name.as_ref()).map(JobHandle)
     }
 
     /// All jobs that are switched on, by name.

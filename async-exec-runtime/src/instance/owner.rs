@@ -89,7 +89,8 @@ impl AsyncExec {
         let blocks_tokio = self.instance.env.tokio.as_ref().is_some_and(|own| {
             own.runtime_flavor() == RuntimeFlavor::CurrentThread
                 && (std::thread::current().id() == self.enabled_on
-                    || blocking::hosting_runtime().is_some_and(|here| here.id() == own.id()))
+                    || (blocking::hosting_runtime().is_some_and(|here| here.id() == own.id())
+                        && blocking::step_aside(|| ()).is_err()))
         });
         let mut drain = || blocking::block_on(self.drain(blocks_tokio));
         // Stepping aside can panic on its way to finding out that it cannot be done.

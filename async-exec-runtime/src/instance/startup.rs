@@ -66,8 +66,10 @@ impl Builder {
         let setup = Setup { settings: &settings, executors: &executors, state: &state, env: &env };
         let worker = self.backend.as_ref().and_then(|backend| backend.prepare(&setup));
 
-        let task_drain = settings.drain_period("execution").or(self.drain).unwrap_or(DEFAULT_DRAIN);
-        let job_drain = settings.drain_period("scheduling").unwrap_or(task_drain);
+        let usual = self.drain.unwrap_or(DEFAULT_DRAIN);
+        let task_drain = settings.drain_period("execution", usual).unwrap_or(usual);
+        let usual = if task_drain.is_zero() { usual } else { task_drain };
+        let job_drain = settings.drain_period("scheduling", usual).unwrap_or(task_drain);
         settings.reject_unknown_keys();
         settings.faults.borrow_mut().check()?;
 
@@ -161,6 +163,9 @@ impl Builder {
                 settings.faults.borrow_mut().0.truncate(faults_before);
             }
             let subject = subject("job", &job.name, job.location);
+            if !wanted && matches!(mode, Mode::Service) {
+                tracing::info!(target: TARGET, "{subject} is switched off");
+            }
             if let Some(other) = names.insert(job.name.clone(), job.location) {
                 settings.fault(
                     &subject,

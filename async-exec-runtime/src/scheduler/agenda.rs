@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use async_exec_core::agenda::{Backlog, Series, Ticks, next_multiple};
+use async_exec_core::Misfire;
+use async_exec_core::agenda::{Backlog, GRACE, Series, Ticks, next_multiple};
 
 use super::schedule::{Cadence, Schedule};
 use crate::clock::{self, Axis, Now};
@@ -21,7 +22,13 @@ pub(super) struct Trigger {
     pub(super) planned: Option<Planned>,
     pub(super) backlog: Backlog,
     pub(super) last_tick: Option<Duration>,
+    /// The latest tick that was not skipped at once.
+    pub(super) last_kept: Option<Duration>,
     ran_before_step: Option<Duration>,
+    /// Ticks before this one passed while no replica was up.
+    recovered_before: Duration,
+    /// It was set during a run, and its first delay counts from the end of that run.
+    pub(super) awaits_idle: bool,
     /// Its next tick waits for something: its run to end, the user's function, or the store.
     pub(super) suspended: bool,
     pub(super) ended: bool,
@@ -41,7 +48,10 @@ impl Trigger {
             planned: None,
             backlog,
             last_tick: None,
+            last_kept: None,
             ran_before_step: None,
+            recovered_before: Duration::ZERO,
+            awaits_idle: false,
             suspended: false,
             ended: false,
         }
@@ -83,10 +93,45 @@ impl Trigger {
         self.plan(first);
     }
 
-    /// Goes back to a tick that passed while no replica was up. An initial delay still holds.
-    pub(super) fn plan_missed(&mut self, tick: Duration, now: Now) {
+    /// For a job that is running, which a fixed rate or delay must not follow at once.
+    pub(super) fn plan_first_after_run(&mut self, now: Now) {
+        match self.schedule.cadence {
+            _ if self.schedule.initial_delay.is_some() => self.plan_first(now),
+            Cadence::Delay(_) => self.awaits_idle = true,
+            Cadence::Rate(period) if self.axis == Axis::Monotonic => {
+                self.plan(Some(now.monotonic + period));
+            }
+            _ => self.plan_first(now),
+        }
+    }
+
+    /// Goes back to the ticks after `last`, the last that any replica ran, unless it has ticked
+    /// meanwhile. An initial delay still holds.
+    pub(super) fn plan_missed(&mut self, last: Duration, now: Now) {
+        let Some(first) = self.planned.filter(|_| self.last_tick.is_none()) else { return };
+        let Some(tick) = self.first_after(last).filter(|&tick| tick < first.tick) else { return };
         let start = now.wall + self.schedule.initial_delay.unwrap_or_default();
-        self.planned = Some(Planned { tick, jitter: Duration::ZERO, start });
+        self.planned = Some(Planned { tick, jitter: Duration::ZERO, start: start.max(tick) });
+        self.recovered_before = first.tick;
+    }
+
+    /// Whether the tick waits for a lock that is busy, since no other replica is waiting to run it.
+    pub(super) fn insists_on(&self, tick: Duration) -> bool {
+        self.schedule.misfire == Misfire::CatchUp || tick < self.recovered_before
+    }
+
+    /// Whether the tick has waited for its executor for longer than its misfire policy allows.
+    pub(super) fn is_too_late_for(&self, tick: Duration, now: Now) -> bool {
+        self.schedule.misfire == Misfire::Skip
+            && !self.is_one_off()
+            && now.on(self.axis) > tick + self.schedule.jitter + GRACE
+    }
+
+    /// Ends the schedule. Returns 1 if that drops a due tick, as one that waits out its jitter.
+    pub(super) fn end(&mut self, now: Now) -> u64 {
+        let was_due = self.planned.is_some_and(|planned| planned.tick <= now.on(self.axis));
+        self.plan(None);
+        u64::from(was_due)
     }
 
     /// For a shared series, and any time on the wall clock.
@@ -126,7 +171,7 @@ impl Trigger {
         else {
             return;
         };
-        self.ran_before_step = self.last_tick;
+        self.ran_before_step = self.last_kept;
         self.plan(self.first_after(now.wall).min(Some(planned)));
     }
 
@@ -136,7 +181,9 @@ impl Trigger {
 
     /// Its last tick is over, and the next one has yet to be found.
     pub(super) fn needs_next(&self) -> bool {
-        self.planned.is_none() && self.backlog.is_empty() && !self.suspended && !self.ended
+        self.planned.is_none()
+            && self.backlog.is_empty()
+            && !(self.suspended || self.awaits_idle || self.ended)
     }
 }
 

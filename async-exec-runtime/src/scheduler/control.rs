@@ -75,7 +75,8 @@ impl JobHandle {
         self.0.run_now()
     }
 
-    /// Replaces all its schedules with this one, counted from now. A run that has begun goes on.
+    /// Replaces all its schedules with this one, counted from now. A run that has begun goes on,
+    /// and stands for the first run of a fixed rate or delay.
     ///
     /// # Errors
     ///
@@ -84,7 +85,7 @@ impl JobHandle {
         let job = &self.0;
         let locked = job.spec.lock.is_some();
         schedule.settle(locked).map_err(|why| job.refusal(&why))?;
-        let (mut trigger, ticking) = (Trigger::new(schedule, locked), job.is_ticking());
+        let mut trigger = Trigger::new(schedule, locked);
         // The old schedules may hold the user's closure, so they are dropped outside the lock.
         let _old = job.update(|state, now| {
             if state.stopped {
@@ -92,10 +93,11 @@ impl JobHandle {
             }
             let waiting = state.triggers.iter_mut().map(|trigger| trigger.backlog.clear()).sum();
             state.skip(waiting, SkipReason::Stopped);
-            if ticking {
-                trigger.plan_first(now)
-            } else {
-                trigger.plan(None)
+            state.end_schedules(now);
+            match (job.ticking, state.running.is_empty()) {
+                (true, true) => trigger.plan_first(now),
+                (true, false) => trigger.plan_first_after_run(now),
+                (false, _) => trigger.plan(None),
             }
             state.epoch += 1;
             Ok(std::mem::replace(&mut state.triggers, vec![trigger]))
@@ -112,6 +114,7 @@ impl JobHandle {
         if let Some(scheduler) = self.0.scheduler.upgrade() {
             scheduler.forget(&self.0);
         }
+        self.0.release();
     }
 }
 

@@ -40,6 +40,11 @@ pub(crate) fn override_job(job: &mut Job, settings: &Settings) {
     let section = Options::Section(settings, key.clone());
     apply_to_job(&section, job);
     let mut cadences = cadences(&section);
+    // The faults of a job that is off do not count, so a bad key that could switch it on does so.
+    job.enabled |= section.is_given("enabled") && section.get("enabled", options::flag).is_none();
+    if cadences.is_empty() && options::CADENCES.iter().any(|cadence| section.is_given(cadence)) {
+        cadences.push(Cadence::Faulty);
+    }
     if cadences.len() > 1 {
         settings.fault(
             format_args!("`{key}`"),
@@ -56,7 +61,19 @@ pub(crate) fn override_job(job: &mut Job, settings: &Settings) {
             schedule.cadence = cadence.clone();
         }
     }
-    job.schedules.iter_mut().for_each(|schedule| apply_to_schedule(&section, schedule));
+    let is_cron = |schedule: &Schedule| matches!(schedule.cadence, Cadence::Cron(_));
+    let is_mixed = job.schedules.iter().any(is_cron) && !job.schedules.iter().all(is_cron);
+    for schedule in &mut job.schedules {
+        apply_to_schedule(&section, schedule);
+        // Each key goes to the triggers that can take it.
+        match (is_mixed, is_cron(schedule)) {
+            (true, true) if section.is_given("initial_delay") => schedule.initial_delay = None,
+            (true, false) if section.is_given("zone") || section.is_given("dst") => {
+                (schedule.zone, schedule.dst) = (None, None);
+            }
+            _ => {}
+        }
+    }
 }
 
 fn cadences(given: &Options<'_>) -> Vec<Cadence> {

@@ -15,9 +15,12 @@ use crate::signal::{Signal, unless};
 
 /// How long a call to the store may take, at most.
 const PATIENCE: Duration = Duration::from_secs(10);
+/// Before asking again for a lock that was busy, or of a store that gave no answer.
+const PAUSE: Duration = Duration::from_secs(1);
 
 pub(super) enum Refusal {
     Taken { next_try: Option<Duration> },
+    Busy,
     Unreachable(String),
     Stopped,
 }
@@ -60,7 +63,26 @@ impl Scheduled {
         store.expect("only a job with a lock goes to the store")
     }
 
-    pub(super) async fn acquire(self: &Arc<Self>, turn: Turn) -> Result<Lease, Refusal> {
+    /// A tick that `insists` waits for a busy lock, until it or another replica has claimed it.
+    pub(super) async fn acquire(
+        self: &Arc<Self>,
+        turn: Turn,
+        insists: bool,
+    ) -> Result<Lease, Refusal> {
+        loop {
+            match self.try_acquire(turn).await {
+                Err(Refusal::Busy) if insists => {}
+                acquired => return acquired,
+            }
+            let pause = self.env.timer.sleep(PAUSE.min(self.spec.lease() / 10));
+            unless(self.env.stopping.raised(), pause).await;
+            if self.update(|state, _| state.stopped || state.paused) {
+                return Err(Refusal::Stopped);
+            }
+        }
+    }
+
+    async fn try_acquire(self: &Arc<Self>, turn: Turn) -> Result<Lease, Refusal> {
         let (backend, name) = self.store();
         let (env, lease) = (&self.env, self.spec.lease());
         let at_least = self.spec.lock_at_least.unwrap_or_default();
@@ -71,6 +93,7 @@ impl Scheduled {
         let token = match answer.ok_or(Refusal::Stopped)?.map_err(Refusal::Unreachable)? {
             Grant::Held(token) => token,
             Grant::Taken => return Err(Refusal::Taken { next_try: None }),
+            Grant::Busy => return Err(Refusal::Busy),
             Grant::NotBefore(wait) => return Err(Refusal::Taken { next_try: Some(wait) }),
         };
         let [lost, finished, released] = [(); 3].map(|()| Arc::<Signal>::default());
@@ -128,27 +151,31 @@ impl Scheduled {
         Ok(held)
     }
 
-    /// Offers the ticks between the last one that any replica ran and this job's first, and then
-    /// lets its triggers tick.
+    /// Offers the ticks between the last one that any replica ran and this job's first. Its
+    /// triggers wait for the first try; if that fails, it asks again until one of them has ticked.
     pub(super) async fn recover_missed_ticks(self: Arc<Self>) {
         let (backend, name) = self.store();
-        let last = patiently(&self.env, self.spec.lease(), backend.last_tick(name)).await;
-        let last = last.inspect_err(|why| {
-            log::warn(format_args!(
-                "job `{}` cannot tell which ticks it missed: {why}",
-                self.spec.name
-            ));
-        });
-        self.update(|state, now| {
-            for trigger in state.triggers.iter_mut().filter(|trigger| trigger.is_shared_series()) {
-                trigger.suspended = false;
-                let missed = last.as_ref().ok().and_then(|&last| trigger.first_after(last));
-                if let Some(missed) =
-                    missed.filter(|&tick| tick <= now.wall && trigger.planned.is_some())
-                {
-                    trigger.plan_missed(missed, now);
-                }
+        for attempt in 1.. {
+            let last = patiently(&self.env, self.spec.lease(), backend.last_tick(name)).await;
+            if let (Err(why), 1) = (&last, attempt) {
+                let job = &self.spec.name;
+                log::warn(format_args!("job `{job}` cannot tell yet which ticks it missed: {why}"));
             }
-        });
+            let still_matters = self.update(|state, now| {
+                let is_original = state.epoch == 0;
+                let triggers = state.triggers.iter_mut();
+                for trigger in triggers.filter(|trigger| is_original && trigger.is_shared_series())
+                {
+                    trigger.suspended = false;
+                    last.iter().for_each(|&last| trigger.plan_missed(last, now));
+                }
+                let has_ticked = state.triggers.iter().any(|trigger| trigger.last_tick.is_some());
+                is_original && !state.stopped && !has_ticked
+            });
+            if last.is_ok() || !still_matters {
+                return;
+            }
+            unless(self.env.stopping.raised(), self.env.timer.sleep(PAUSE)).await;
+        }
     }
 }

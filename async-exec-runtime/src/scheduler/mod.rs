@@ -18,12 +18,15 @@
 
 mod agenda;
 pub(crate) mod control;
+mod custom;
 pub(crate) mod from_settings;
 pub(crate) mod job;
 mod lease;
+mod news;
 mod run;
 pub(crate) mod schedule;
 mod scheduled;
+mod state;
 pub(crate) mod status;
 
 use std::collections::{BTreeMap, HashSet};
@@ -153,9 +156,8 @@ impl Scheduler {
         }
     }
 
-    pub(crate) fn find(&self, name: &str) -> Result<Arc<Scheduled>, ControlError> {
-        let job = self.table.lock().jobs.get(name).cloned();
-        job.ok_or_else(|| ControlError::not_found(format!("there is no job `{name}`")))
+    pub(crate) fn find(&self, name: &str) -> Option<Arc<Scheduled>> {
+        self.table.lock().jobs.get(name).cloned()
     }
 
     pub(crate) fn all(&self) -> Vec<Arc<Scheduled>> {

@@ -10,8 +10,9 @@ use tracing::Instrument;
 
 use super::job::{JobContext, MakeBody};
 use super::lease::Refusal;
-use super::schedule::{Cadence, TriggerContext};
-use super::scheduled::{JobState, Scheduled, TriggerId};
+use super::schedule::Cadence;
+use super::scheduled::Scheduled;
+use super::state::{JobState, TriggerId};
 use super::status::{Outcome, Run};
 use crate::backend::Turn;
 use crate::clock::{self, Axis, Now};
@@ -25,9 +26,6 @@ use crate::task::reporter::shortened;
 use crate::task::shell::{self, Baggage, BodyResult};
 use crate::unwind;
 
-const REMEMBERED_RUNS: usize = 10;
-const ASK_AGAIN_AFTER: Duration = Duration::from_secs(60);
-
 /// A run that has not begun. Dropping it counts the waiting ticks as skipped.
 struct Dispatch(Option<Arc<Scheduled>>);
 
@@ -38,6 +36,7 @@ struct Running {
     follows: Option<TriggerId>,
     tick: DateTime<Utc>,
     turn: Turn,
+    insists: bool,
     body: MakeBody,
     began: Now,
     /// A locked run has begun only once it holds its lease.
@@ -60,7 +59,7 @@ impl Scheduled {
         if let Err((entry, cause)) = self.executor.offer_run(entry, is_idle) {
             self.executor.refuse(entry, Cause::Discarded("the tick is counted as skipped"));
             if !matches!(cause, Cause::ShuttingDown) {
-                self.report_later(cause);
+                self.update(|state, _| state.news.rejections += 1);
             }
         }
     }
@@ -69,54 +68,17 @@ impl Scheduled {
         TaskFailure::new(self.executor.error(self.label(), cause))
     }
 
-    fn report_later(&self, cause: Cause) {
-        let (env, failure) = (Arc::clone(&self.env), self.failure(cause));
-        self.env.spawn(async move { env.report(failure) });
-    }
-
-    pub(super) async fn ask_for_next_tick(self: Arc<Self>, id: TriggerId) {
-        loop {
-            let question = self.update(|state, now| {
-                let last_run = state.recent.front().cloned();
-                let trigger = state.trigger(id).filter(|trigger| !trigger.ended)?;
-                let Cadence::Custom(next) = &trigger.schedule.cadence else { return None };
-                let last_tick = trigger.last_tick.map(clock::to_date);
-                Some((
-                    Arc::clone(next),
-                    TriggerContext { now: clock::to_date(now.wall), last_tick, last_run },
-                ))
-            });
-            let Some((next, context)) = question else { return };
-            let last_tick = context.last_tick;
-            let fault = match unwind::catch_future(async { next(context).await }).await {
-                Err(panic) => Cause::Panicked(format!("in its custom schedule: {panic}")),
-                Ok(Some(tick)) if Some(tick) == last_tick => {
-                    Cause::Failed(format!("its custom schedule returned {tick} twice"))
-                }
-                Ok(tick) => {
-                    return self.update(|state, _| {
-                        if let Some(trigger) = state.trigger(id) {
-                            trigger.suspended = false;
-                            trigger.plan(tick.map(clock::from_date));
-                        }
-                    });
-                }
-            };
-            self.env.report(self.failure(fault));
-            self.env.timer.sleep(ASK_AGAIN_AFTER).await;
-        }
-    }
-
     fn begin(self: &Arc<Self>, state: &mut JobState, now: Now) -> Option<Running> {
         state.dispatched = false;
         let body = state.body.clone()?;
+        let mut insists = false;
         let (tick, turn, follows) = if state.request_may_start() {
             (state.requested.take()?, Turn::Unscheduled, None)
         } else {
-            let index = state.ready_trigger()?;
+            let (index, tick) = state.take_tick(now)?;
             let id = TriggerId { epoch: state.epoch, index };
             let trigger = &mut state.triggers[index];
-            let tick = trigger.pop()?;
+            insists = trigger.insists_on(tick);
             let turn = match trigger.schedule.cadence {
                 Cadence::Delay(delay) => Turn::AfterPause(delay),
                 _ if trigger.axis == Axis::Wall => Turn::Tick(tick),
@@ -132,6 +94,7 @@ impl Scheduled {
             follows,
             tick,
             turn,
+            insists,
             body,
             began: now,
             metered: false,
@@ -178,7 +141,7 @@ impl Drop for Dispatch {
 impl Running {
     async fn run_locked(mut self) -> BodyResult<()> {
         self.outcome = Some(Outcome::Skipped(SkipReason::Stopped));
-        let acquired = self.job.acquire(self.turn).await;
+        let acquired = self.job.acquire(self.turn, self.insists).await;
         if !matches!(acquired, Err(Refusal::Unreachable(_))) {
             self.job.update(|state, _| state.caught_up());
         }
@@ -194,6 +157,7 @@ impl Running {
                 self.next_try = next_try;
                 (SkipReason::Locked, Ok(()))
             }
+            Err(Refusal::Busy) => (SkipReason::Locked, Ok(())),
             Err(Refusal::Stopped) => (SkipReason::Stopped, Ok(())),
             Err(Refusal::Unreachable(why)) => {
                 self.job.update(|state, _| state.starved = true);
@@ -221,7 +185,7 @@ impl Running {
             })
         };
         let span = tracing::info_span!(target: crate::log::TARGET, parent: None, "job", name = %job.site.name, %tick);
-        let attempts = job.spec.attempts.run(false, attempt, retryable).instrument(span);
+        let attempts = job.spec.attempts.run(None, attempt, retryable).instrument(span);
         let result = match unwind::catch_future(attempts).await {
             Ok(result) => result.and_then(|returned| Ok(returned?)),
             Err(panic) => Err(Cause::Panicked(panic).into()),
@@ -262,18 +226,5 @@ impl Drop for Running {
         if self.metered {
             self.job.meters.finished(&outcome, duration, ended);
         }
-    }
-}
-
-impl JobState {
-    fn record(&mut self, run: Run, ended: DateTime<Utc>) {
-        match run.outcome {
-            Outcome::Skipped(reason) => return self.skip(1, reason),
-            Outcome::Succeeded => self.last_success = Some(ended),
-            Outcome::Failed { .. } => self.failures += 1,
-        }
-        self.runs += 1;
-        self.recent.truncate(REMEMBERED_RUNS - 1);
-        self.recent.push_front(run);
     }
 }

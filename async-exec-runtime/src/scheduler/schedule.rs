@@ -51,7 +51,8 @@ pub struct TriggerContext {
     pub last_run: Option<Run>,
 }
 
-/// A [`Schedule`] taken apart, for display.
+/// A [`Schedule`] taken apart, for the admin crate. Not a stable API.
+#[doc(hidden)]
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ScheduleKind {
@@ -125,8 +126,8 @@ impl Schedule {
     }
 
     /// Asks `next` for the first tick, and again whenever a tick has run or been skipped. `None`
-    /// ends the schedule. If it panics or repeats its last tick, that is reported, and it is asked
-    /// again a minute later.
+    /// ends the schedule. If it repeats a tick that was skipped, the job runs a minute later. If
+    /// it panics or repeats a tick that ran, that is reported, and it is asked again a minute later.
     pub fn custom<F>(next: impl Fn(TriggerContext) -> F + Send + Sync + 'static) -> Self
     where
         F: Future<Output = Option<DateTime<Utc>>> + Send + 'static,
@@ -164,7 +165,7 @@ impl Schedule {
         Self { misfire, ..self }
     }
 
-    /// What kind of schedule this is.
+    #[doc(hidden)]
     pub fn kind(&self) -> ScheduleKind {
         let initial_delay = self.initial_delay.unwrap_or_default();
         match &self.cadence {

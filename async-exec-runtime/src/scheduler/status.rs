@@ -57,6 +57,7 @@ impl JobStatus {
 /// held its lock, and with 1 otherwise.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
+#[must_use = "the run may have failed; return it from `main`, or look at its `outcome`"]
 pub struct Run {
     /// The time for which it was due.
     pub tick: DateTime<Utc>,

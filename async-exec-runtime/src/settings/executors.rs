@@ -63,12 +63,16 @@ impl Settings {
                 configs.insert(self.spelling_of(name), ExecutorConfig::thread_pool());
             }
         }
+        for (name, config) in &mut *configs {
+            let section = self.section(format!("task.executors.{name}"));
+            if let Some(kind) = section.get("kind", kind).filter(|&kind| kind != config.kind) {
+                let thread_name_prefix = config.thread_name_prefix.take();
+                *config = ExecutorConfig { thread_name_prefix, ..ExecutorConfig::of(kind) };
+            }
+        }
         self.apply_boot_keys(configs);
         for (name, config) in configs {
             let section = self.section(format!("task.executors.{name}"));
-            if let Some(kind) = section.get("kind", kind).filter(|&kind| kind != config.kind) {
-                *config = ExecutorConfig::of(kind);
-            }
             apply_pool(&section, config);
             apply_limit(&section, config);
             section.set(&mut config.thread_name_prefix, "thread_name_prefix", text);
@@ -130,12 +134,13 @@ impl Settings {
         }
     }
 
-    /// How long the drain waits for `execution` or for `scheduling`.
-    pub(crate) fn drain_period(&self, area: &str) -> Option<Duration> {
+    /// How long the drain waits for `execution` or for `scheduling`, if the settings say. `usual`
+    /// is how long if they only say that it waits.
+    pub(crate) fn drain_period(&self, area: &str, usual: Duration) -> Option<Duration> {
         let section = self.section(format!("task.{area}.shutdown"));
         let waits = section.get("await_termination", options::flag);
         let period = section.get("await_termination_period", parse_duration);
-        period.or((waits == Some(false)).then_some(Duration::ZERO))
+        period.or(waits.map(|waits| if waits { usual } else { Duration::ZERO }))
     }
 }
 

@@ -35,6 +35,13 @@ struct Setting {
     source: String,
 }
 
+impl Setting {
+    /// As Compose and Helm leave a variable that was not set. It hides no other source.
+    fn is_blank(&self) -> bool {
+        self.value.trim().is_empty()
+    }
+}
+
 #[derive(Default)]
 pub(crate) struct Settings {
     files: BTreeMap<String, Setting>,
@@ -43,6 +50,12 @@ pub(crate) struct Settings {
     /// By canonical form.
     asked: RefCell<HashMap<String, String>>,
     pub(crate) faults: RefCell<Faults>,
+}
+
+fn put(source: &mut BTreeMap<String, Setting>, name: String, setting: Setting) {
+    if !(setting.is_blank() && source.contains_key(&name)) {
+        source.insert(name, setting);
+    }
 }
 
 fn canonical(key: &str) -> String {
@@ -76,11 +89,11 @@ impl Settings {
         variables.sort_by(|a, b| b.0.cmp(&a.0));
         for (key, value) in variables {
             let setting = Setting { key, value, source: "the environment".to_owned() };
-            settings.environment.insert(squashed(&setting.key), setting);
+            put(&mut settings.environment, squashed(&setting.key), setting);
         }
         for (key, value) in properties.iter().cloned() {
             let setting = Setting { key, value, source: "`builder().property`".to_owned() };
-            settings.properties.insert(canonical(&setting.key), setting);
+            put(&mut settings.properties, canonical(&setting.key), setting);
         }
         settings
     }
@@ -98,7 +111,7 @@ impl Settings {
                     format_args!("`{other}` and `{key}` are one key with two values"),
                 );
             }
-            self.files.insert(name, Setting { key, value, source });
+            put(&mut self.files, name, Setting { key, value, source });
         }
     }
 
@@ -108,9 +121,12 @@ impl Settings {
 
     fn find(&self, key: &str) -> Option<&Setting> {
         let name = canonical(key);
-        let setting = (self.properties.get(&name))
-            .or_else(|| self.environment.get(&squashed(&name)))
-            .or_else(|| self.files.get(&name));
+        let by_rank = [
+            self.properties.get(&name),
+            self.environment.get(&squashed(&name)),
+            self.files.get(&name),
+        ];
+        let setting = by_rank.into_iter().flatten().find(|setting| !setting.is_blank());
         self.asked.borrow_mut().insert(name, key.replace("::", "-"));
         if let Some(Setting { key, value, source }) = setting
             && value.contains(char::REPLACEMENT_CHARACTER)
@@ -169,7 +185,8 @@ impl Settings {
             }
             match suggest::nearest(name, variables.iter().map(String::as_str)) {
                 Some((_, 0)) => {}
-                Some((nearest, 1..=3)) => {
+                // Kubernetes sets `TASK_EXECUTION_PORT` for a service of that name.
+                Some((nearest, 1..=3)) if !key.ends_with("_PORT") => {
                     self.fault(
                         source,
                         format_args!("unknown variable `{key}`; did you mean `{nearest}`?"),

@@ -37,6 +37,11 @@ impl Options<'_> {
         }
     }
 
+    /// Whether the option has a value, good or bad.
+    pub(crate) fn is_given(&self, option: &str) -> bool {
+        self.get(option, |_| Ok(())).is_some()
+    }
+
     /// Overwrites `target` if the option is given.
     pub(crate) fn set<T, U: From<T>>(
         &self,

@@ -9,6 +9,7 @@ use async_exec_core::Retry;
 
 use super::error::Cause;
 use super::frame;
+use super::overrun::Overrun;
 use super::shell::BodyResult;
 use crate::executor::Executor;
 use crate::signal::{Signal, unless};
@@ -24,38 +25,45 @@ impl Attempts {
     pub(crate) const ONE: Self = Self { timeout: None, retry: Retry::times(0) };
 
     /// Tries `body` until it yields a value that is not `retryable`, or attempts run out. A
-    /// timeout is always retried, and a panic never.
+    /// timeout is retried, and a panic is not. A run that has lost its lease gets no further attempt.
     pub(crate) async fn run<T, F: Future<Output = T>>(
         self,
-        awaited: bool,
+        mut overrun: Option<Arc<Overrun>>,
         mut body: impl FnMut() -> F,
         retryable: impl Fn(&T) -> bool,
     ) -> BodyResult<T> {
+        // Kept here, since the task may come back from its rest in another frame.
+        let revocation = frame::with(|frame| frame.revocation.clone());
+        let is_revoked = || revocation.as_ref().is_some_and(|signal| signal.is_raised());
         let mut attempt = 1;
         loop {
-            frame::with(|frame| frame.attempt = attempt);
             let back_off = self.retry.back_off(attempt, fastrand::f64());
             let wait = {
-                let result = self.once(awaited && back_off.is_none(), &mut body).await;
-                match back_off {
+                let result = self.once(overrun.take_if(|_| back_off.is_none()), &mut body).await;
+                match back_off.filter(|_| !is_revoked()) {
                     Some(wait) if result.as_ref().map_or(true, &retryable) => wait,
                     _ => return result,
                 }
             };
             tracing::debug!(target: crate::log::TARGET, attempt, ?wait, "retrying");
             rest(wait).await;
+            if is_revoked() {
+                let why = "it lost its lock while it waited for its next attempt";
+                return Err(Cause::Failed(why.to_owned()).into());
+            }
             attempt += 1;
+            frame::with(|frame| (frame.attempt, frame.revocation) = (attempt, revocation.clone()));
         }
     }
 
-    /// With `releases_handle`, a blocking body's handle resolves at the deadline, not at its end.
+    /// With an `overrun`, a blocking body's handle resolves at the deadline, not at its end.
     pub(crate) async fn once<F: Future>(
         self,
-        releases_handle: bool,
+        overrun: Option<Arc<Overrun>>,
         body: impl FnOnce() -> F,
     ) -> BodyResult<F::Output> {
         let Some(limit) = self.timeout else { return Ok(body().await) };
-        let deadline = Deadline::arm(limit, releases_handle);
+        let deadline = Deadline::arm(limit, overrun);
         let output = unless(deadline.expiry.raised(), body()).await;
         let overran = deadline.expiry.is_raised() && frame::with(|frame| frame.blocking);
         output.filter(|_| !overran).ok_or_else(|| Cause::TimedOut(limit).into())
@@ -83,16 +91,29 @@ struct Deadline {
 
 struct Expire {
     expiry: Arc<Signal>,
-    halt: Option<(Arc<Executor>, u64, Duration)>,
+    halt: Option<Halt>,
+}
+
+struct Halt {
+    executor: Arc<Executor>,
+    ticket: u64,
+    attempt: u32,
+    limit: Duration,
+    overrun: Arc<Overrun>,
 }
 
 impl Deadline {
-    fn arm(limit: Duration, releases_handle: bool) -> Self {
+    fn arm(limit: Duration, overrun: Option<Arc<Overrun>>) -> Self {
         let expiry = Arc::<Signal>::default();
         let (timer, halt) = frame::with(|frame| {
             frame.expiry = Some(Arc::clone(&expiry));
-            let halt = (releases_handle && frame.blocking)
-                .then(|| (Arc::clone(&frame.executor), frame.ticket, limit));
+            let halt = overrun.map(|overrun| Halt {
+                executor: Arc::clone(&frame.executor),
+                ticket: frame.ticket,
+                attempt: frame.attempt,
+                limit,
+                overrun,
+            });
             (Arc::clone(&frame.executor.env.timer), halt)
         });
         let expire = Arc::new(Expire { expiry: Arc::clone(&expiry), halt });
@@ -109,8 +130,11 @@ impl Drop for Deadline {
 impl Wake for Expire {
     fn wake(self: Arc<Self>) {
         self.expiry.raise();
-        if let Some((executor, ticket, limit)) = &self.halt {
-            executor.halt(*ticket, Cause::TimedOut(*limit));
+        let Some(Halt { executor, ticket, attempt, limit, overrun }) = &self.halt else { return };
+        if let Some(report) = executor.halt(*ticket, Cause::TimedOut(*limit)) {
+            overrun.record(report, *attempt);
+            // Letting go may call the error handler, which must stay off the timer.
+            Arc::clone(&executor.env).spawn(async move { drop(self) });
         }
     }
 }

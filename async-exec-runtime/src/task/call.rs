@@ -10,6 +10,7 @@ use super::error::{Cause, TaskError};
 use super::handle::TaskHandle;
 use super::label::{Label, Site};
 use super::outcome::Describe;
+use super::overrun::Overrun;
 use super::shell::{self, Baggage, BodyResult, Unguarded};
 use crate::executor::{Entry, Executor};
 use crate::instance::locate;
@@ -49,7 +50,7 @@ impl TaskDef {
         future: impl Future<Output = T> + Send + 'static,
         inspect: impl Fn(&T) -> Option<Describe<T>> + Send + 'static,
     ) -> TaskHandle<T> {
-        self.route(arguments, |_| Unguarded { future }, inspect)
+        self.route(arguments, |_, _| Unguarded { future }, inspect)
     }
 
     pub fn call_with_timeout<T: Send + 'static>(
@@ -58,7 +59,7 @@ impl TaskDef {
         future: impl Future<Output = T> + Send + 'static,
         inspect: impl Fn(&T) -> Option<Describe<T>> + Send + 'static,
     ) -> TaskHandle<T> {
-        self.route(arguments, |attempts| attempts.once(true, || future), inspect)
+        self.route(arguments, |attempts, overrun| attempts.once(overrun, || future), inspect)
     }
 
     pub fn call_with_retries<T: Send + 'static, F: Future<Output = T> + Send + 'static>(
@@ -69,22 +70,29 @@ impl TaskDef {
         retry_if: impl Fn(&T) -> bool + Send + Sync + 'static,
     ) -> TaskHandle<T> {
         let retryable = move |value: &T| inspect(value).is_some() && retry_if(value);
-        self.route(arguments, |attempts| attempts.run(true, attempt, retryable), inspect)
+        self.route(
+            arguments,
+            |attempts, overrun| attempts.run(overrun, attempt, retryable),
+            inspect,
+        )
     }
 
     #[inline]
     fn route<T: Send + 'static, B: Future<Output = BodyResult<T>> + Send + 'static>(
         &'static self,
         arguments: Option<String>,
-        body: impl FnOnce(Attempts) -> B,
+        body: impl FnOnce(Attempts, Option<Arc<Overrun>>) -> B,
         inspect: impl Fn(&T) -> Option<Describe<T>> + Send + 'static,
     ) -> TaskHandle<T> {
         match self.find_route() {
             Ok(Route { executor, lane, attempts }) => {
+                let may_overrun = self.blocking && attempts.timeout.is_some();
+                let overrun = may_overrun.then(|| Overrun::new(arguments.clone()));
                 let baggage = Baggage::capture(&executor.env, arguments);
-                let (runnable, task) = shell::allocate(body(attempts), inspect, baggage);
+                let body = body(attempts, overrun.clone());
+                let (runnable, task) = shell::allocate(body, inspect, baggage);
                 let entry = Entry::new(runnable, Label::Function(&self.site), self.blocking, lane);
-                TaskHandle::submit(executor, entry, task)
+                TaskHandle::submit(executor, entry, task, overrun)
             }
             Err(error) => TaskHandle::failed(error),
         }

@@ -13,7 +13,7 @@ use async_task::Runnable;
 
 use super::error::{Cause, TaskError};
 use super::label::Label;
-use crate::executor::{Executor, Slot};
+use crate::executor::{Executor, Lineage, Slot};
 use crate::signal::Signal;
 use crate::sync::thread_local;
 
@@ -31,8 +31,7 @@ pub(crate) struct Frame {
     pub(crate) ticket: u64,
     pub(crate) label: Label,
     pub(crate) blocking: bool,
-    /// The concurrency limits of which this task, or a parent waiting for it, holds a permit.
-    pub(crate) lanes: Vec<u32>,
+    pub(crate) lineage: Lineage,
     /// The waker of whoever polls the task, which the body is given directly.
     pub(crate) waker: Option<Waker>,
     /// To the task: end like this without polling the body.
@@ -59,7 +58,7 @@ impl Frame {
             ticket: 0,
             label: Label::Submitted(Location::caller()),
             blocking: false,
-            lanes: Vec::new(),
+            lineage: Lineage::default(),
             waker: None,
             refusal: None,
             attempt: 1,

@@ -2,12 +2,13 @@ use std::fmt;
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, Waker, ready};
+use std::task::{Context, Poll, ready};
 
 use async_task::FallibleTask;
 
 use super::error::{Cause, TaskError};
 use super::outcome::Outcome;
+use super::overrun::Overrun;
 use crate::blocking;
 use crate::executor::{Entry, Executor, Receipt};
 
@@ -34,8 +35,11 @@ impl<T> TaskHandle<T> {
         executor: Arc<Executor>,
         entry: Entry,
         task: FallibleTask<Outcome<T>>,
+        overrun: Option<Arc<Overrun>>,
     ) -> Self {
-        Self(State::Submitted(task, executor.submit(entry)))
+        let mut receipt = executor.submit(entry);
+        receipt.overrun = overrun;
+        Self(State::Submitted(task, receipt))
     }
 
     pub(crate) fn failed(error: TaskError) -> Self {
@@ -55,7 +59,7 @@ impl<T> TaskHandle<T> {
         if let State::Submitted(_, receipt) = &mut self.0 {
             receipt.block_for_room();
         }
-        self.unless_refused()
+        if self.is_refused() { blocking::block_on(self.refusal()) } else { Ok(self) }
     }
 
     /// [`accepted`](Self::accepted) for async code: suspends while the call waits for room, and
@@ -72,22 +76,20 @@ impl<T> TaskHandle<T> {
         if let State::Submitted(_, receipt) = &mut self.0 {
             poll_fn(|cx| receipt.poll_room(cx)).await;
         }
-        self.unless_refused()
+        if self.is_refused() { self.refusal().await } else { Ok(self) }
     }
 
-    fn unless_refused(mut self) -> Result<Self, TaskError> {
-        let refused = match &self.0 {
+    fn is_refused(&self) -> bool {
+        match &self.0 {
             State::Submitted(_, receipt) => receipt.is_refused(),
             State::Failed(_) => true,
             State::Spent => false,
-        };
-        if refused
-            && let Poll::Ready(Err(error)) =
-                self.poll_result(&mut Context::from_waker(Waker::noop()), false)
-        {
-            return Err(error);
         }
-        Ok(self)
+    }
+
+    /// Waits only if another thread is refusing the call at this moment.
+    async fn refusal(self) -> Result<Self, TaskError> {
+        Err(self.await.err().expect("a refused task does not run"))
     }
 
     /// Cancels the task unless it has finished, and the handle then resolves as cancelled.

@@ -10,5 +10,6 @@ pub(crate) mod frame;
 pub(crate) mod handle;
 pub(crate) mod label;
 pub(crate) mod outcome;
+pub(crate) mod overrun;
 pub(crate) mod reporter;
 pub(crate) mod shell;

@@ -39,14 +39,19 @@ impl Report {
         drop(failure);
         self.error.clone()
     }
-}
 
-impl Drop for Report {
-    fn drop(&mut self) {
+    /// Hands it to the error handler, unless someone has seen it.
+    pub(super) fn deliver(&self) {
         let failure = self.unseen.lock().take();
         if let Some(failure) = failure {
             self.env.report(failure);
         }
+    }
+}
+
+impl Drop for Report {
+    fn drop(&mut self) {
+        self.deliver();
     }
 }
 

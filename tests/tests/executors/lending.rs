@@ -3,7 +3,7 @@
 use std::sync::{Arc, Barrier};
 
 use async_exec_runtime::{Rejection, TaskExecutor, TaskHandle};
-use async_exec_tests::{Gate, bounded_kinds};
+use async_exec_tests::{Gate, bounded_kinds, eventually};
 
 use crate::start;
 
@@ -68,5 +68,47 @@ fn a_parent_can_give_up_on_a_child_that_it_lent_its_slot_to() {
         finish.open();
         assert!(runtime.shutdown_blocking().is_clean());
         assert_eq!(executor.stats().completed, 2);
+    }
+}
+
+fn countdown(executor: TaskExecutor, depth: u32, plain: bool) -> TaskHandle<u32> {
+    let own = executor.clone();
+    let child = move || (depth > 0).then(|| countdown(executor, depth - 1, plain));
+    if plain {
+        return own.submit(move || child().map_or(0, |child| child.blocking_join().unwrap() + 1));
+    }
+    own.spawn(async move {
+        let Some(child) = child() else { return 0 };
+        child.await.unwrap() + 1
+    })
+}
+
+#[test]
+fn deep_recursion_overflows_no_stack() {
+    for config in bounded_kinds(2, 10) {
+        let (_runtime, executor) = start(config);
+        for plain in [false, true] {
+            assert_eq!(countdown(executor.clone(), 5000, plain).blocking_join().unwrap(), 5000);
+        }
+    }
+}
+
+#[test]
+fn an_async_parent_can_give_up_on_a_plain_child_whose_slot_stays_taken() {
+    for config in bounded_kinds(1, 1) {
+        let (runtime, executor) = start(config);
+        let (own, started, finish) = (executor.clone(), Gate::default(), Gate::default());
+        let (opener, held) = (started.clone(), finish.clone());
+        let parent = executor.spawn(async move {
+            tokio::select! {
+                _ = own.submit(move || (opener.open(), held.wait())) => "child",
+                () = started.opened() => "gave up",
+            }
+        });
+        assert_eq!(parent.blocking_join().unwrap(), "gave up");
+        eventually(|| executor.stats().active == 1);
+        finish.open();
+        assert!(runtime.shutdown_blocking().is_clean());
+        assert_eq!((executor.stats().completed, executor.stats().active), (2, 0));
     }
 }

@@ -141,6 +141,17 @@ async fn waiting_suspends_an_async_caller() {
     assert_eq!((pool.stats().completed, pool.stats().rejected), (3, 2));
 }
 
+#[tokio::test]
+async fn a_blocking_thread_of_a_current_thread_runtime_can_wait() {
+    let ((_runtime, pool), gate) = (start(one_slot(Rejection::Wait)), Gate::default());
+    blocked(&pool, &gate);
+    let caller = pool.clone();
+    let caller = tokio::task::spawn_blocking(move || caller.submit(|| 1).accepted());
+    until(|| pool.stats().waiting == 1).await;
+    gate.open();
+    assert_eq!(caller.await.unwrap().unwrap().await.unwrap(), 1);
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn fire_and_forget_calls_wait_too_and_none_is_lost() {
     let (runtime, pool) = start(one_slot(Rejection::Wait));

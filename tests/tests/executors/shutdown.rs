@@ -2,9 +2,11 @@ use std::time::Duration;
 
 use async_exec_runtime::chrono::DateTime;
 use async_exec_runtime::{
-    ExecutorConfig, TestKit, async_task, builder, should_stop, stop_requested,
+    ExecutorConfig, Rejection, TestKit, async_task, builder, should_stop, stop_requested,
 };
-use async_exec_tests::{Gate, Record, assert_mentions, bounded_kinds, eventually, subscriber};
+use async_exec_tests::{
+    Gate, PATIENCE, Record, assert_mentions, bounded_kinds, eventually, subscriber,
+};
 
 use crate::{blocked, start, start_with};
 
@@ -105,4 +107,67 @@ fn an_instance_with_its_own_runtime_can_end_inside_another() {
     executor.spawn(stop_requested());
     let other = tokio::runtime::Builder::new_current_thread().build().unwrap();
     assert_eq!(other.block_on(runtime.shutdown()).completed, 1);
+}
+
+#[test]
+fn refused_calls_do_not_prolong_the_drain() {
+    for _ in 0..200 {
+        let builder = builder().on_error(|_| ()).drain_timeout(PATIENCE);
+        let (runtime, executor) = start_with(builder, ExecutorConfig::thread_pool());
+        executor.submit(|| eventually(should_stop));
+        let shutdown = std::thread::spawn(|| runtime.shutdown_blocking());
+        while !shutdown.is_finished() {
+            executor.submit(|| ());
+        }
+        assert!(shutdown.join().unwrap().elapsed < PATIENCE);
+    }
+}
+
+#[test]
+fn a_function_that_ignored_its_cancellation_is_named_too() {
+    let builder = builder().drain_timeout(Duration::ZERO);
+    let (runtime, executor) = start_with(builder, ExecutorConfig::thread_pool());
+    let (started, gate) = (Gate::default(), Gate::default());
+    let (opener, held) = (started.clone(), gate.clone());
+    let stuck = executor.submit(move || (opener.open(), held.wait()));
+    started.wait();
+    stuck.cancel();
+    assert_eq!(runtime.shutdown_blocking().cancelled.len(), 1);
+    gate.open();
+}
+
+#[test]
+fn a_call_that_still_waits_for_room_is_not_accepted() {
+    let config = ExecutorConfig::thread_pool().core_size(1).queue_capacity(0);
+    let builder = builder().drain_timeout(Duration::ZERO);
+    let (runtime, pool) = start_with(builder, config.rejection(Rejection::Wait));
+    let (gate, caller) = (Gate::default(), pool.clone());
+    blocked(&pool, &gate);
+    let caller = std::thread::spawn(move || caller.submit(|| ()).accepted());
+    eventually(|| pool.stats().waiting == 1);
+    runtime.shutdown_blocking();
+    assert!(caller.join().unwrap().unwrap_err().is_cancelled());
+    gate.open();
+}
+
+#[tokio::test]
+async fn a_blocking_thread_of_a_current_thread_runtime_can_drain_async_work() {
+    let (runtime, executor) = start(ExecutorConfig::tokio());
+    let handle = executor.spawn(stop_requested());
+    assert!(tokio::task::spawn_blocking(|| runtime.shutdown_blocking()).await.unwrap().is_clean());
+    handle.await.unwrap();
+}
+
+#[tokio::test]
+async fn a_plain_parent_hears_that_its_async_child_has_lost_its_thread() {
+    let (runtime, executor) = start(ExecutorConfig::tokio());
+    let (own, started) = (executor.clone(), Gate::default());
+    let opener = started.clone();
+    let parent = executor.submit(move || {
+        own.spawn(async move { (opener.open(), std::future::pending::<()>().await) })
+            .blocking_join()
+    });
+    started.opened().await;
+    assert_eq!(runtime.shutdown_blocking().cancelled.len(), 1);
+    assert!(parent.await.unwrap().unwrap_err().is_cancelled());
 }

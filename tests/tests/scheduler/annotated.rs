@@ -155,3 +155,57 @@ fn all_faults_fail_enable_in_one_message() {
 async fn the_test_kit_refuses_a_running_clock() {
     assert_mentions!(TestKit::start(builder(), time(START)).unwrap_err(), "start_paused");
 }
+
+#[scheduled(cron = "0 0 5 * * *")]
+fn returns_a_future(notes: Inject<Notes>) -> impl Future<Output = ()> + Send {
+    let notes = notes.0;
+    async move { notes.push("awaited".into()) }
+}
+
+#[derive(Clone)]
+struct Digest;
+
+#[scheduled]
+impl Digest {
+    #[cfg_attr(any(), scheduled(cron = "@hourly", lock = "digest", retries = 9))]
+    #[cfg_attr(test, scheduled(cron = "0 0 6 * * *", retries = 2, retry_if = Self::is_temporary))]
+    fn send(_: Inject<Self>, notes: Inject<Notes>) -> Result<(), u8> {
+        notes.push("tried".into());
+        Err(1)
+    }
+
+    fn is_temporary(error: &u8) -> bool {
+        *error == 1
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_returned_future_is_awaited() {
+    assert_eq!(notes_of_a_day(builder(), "returns_a_future").await, ["awaited"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn options_in_a_false_cfg_attr_do_not_apply_and_self_can_be_named() {
+    assert_eq!(notes_of_a_day(builder().state(Digest), "Digest::send").await, ["tried"; 3]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_bad_setting_that_would_switch_a_job_on_is_refused() {
+    for (job, key, value) in [
+        (Job::blocking("off", cron("-"), |_| ()), "task.jobs.off.cron", "0 3 * * *"),
+        (
+            Job::blocking("off", cron("@daily"), |_| ()).enabled(false),
+            "task.jobs.off.enabled",
+            "ture",
+        ),
+    ] {
+        let builder = only(builder(), "off").job(job).property(key, value);
+        assert_mentions!(TestKit::start(builder, time(START)).unwrap_err(), key, value);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_zone_setting_reaches_only_the_cron_among_several_triggers() {
+    let builder = builder().property("task.jobs.several.zone", "+02:00");
+    assert!(notes_of_a_day(builder, "several").await.contains(&"10:30".to_owned()));
+}

@@ -113,3 +113,64 @@ async fn a_job_stuck_in_a_run_becomes_overdue() {
     job.advance(seconds(70)).await;
     assert_eq!(job.status().overdue, seconds(0));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_custom_trigger_that_counts_from_its_last_run_outlives_a_skipped_tick() {
+    let schedule = Schedule::custom(|context: TriggerContext| async move {
+        Some(context.last_run.map_or(context.now, |run| run.tick + TimeDelta::seconds(300)))
+    });
+    let job = Watched::new(START, schedule, 0);
+    job.advance(seconds(1)).await;
+    job.job().pause();
+    job.advance(seconds(449)).await;
+    job.job().resume();
+    job.advance(seconds(400)).await;
+    assert_eq!(job.starts(), [0, 480, 780]);
+    assert!(job.recent_failures().is_empty());
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_interval_set_during_a_run_does_not_follow_it_at_once() {
+    for (schedule, next) in [(Schedule::fixed_delay as fn(_) -> _, 40), (Schedule::fixed_rate, 34)]
+    {
+        let job = Watched::new(START, Schedule::fixed_rate(hours(1)), 10);
+        job.advance(seconds(4)).await;
+        job.job().reschedule(schedule(seconds(30))).unwrap();
+        job.advance(seconds(50)).await;
+        assert_eq!(job.starts(), [0, next]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_tick_that_is_dropped_in_its_jitter_is_counted() {
+    let daily = || cron("0 0 3 * * *").jitter(hours(1_000));
+    let job = Watched::new(START, daily(), 0);
+    let handle = job.job();
+    job.advance(hours(3)).await;
+    handle.reschedule(daily()).unwrap();
+    job.advance(hours(24)).await;
+    handle.remove();
+    assert_eq!(handle.status().runs + handle.status().skipped(SkipReason::Stopped), 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_removed_or_finished_job_lets_go_of_its_body() {
+    let (kit, held) = (Watched::new(START, cron("@yearly"), 0), std::sync::Arc::new(()));
+    let holding = |schedule, held: std::sync::Arc<()>| {
+        Job::blocking("holder", schedule, move |_| drop(held.clone()))
+    };
+    let removed = kit.add_job(holding(cron("@daily"), held.clone())).unwrap();
+    removed.remove();
+    let _finished = kit.add_job(holding(Schedule::once_after(seconds(1)), held.clone())).unwrap();
+    kit.advance(seconds(2)).await;
+    assert_eq!(std::sync::Arc::strong_count(&held), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn with_scheduling_off_an_added_job_stays_and_runs_on_request() {
+    let builder = async_exec_runtime::builder().property("task.scheduling.enabled", false);
+    let kit = async_exec_runtime::TestKit::start(builder, time(START)).unwrap();
+    kit.add_job(Job::blocking("tenant", cron("@hourly"), |_| ())).unwrap().run_now().unwrap();
+    kit.advance(hours(5)).await;
+    assert_eq!(kit.job("tenant").unwrap().status().runs, 1);
+}

@@ -1,7 +1,7 @@
 use async_exec_runtime::{
     Job, JobContext, Misfire, Outcome, Overlap, Retry, Schedule, SkipReason, TestKit,
 };
-use async_exec_tests::{Record, assert_mentions, recording};
+use async_exec_tests::{Record, assert_mentions, recording, subscriber};
 
 use crate::{START, Watched, cron, hours, only, seconds, time};
 
@@ -148,4 +148,50 @@ async fn a_run_hears_that_it_should_stop() {
     let job = kit.job("job").unwrap();
     assert_eq!(kit.shutdown().await.elapsed, seconds(0));
     assert_eq!((job.status().runs, job.status().failures), (1, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_tick_that_waits_long_for_its_executor_is_a_misfire() {
+    let slow = Job::new("slow", cron("0 0 2 * * *"), |_| tokio::time::sleep(hours(5)));
+    let strict = Job::blocking("strict", cron("0 0 3 * * *").misfire(Misfire::Skip), |_| ());
+    let builder = recording().0.filter_jobs(|job| job == "slow" || job == "strict");
+    let builder = builder.job(slow).job(strict).property("task.scheduling.pool.size", 1);
+    let kit = TestKit::start(builder, time(START)).unwrap();
+    kit.advance(hours(9)).await;
+    let status = kit.job("strict").unwrap().status();
+    assert_eq!((status.runs, status.skipped(SkipReason::Misfire)), (0, 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn triggers_that_coincide_run_their_tick_once() {
+    let job = Watched::with(START, cron("@hourly"), 5, |job| job.also(cron("0 */30 * * * *")));
+    job.advance(hours(1) + seconds(60)).await;
+    assert_eq!((job.ticks(), job.status().skipped(SkipReason::Overlap)), (vec![1800, 3600], 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_trigger_that_is_always_due_starves_no_other() {
+    let once = || Schedule::once_after(seconds(15));
+    let job = Watched::with(START, Schedule::fixed_rate(seconds(2)), 10, |job| job.also(once()));
+    job.advance(seconds(25)).await;
+    assert_eq!(job.ticks().last(), Some(&15));
+}
+
+#[tokio::test(start_paused = true)]
+async fn catching_up_ends_when_overlaps_are_skipped() {
+    let job = Watched::new(START, cron("*/10 * * * * *").misfire(Misfire::CatchUp), 14);
+    job.stall(seconds(35)).await;
+    job.advance(seconds(80)).await;
+    assert_eq!(job.ticks(), [10, 20, 30, 80, 100]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn skipped_ticks_cannot_flood_the_log() {
+    let ((subscriber, lines), began) = (subscriber(), std::time::Instant::now());
+    let _subscribed = tracing::subscriber::set_default(subscriber);
+    let job = Watched::new(START, cron("* * * * * *"), 5000);
+    job.advance(seconds(1000)).await;
+    assert_eq!(job.status().skipped(SkipReason::Overlap), 999);
+    let warnings = lines.all().iter().filter(|line| line.contains("ticks skipped")).count();
+    assert!((1..=1 + began.elapsed().as_secs()).contains(&(warnings as u64)), "{warnings}");
 }

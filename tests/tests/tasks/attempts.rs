@@ -102,6 +102,27 @@ async fn a_plain_function_that_times_out_frees_its_handle_and_is_told_to_stop() 
 }
 
 #[tokio::test]
+async fn the_handler_hears_once_of_a_timeout_while_the_body_is_still_stuck() {
+    #[async_task(timeout = "10ms", report_args)]
+    fn stuck(order: u8, gate: Gate) {
+        gate.wait();
+        let _ = order;
+    }
+    let (builder, failures) = recording();
+    let (runtime, gate) = (builder.enable().unwrap(), Gate::default());
+    let kept = stuck(1, gate.clone());
+    stuck(2, gate.clone());
+    until(|| failures.count() == 1).await;
+    drop(kept);
+    until(|| failures.count() == 2).await;
+    gate.open();
+    runtime.shutdown().await;
+    let [dropped_before, dropped_after] = failures.all().try_into().unwrap();
+    assert_mentions!(dropped_before, "timed out", "order = 2");
+    assert_mentions!(dropped_after, "timed out", "order = 1");
+}
+
+#[tokio::test]
 async fn a_task_between_attempts_holds_no_thread_but_counts_against_the_bound() {
     #[async_task(retries = 1, retry_delay = "1h")]
     fn failing(tries: Record<()>) -> Result<(), &'static str> {

@@ -91,7 +91,7 @@ fn a_job_and_its_failure_in_full() {
         "schedules": [
             {
                 "kind": "fixedRate", "intervalMs": 86_400_000, "initialDelayMs": 86_400_000,
-                "description": "every 1day", "nextRun": "<time>",
+                "description": "every 1d", "nextRun": "<time>",
             },
             {
                 "kind": "cron", "expression": "0 0 3 29 2 *", "zone": "Europe/Berlin",

@@ -1,0 +1,158 @@
+//! Everything under a job's lock.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
+
+use async_exec_core::agenda::Ticks;
+use async_exec_core::{Misfire, Overlap, SkipReason};
+use chrono::{DateTime, Utc};
+
+use super::agenda::Trigger;
+use super::job::MakeBody;
+use super::news::News;
+use super::status::{Outcome, Run};
+use crate::clock::Now;
+use crate::timer::Alarm;
+
+const REMEMBERED_RUNS: usize = 10;
+
+/// Names a trigger for as long as the job is not rescheduled.
+#[derive(Clone, Copy)]
+pub(super) struct TriggerId {
+    pub(super) epoch: u64,
+    pub(super) index: usize,
+}
+
+#[derive(Default)]
+pub(super) struct JobState {
+    pub(super) body: Option<MakeBody>,
+    pub(super) triggers: Vec<Trigger>,
+    pub(super) epoch: u64,
+    /// A run that was asked for, with when.
+    pub(super) requested: Option<DateTime<Utc>>,
+    pub(super) dispatched: bool,
+    /// When each run that is going began.
+    pub(super) running: Vec<DateTime<Utc>>,
+    pub(super) started: bool,
+    pub(super) paused: bool,
+    pub(super) stopped: bool,
+    pub(super) overdue_since: Option<Duration>,
+    /// The last tick could not run for want of room or of the store, so being idle is no relief.
+    pub(super) starved: bool,
+    pub(super) recent: VecDeque<Run>,
+    pub(super) last_success: Option<DateTime<Utc>>,
+    pub(super) runs: u64,
+    pub(super) failures: u64,
+    pub(super) skips: BTreeMap<SkipReason, u64>,
+    pub(super) steps_back: u64,
+    /// By axis.
+    pub(super) alarms: [Option<Alarm>; 2],
+    /// Its share of the `scheduling` executor.
+    pub(super) room: usize,
+    pub(super) news: News,
+}
+
+impl JobState {
+    pub(super) fn skip(&mut self, count: u64, reason: SkipReason) {
+        if count > 0 {
+            *self.skips.entry(reason).or_default() += count;
+            *self.news.skips.entry(reason).or_default() += count;
+        }
+    }
+
+    pub(super) fn skip_waiting(&mut self, reason: SkipReason) {
+        let waiting: u64 = self.triggers.iter_mut().map(|trigger| trigger.backlog.clear()).sum();
+        let requested = u64::from(self.requested.take().is_some());
+        self.skip(waiting + requested, reason);
+    }
+
+    pub(super) fn caught_up(&mut self) {
+        (self.overdue_since, self.starved) = (None, false);
+    }
+
+    pub(super) fn trigger(&mut self, id: TriggerId) -> Option<&mut Trigger> {
+        self.triggers.get_mut(id.index).filter(|_| id.epoch == self.epoch)
+    }
+
+    /// The policy for a run on request: that of the first schedule.
+    pub(super) fn overlap_on_request(&self) -> Overlap {
+        self.triggers.first().map_or(Overlap::Skip, |trigger| trigger.schedule.overlap_policy())
+    }
+
+    pub(super) fn request_may_start(&self) -> bool {
+        self.requested.is_some() && self.overlap_on_request().has_room(self.running.len())
+    }
+
+    /// The triggers with a tick that may start.
+    pub(super) fn ready_triggers(&self) -> impl Iterator<Item = (usize, &Trigger)> {
+        self.triggers.iter().enumerate().filter(|(_, trigger)| {
+            !self.paused
+                && !trigger.backlog.is_empty()
+                && trigger.schedule.overlap_policy().has_room(self.running.len())
+        })
+    }
+
+    /// Takes the oldest tick that may start, for a run that begins now. Returns its trigger too.
+    pub(super) fn take_tick(&mut self, now: Now) -> Option<(usize, Duration)> {
+        let (index, _) = self.ready_triggers().min_by_key(|(_, trigger)| {
+            trigger.backlog.oldest().map(|tick| now.wall_time_of(trigger.axis, tick))
+        })?;
+        let tick = self.triggers[index].pop()?;
+        if self.triggers[index].is_too_late_for(tick, now) {
+            self.skip(1, SkipReason::Misfire);
+            return None;
+        }
+        let overlapping = self.triggers.iter_mut().filter(|other| {
+            other.schedule.overlap_policy() == Overlap::Skip
+                && other.schedule.misfire != Misfire::CatchUp
+        });
+        let overlapping = overlapping.map(|other| other.backlog.clear()).sum();
+        self.skip(overlapping, SkipReason::Overlap);
+        Some((index, tick))
+    }
+
+    pub(super) fn end_schedules(&mut self, now: Now) {
+        let due = self.triggers.iter_mut().map(|trigger| trigger.end(now)).sum();
+        self.skip(due, SkipReason::Stopped);
+    }
+
+    pub(super) fn take_due(&mut self, now: Now) {
+        for index in 0..self.triggers.len() {
+            let trigger = &mut self.triggers[index];
+            if !trigger.suspended
+                && let Some((due, late)) = trigger.take_due(now)
+            {
+                self.offer(index, due, late, now);
+            }
+        }
+    }
+
+    pub(super) fn offer(&mut self, index: usize, due: Ticks, late: Duration, now: Now) {
+        let trigger = &mut self.triggers[index];
+        // A one-off has no next tick, so it waits out a pause.
+        if self.paused && !trigger.is_one_off() {
+            return self.skip(due.count, SkipReason::Paused);
+        }
+        let (overlap, misfire) = (trigger.schedule.overlap_policy(), trigger.schedule.misfire);
+        let (count, reason) =
+            trigger.backlog.offer(due, late, self.running.len(), overlap, misfire);
+        if !trigger.backlog.is_empty() {
+            trigger.last_kept = Some(due.last);
+        }
+        if !self.paused && (!trigger.backlog.is_empty() || !self.running.is_empty()) {
+            self.overdue_since.get_or_insert(now.monotonic);
+        }
+        self.skip(count, reason);
+    }
+
+    pub(super) fn record(&mut self, run: Run, ended: DateTime<Utc>) {
+        match run.outcome {
+            Outcome::Skipped(reason) => return self.skip(1, reason),
+            Outcome::Succeeded => self.last_success = Some(ended),
+            Outcome::Failed { .. } => self.failures += 1,
+        }
+        self.runs += 1;
+        self.recent.truncate(REMEMBERED_RUNS - 1);
+        self.recent.push_front(run);
+    }
+}
