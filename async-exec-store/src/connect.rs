@@ -31,7 +31,9 @@ async fn by_scheme(url: &str) -> Result<Store> {
     };
     #[cfg(feature = "sqlite")]
     if feature == "sqlite" {
-        return checked(sqlite(url).await?.into()).await;
+        // The application cannot tie this pool up, so no second one is needed.
+        let pools = crate::sql::Pools::new(sqlite(url).await?, 0);
+        return checked(crate::sql::Database::Sqlite(pools).into_store()).await;
     }
     #[cfg(feature = "postgres")]
     if feature == "postgres" {
@@ -43,7 +45,7 @@ async fn by_scheme(url: &str) -> Result<Store> {
     }
     #[cfg(feature = "redis")]
     if feature == "redis" {
-        return crate::locks::redis::connect(url).await;
+        return crate::locks::redis_link::connect(url).await;
     }
     Err(StoreError::new(format_args!("its URL needs async-exec-store's `{feature}` feature")))
 }
@@ -90,10 +92,18 @@ async fn sqlite(url: &str) -> Result<sqlx::SqlitePool> {
 /// Drivers do not quote a password, but they may quote the host or path that they took a part of
 /// it for, when it holds a delimiter that was not escaped.
 fn without_password(message: String, url: &str) -> String {
-    let credentials = url.split_once("://").and_then(|(_, rest)| rest.rsplit_once('@'));
-    let password = credentials.and_then(|(user, _)| user.split_once(':')).map(|(_, rest)| rest);
-    if password.is_some_and(|password| password.contains(['/', '?', '#'])) {
-        return "its URL seems to have `/`, `?` or `#` in the password; percent-encode them".into();
+    let (scheme, rest) = url.split_once(':').unwrap_or_default();
+    let (address, _query) = rest.split_once('?').unwrap_or((rest, ""));
+    let credentials = rest.rsplit_once('@').map(|(credentials, _)| credentials);
+    // As in `?user=me@server`.
+    let credentials =
+        credentials.filter(|before| !before.contains("?user=") && !before.contains("&user="));
+    let password = credentials.and_then(|both| both.split_once(':')).map(|(_, password)| password);
+    let is_astray = |password: &str| !rest.starts_with("//") || password.contains(['/', '?', '#']);
+    if scheme != "sqlite" && (password.is_some_and(is_astray) || address.contains("password=")) {
+        return "its URL seems malformed around the password; write \
+                `scheme://user:password@host/database`, and percent-encode `/`, `?` and `#`"
+            .into();
     }
     message
 }

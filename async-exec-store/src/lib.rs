@@ -35,6 +35,7 @@
 //! | `mysql-rsa` | MySQL 8's default password exchange on a connection without TLS |
 //! | `redis` | Redis, for locks only |
 //! | `tls-rustls`, `tls-native-tls` | TLS to any of the servers |
+//! | `inventory-cap` (default) | The runtime's feature of that name |
 #![forbid(unsafe_code)]
 #![cfg_attr(not(feature = "_sql"), allow(dead_code, reason = "only SQL stores keep tasks"))]
 
@@ -58,6 +59,7 @@ pub mod __private;
 
 pub use async_exec_macros::durable_task;
 pub use async_exec_runtime::backend::{Backlog, DeadTask};
+pub use chrono;
 #[cfg(feature = "redis")]
 pub use redis;
 #[cfg(feature = "_sql")]

@@ -2,13 +2,19 @@
 
 CREATE TABLE IF NOT EXISTS async_exec_schema (version BIGINT PRIMARY KEY);
 
--- ShedLock's table, in UTC. One that a Java service has made is used as it is.
-CREATE TABLE IF NOT EXISTS shedlock (
-    name       VARCHAR(64) PRIMARY KEY,
-    lock_until TIMESTAMP NOT NULL,
-    locked_at  TIMESTAMP NOT NULL,
-    locked_by  VARCHAR(255) NOT NULL
-);
+-- ShedLock's table, in UTC. One that a Java service has made, anywhere on the search path, is used
+-- as it is.
+DO $$
+BEGIN
+    IF to_regclass('shedlock') IS NULL THEN
+        CREATE TABLE shedlock (
+            name       VARCHAR(64) PRIMARY KEY,
+            lock_until TIMESTAMP NOT NULL,
+            locked_at  TIMESTAMP NOT NULL,
+            locked_by  VARCHAR(255) NOT NULL
+        );
+    END IF;
+END $$;
 
 CREATE TABLE IF NOT EXISTS async_exec_lock (
     name        TEXT PRIMARY KEY,

@@ -12,7 +12,9 @@
 //! Each acquisition has a token of its own, and renewal and release act only on that token.
 
 #[cfg(feature = "redis")]
-pub(crate) mod redis;
+mod redis;
+#[cfg(feature = "redis")]
+pub(crate) mod redis_link;
 #[cfg(feature = "_sql")]
 mod sql;
 mod ticks;
@@ -90,6 +92,7 @@ fn new_token() -> String {
 
 pub(crate) async fn acquire(ledger: &dyn Ledger, request: &LockRequest) -> Result<Grant> {
     let mut pauses = BUSY_PAUSES.into_iter().map(Duration::from_millis);
+    let refusal = if matches!(request.turn, Turn::Tick(_)) { Grant::Busy } else { Grant::Taken };
     for _ in 0..MAX_RACES {
         let seen = ledger.read(&request.name).await?;
         let mut ticks = Ticks::parse(&seen.ticks)?;
@@ -120,14 +123,14 @@ pub(crate) async fn acquire(ledger: &dyn Ledger, request: &LockRequest) -> Resul
             Turn::AfterPause(_) | Turn::Unscheduled => {}
         }
         if seen.is_held() {
-            return Ok(Grant::Taken);
+            return Ok(refusal);
         }
         if let Some(token) = ledger.take(request, &seen, &ticks.to_string()).await? {
             return Ok(Grant::Held(token));
         }
     }
     // Each race was lost to a replica that took the lock.
-    Ok(Grant::Taken)
+    Ok(refusal)
 }
 
 fn check_skew(ahead: Micros) -> Result<()> {

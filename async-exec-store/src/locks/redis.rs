@@ -5,12 +5,11 @@ use std::time::Duration;
 
 use async_exec_runtime::backend::LockRequest;
 use chrono::{DateTime, SecondsFormat};
-use redis::aio::{ConnectionManager, ConnectionManagerConfig};
 use redis::{Cmd, FromRedisValue, ToRedisArgs};
 
+use super::redis_link::Link;
 use super::{Answer, Ledger, Snapshot, new_token};
 use crate::error::{FORMAT, Result, StoreError, check_format};
-use crate::store::{Store, Tuning};
 
 /// Begins every script. Times are built as text, since Lua would print them rounded.
 const PRELUDE: &str = "
@@ -51,32 +50,9 @@ const RELEASE: &str = "
     if left > 0 then return redis.call('PEXPIRE', lease, string.format('%d', left)) end
     return redis.call('DEL', lease)";
 
-struct Redis {
-    connection: ConnectionManager,
-    prefix: String,
-}
-
-impl From<ConnectionManager> for Store {
-    fn from(connection: ConnectionManager) -> Self {
-        Self {
-            ledger: Arc::new(Redis { connection, prefix: "job-lock:default".to_owned() }),
-            #[cfg(feature = "_sql")]
-            database: None,
-            tuning: Tuning::DEFAULT,
-        }
-    }
-}
-
-pub(crate) async fn connect(url: &str) -> Result<Store> {
-    let client = redis::Client::open(url).map_err(StoreError::new)?;
-    let patience = Some(Duration::from_secs(5));
-    // Each request reconnects if it must, so a back-off here would only delay its error.
-    let config = ConnectionManagerConfig::new().set_number_of_retries(0);
-    let config = config.set_connection_timeout(patience).set_response_timeout(patience);
-    let connection = ConnectionManager::new_with_config(client, config).await;
-    let store = Store::from(connection.map_err(StoreError::new)?);
-    store.ledger.ping().await?;
-    Ok(store)
+pub(super) struct Redis {
+    pub(super) link: Arc<Link>,
+    pub(super) prefix: String,
 }
 
 impl Redis {
@@ -89,13 +65,13 @@ impl Redis {
     }
 
     async fn send<T: FromRedisValue>(&self, command: &Cmd) -> Result<T> {
-        command.query_async(&mut self.connection.clone()).await.map_err(StoreError::new)
+        self.link.query(command).await.map_err(StoreError::new)
     }
 
     /// For a command that is safe to repeat. The first after an outage only finds the connection
     /// broken, and that must not cost a daily job its tick.
     async fn insist<T: FromRedisValue>(&self, command: Cmd) -> Result<T> {
-        match command.query_async(&mut self.connection.clone()).await {
+        match self.link.query(&command).await {
             Err(error) if error.is_io_error() => self.send(&command).await,
             answer => answer.map_err(StoreError::new),
         }
@@ -167,6 +143,6 @@ impl Ledger for Redis {
     }
 
     fn with_key_prefix(&self, prefix: String) -> Option<Arc<dyn Ledger>> {
-        Some(Arc::new(Self { connection: self.connection.clone(), prefix }))
+        Some(Arc::new(Self { link: Arc::clone(&self.link), prefix }))
     }
 }

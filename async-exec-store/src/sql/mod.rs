@@ -11,5 +11,5 @@ pub(crate) mod schema;
 pub(crate) use self::connection::{Connection, Row, Statement, sql};
 pub(crate) use self::dialect::Dialect;
 pub(crate) use self::pools::Database;
-#[cfg(feature = "postgres")]
+#[cfg(any(feature = "postgres", feature = "sqlite"))]
 pub(crate) use self::pools::Pools;

@@ -15,6 +15,7 @@ use crate::error::Result;
 use crate::store::{Store, Tuning};
 
 /// For the listener, the worker, its heartbeat and job locks.
+#[cfg(any(feature = "mysql", feature = "postgres"))]
 const OWN_CONNECTIONS: u32 = 4;
 const TEST_AFTER_IDLE: Duration = Duration::from_millis(250);
 const MAX_RACES: usize = 3;
@@ -32,35 +33,23 @@ pub(crate) struct Pools<DB: sqlx::Database> {
     shared: Pool<DB>,
     /// Made on first use, since that takes a Tokio runtime.
     own: OnceLock<Pool<DB>>,
+    /// Zero if the shared pool serves for everything.
+    own_connections: u32,
 }
-
-macro_rules! from_pool {
-    ($feature:literal, $database:ident) => {
-        #[cfg(feature = $feature)]
-        impl From<Pool<sqlx::$database>> for Store {
-            fn from(shared: Pool<sqlx::$database>) -> Self {
-                let pools = Pools { shared, own: OnceLock::new() };
-                let database = Arc::new(Database::$database(pools));
-                Self { ledger: database.clone(), database: Some(database), tuning: Tuning::DEFAULT }
-            }
-        }
-    };
-}
-
-from_pool!("sqlite", Sqlite);
-from_pool!("postgres", Postgres);
-from_pool!("mysql", MySql);
 
 impl<DB: sqlx::Database> Pools<DB> {
+    pub(crate) fn new(shared: Pool<DB>, own_connections: u32) -> Self {
+        Self { shared, own: OnceLock::new(), own_connections }
+    }
+
     pub(crate) fn own(&self) -> &Pool<DB> {
-        // A second pool would not see a SQLite database in memory, nor get a second writer.
-        if DB::NAME == "SQLite" || self.shared.is_closed() {
+        if self.own_connections == 0 || self.shared.is_closed() {
             return &self.shared;
         }
         let options = (*self.shared.connect_options()).clone();
         let own = self.own.get_or_init(|| {
             let pool = self.shared.options().clone();
-            let pool = pool.min_connections(0).max_connections(OWN_CONNECTIONS);
+            let pool = pool.min_connections(0).max_connections(self.own_connections);
             let pool = pool.test_before_acquire(false).before_acquire(|connection, facts| {
                 Box::pin(async move {
                     let test = tokio::time::timeout(Duration::from_secs(2), connection.ping());
@@ -72,6 +61,36 @@ impl<DB: sqlx::Database> Pools<DB> {
         // The application may have rotated its password.
         own.set_connect_options(options);
         own
+    }
+}
+
+impl Database {
+    pub(crate) fn into_store(self) -> Store {
+        let database = Arc::new(self);
+        Store { ledger: database.clone(), database: Some(database), tuning: Tuning::DEFAULT }
+    }
+}
+
+#[cfg(feature = "sqlite")]
+impl From<sqlx::SqlitePool> for Store {
+    fn from(shared: sqlx::SqlitePool) -> Self {
+        // There is one writer at a time, and a second pool may not see a database in memory.
+        let own_connections = shared.connect_options().get_filename().is_file().into();
+        Database::Sqlite(Pools::new(shared, own_connections)).into_store()
+    }
+}
+
+#[cfg(feature = "postgres")]
+impl From<sqlx::PgPool> for Store {
+    fn from(shared: sqlx::PgPool) -> Self {
+        Database::Postgres(Pools::new(shared, OWN_CONNECTIONS)).into_store()
+    }
+}
+
+#[cfg(feature = "mysql")]
+impl From<sqlx::MySqlPool> for Store {
+    fn from(shared: sqlx::MySqlPool) -> Self {
+        Database::MySql(Pools::new(shared, OWN_CONNECTIONS)).into_store()
     }
 }
 
@@ -168,7 +187,7 @@ impl Database {
         match self {
             #[cfg(feature = "sqlite")]
             Self::Sqlite(pools) if steps.len() > 1 => {
-                let mut transaction = pools.shared.begin_with("BEGIN IMMEDIATE").await?;
+                let mut transaction = pools.own().begin_with("BEGIN IMMEDIATE").await?;
                 for step in steps {
                     if Connection::from(&mut *transaction).change(step).await? == 0 {
                         transaction.rollback().await?;

@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use async_exec_runtime::backend::{Ending, Started};
 use tokio::sync::Notify;
@@ -20,6 +21,8 @@ pub(super) struct Board {
 pub(super) struct Notes {
     pub(super) running: HashMap<Claim, Running>,
     pub(super) ended: Vec<Ended>,
+    /// Claims whose ending the store does not have yet, with when they were last renewed.
+    pub(super) unrecorded: HashMap<Claim, Instant>,
     /// Tasks, by index, that may have new work.
     pub(super) hinted: HashSet<usize>,
     /// Hints may have been missed.
@@ -52,9 +55,36 @@ impl Board {
     pub(super) fn end(&self, ended: Ended) {
         let mut notes = self.notes();
         let running = notes.running.remove(&ended.claim);
+        let renewed = running.as_ref().and_then(|run| run.renewed);
+        notes.unrecorded.extend(renewed.map(|renewed| (ended.claim, renewed)));
         notes.ended.push(ended);
         drop((notes, running));
         self.changed.notify_one();
+    }
+
+    pub(super) fn recorded(&self, claims: &[Claim]) {
+        let mut notes = self.notes();
+        for claim in claims {
+            notes.unrecorded.remove(claim);
+        }
+    }
+
+    /// The claims that were last renewed at least this long ago.
+    pub(super) fn older_than(&self, age: Duration) -> Vec<Claim> {
+        let notes = self.notes();
+        let running = notes.running.iter().filter_map(|(claim, run)| Some((*claim, run.renewed?)));
+        let held = running.chain(notes.unrecorded.iter().map(|(claim, at)| (*claim, *at)));
+        held.filter_map(|(claim, renewed)| (renewed.elapsed() >= age).then_some(claim)).collect()
+    }
+
+    /// With `None`, the claim was found gone.
+    pub(super) fn renewed(&self, claim: Claim, at: Option<Instant>) {
+        let mut notes = self.notes();
+        if let Some(run) = notes.running.get_mut(&claim) {
+            run.renewed = at;
+        } else if notes.unrecorded.remove(&claim).is_some() {
+            notes.unrecorded.extend(at.map(|at| (claim, at)));
+        }
     }
 
     /// `None` stands for any task.

@@ -33,6 +33,7 @@ pub(super) struct Dispatcher<'a> {
     lanes: Vec<Lane>,
     unrecorded: Vec<Ended>,
     next_upkeep: Instant,
+    next_prune: Instant,
     wants_survey: bool,
 }
 
@@ -46,7 +47,14 @@ impl<'a> Dispatcher<'a> {
             })
         });
         let lanes = lanes.collect();
-        Self { worker, lanes, unrecorded: Vec::new(), next_upkeep: now, wants_survey: true }
+        Self {
+            worker,
+            lanes,
+            unrecorded: Vec::new(),
+            next_upkeep: now,
+            next_prune: now,
+            wants_survey: true,
+        }
     }
 
     /// Returns once the drain has begun and every claim is settled.
@@ -89,7 +97,7 @@ impl<'a> Dispatcher<'a> {
             }
         }
         if self.next_upkeep <= Instant::now() {
-            let next = self.unless_stopping(self.upkeep()).await.transpose()?;
+            let next = self.worker.unless_stopping(self.upkeep()).await.transpose()?;
             self.next_upkeep = next.unwrap_or(self.next_upkeep);
             self.survey().await?;
         }
@@ -142,35 +150,33 @@ impl<'a> Dispatcher<'a> {
                     within(PATIENCE, database.fail(*claim, *attempts, message, *retry_in)).await?;
                 }
             }
+            self.worker.board.recorded(&claims);
             self.wants_survey |= !matches!(ending, Ending::Succeeded);
             self.unrecorded.truncate(self.unrecorded.len() - claims.len());
         }
         Ok(())
     }
 
-    /// Gives up on a request that claims nothing, so that a silent store does not slow a shutdown.
-    async fn unless_stopping<T>(
-        &self,
-        request: impl Future<Output = Result<T>>,
-    ) -> Option<Result<T>> {
-        tokio::select! {
-            answer = within(PATIENCE, request) => Some(answer),
-            () = self.worker.host.stopping() => None,
-        }
-    }
-
     /// Returns when it is next due.
-    async fn upkeep(&self) -> Result<Instant> {
-        let Worker { database, tuning, .. } = self.worker;
+    async fn upkeep(&mut self) -> Result<Instant> {
+        let Worker { database, tuning, host, .. } = self.worker;
         crate::locks::Ledger::ping(&**database).await?;
-        let more = database.rescue().await? | database.prune(tuning.retention).await?;
+        let more_to_rescue = database.rescue().await?;
+        // A role that may not delete, or a foreign key, must not hold up the tasks.
+        let more_to_prune = self.next_prune <= Instant::now()
+            && within(PATIENCE / 3, database.prune(tuning.retention)).await.unwrap_or_else(|why| {
+                host.warn(format_args!("finished durable tasks were not pruned: {why}"));
+                self.next_prune = Instant::now() + WARN_EVERY;
+                false
+            });
+        let more = more_to_rescue || more_to_prune;
         let pause = if more { Duration::ZERO } else { tuning.poll_interval.min(tuning.lease) };
         Ok(Instant::now() + pause)
     }
 
     async fn survey(&mut self) -> Result<()> {
         let queues: Vec<Queue> = self.lanes.iter().map(|lane| lane.queue).collect();
-        let waits = self.unless_stopping(self.worker.database.survey(&queues)).await;
+        let waits = self.worker.unless_stopping(self.worker.database.survey(&queues)).await;
         let now = Instant::now();
         for (lane, wait) in self.lanes.iter_mut().zip(waits.transpose()?.unwrap_or_default()) {
             lane.due = wait.map(|wait| now + wait);
@@ -213,5 +219,22 @@ impl<'a> Dispatcher<'a> {
             self.lanes[index..].rotate_left(1);
         }
         Ok(true)
+    }
+}
+
+impl Worker {
+    /// Gives up on a request that claims nothing, so that a silent store does not slow a shutdown.
+    async fn unless_stopping<T>(
+        &self,
+        request: impl Future<Output = Result<T>>,
+    ) -> Option<Result<T>> {
+        tokio::select! {
+            answer = within(PATIENCE, request) => Some(answer),
+            () = self.host.stopping() => {
+                // Or `step` would come straight back here, and never yield to the loop that does this.
+                self.board.stop();
+                None
+            }
+        }
     }
 }

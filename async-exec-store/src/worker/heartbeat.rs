@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use super::{Worker, within};
-use crate::sql::queue::{BATCH, Claim};
+use crate::sql::queue::BATCH;
 
 impl Worker {
     pub(super) async fn beat(&self) {
@@ -17,20 +17,14 @@ impl Worker {
         let mut warned = false;
         loop {
             sleep(lease / 10).await;
-            let is_due = |renewed: Instant| renewed.elapsed() >= lease / 4;
-            let due: Vec<Claim> = (self.board.notes().running.iter())
-                .filter_map(|(claim, run)| run.renewed.is_some_and(is_due).then_some(*claim))
-                .collect();
-            for claims in due.chunks(BATCH) {
+            for claims in self.board.older_than(lease / 4).chunks(BATCH) {
                 let asked = Instant::now();
                 let patience = (lease / 3).max(Duration::from_secs(1));
                 match within(patience, self.database.extend(claims, lease)).await {
                     Ok(held) => {
                         warned = false;
                         for claim in claims {
-                            if let Some(run) = self.board.notes().running.get_mut(claim) {
-                                run.renewed = held.contains(claim).then_some(asked);
-                            }
+                            self.board.renewed(*claim, held.contains(claim).then_some(asked));
                         }
                         self.revoke_lost();
                     }

@@ -53,10 +53,16 @@ impl Worker {
             listener.eager_reconnect(false);
             listener.listen("async_exec_task").await?;
             self.board.hint(None);
-            while let Some(notification) = listener.try_recv().await? {
-                self.hint(notification.payload());
+            loop {
+                match tokio::time::timeout(Duration::from_secs(30), listener.try_recv()).await {
+                    Ok(heard) => match heard? {
+                        Some(notification) => self.hint(notification.payload()),
+                        None => return Ok(()),
+                    },
+                    // Only writing keeps a firewall from dropping the connection, or finds it dead.
+                    Err(_) => _ = sqlx::query("SELECT 1").execute(&mut listener).await?,
+                }
             }
-            Ok(())
         };
         loop {
             // The dispatcher reports an outage, and polling covers a server that cannot notify.

@@ -4,9 +4,10 @@
 //!   claims no more than can start at once, so it hoards nothing, and claims nothing while endings
 //!   cannot be recorded. Each poll interval it also takes back expired claims, prunes, and surveys
 //!   when each queue is next due.
-//! - The **heartbeat** extends the claims of running tasks. It keeps a deadline for each, counted
-//!   from before it asked and so never later than the store's, and tells the task to stop when that
-//!   passes or the claim is found gone. It is apart so that a slow claim cannot cost a lease.
+//! - The **heartbeat** extends each claim until its ending is recorded. It keeps a deadline for
+//!   each, counted from before it asked and so never later than the store's, and tells the task to
+//!   stop when that passes or the claim is found gone. It is apart so that a slow claim cannot cost
+//!   a lease.
 //! - The **listener** turns announcements into hints. A hint only saves waiting for the next
 //!   survey, so losing one loses no task.
 //!

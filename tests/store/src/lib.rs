@@ -5,6 +5,7 @@
 mod bed;
 #[cfg(unix)]
 mod process;
+mod relay;
 #[cfg(unix)]
 mod server;
 pub mod tasks;
@@ -15,6 +16,7 @@ use std::time::Duration;
 pub use crate::bed::{Bed, Pool};
 #[cfg(unix)]
 pub use crate::process::{Fleet, Line};
+pub use crate::relay::Relay;
 #[cfg(unix)]
 pub use crate::server::{Kind, Server};
 

@@ -20,11 +20,26 @@ async fn r#match(r#type: &str, _unused: u8, mut left: u32) -> Result<(), String>
     Ok(())
 }
 
+async fn run_export(_: u8) {}
+
+#[durable_task]
+async fn export(id: u8, #[cfg(any())] Inject(absent): Inject<Absent>) {
+    run_export(id).await;
+}
+
+macro_rules! task_of {
+    ($text:ty, $state:ty) => {
+        #[durable_task]
+        fn generated(_text: $text, _state: $state) {}
+    };
+}
+task_of!(&str, async_exec_runtime::Inject<u8>);
+
 #[tokio::test]
 async fn two_tasks_with_one_name_fail_enable() {
     let store = Store::connect("sqlite::memory:").await.unwrap();
-    drop((send(), billing::send()));
-    let error = builder().with(store).enable().unwrap_err().to_string();
+    drop((send(), billing::send(), export(1), generated("")));
+    let error = builder().state(0_u8).with(store).enable().unwrap_err().to_string();
     assert!(error.contains("`send`") && error.contains("same name"), "{error}");
     assert_eq!(error.matches("signatures.rs").count(), 2, "{error}");
 }

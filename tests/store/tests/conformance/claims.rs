@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use async_exec_runtime::{ExecutorConfig, Inject};
 use async_exec_store::durable_task;
-use async_exec_store_tests::{Bed, Kind, until};
+use async_exec_store_tests::{Bed, Kind, until, with_pool};
 
 use crate::probe::{Probe, gated, replica, say, until_stopped};
 
@@ -17,6 +17,9 @@ conformance!(sql:
     shutdown_records_what_finishes_and_hands_back_the_rest,
     a_full_executor_holds_tasks_up_and_loses_none,
     every_kind_of_executor_runs_them,
+    giving_up_for_a_shutdown_costs_no_attempt,
+    a_prune_that_fails_holds_nothing_up,
+    claims_are_renewed_while_the_application_holds_every_connection,
 );
 
 #[durable_task(executor = "${narrow:tokio}")]
@@ -180,4 +183,49 @@ async fn every_kind_of_executor_runs_them(kind: Kind) {
         assert_eq!(probe.rest().await.len(), 10);
         runtime.shutdown().await;
     }
+}
+
+#[durable_task(retries = 0)]
+async fn obedient(Inject(probe): Inject<Probe>) -> Result<(), &'static str> {
+    probe.say("began");
+    async_exec_runtime::stop_requested().await;
+    Err("stopped early")
+}
+
+async fn giving_up_for_a_shutdown_costs_no_attempt(kind: Kind) {
+    let (bed, probe) = (Bed::new(kind).await, Probe::new());
+    let store = bed.store().await;
+    let runtime = probe.enable(&store);
+    obedient().enqueue(&store).await.unwrap();
+    probe.next().await;
+    runtime.shutdown().await;
+    assert_eq!(bed.count("state = 'ready' AND attempts = 0").await, 1);
+}
+
+async fn a_prune_that_fails_holds_nothing_up(kind: Kind) {
+    let (bed, probe) = (Bed::new(kind).await, Probe::new());
+    let store = bed.store().await.retention(Duration::ZERO);
+    let id = say("kept").enqueue(&store).await.unwrap();
+    bed.execute(format!(
+        "UPDATE async_exec_task SET state = 'done'; \
+         CREATE TABLE receipts (task BIGINT, FOREIGN KEY (task) REFERENCES async_exec_task (id)); \
+         INSERT INTO receipts VALUES ({id})"
+    ))
+    .await;
+    say("runs").enqueue(&store).await.unwrap();
+    let _runtime = probe.enable(&store);
+    assert_eq!(probe.next().await, "runs");
+}
+
+async fn claims_are_renewed_while_the_application_holds_every_connection(kind: Kind) {
+    let (bed, probe, lease) = (Bed::new(kind).await, Probe::new(), Duration::from_millis(1500));
+    with_pool!(bed, 1, |pool| {
+        let store = async_exec_store::Store::from(pool.clone()).lease(lease);
+        until_stopped().enqueue(&store).await.unwrap();
+        let _held = pool.acquire().await.unwrap();
+        let _runtime = probe.enable(&store);
+        assert_eq!(probe.next().await, "began");
+        let expiry = bed.numbers("SELECT due_at FROM async_exec_task").await[0];
+        bed.until_count(&format!("due_at > {expiry} AND crashes = 0"), 1).await;
+    });
 }

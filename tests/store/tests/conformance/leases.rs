@@ -31,7 +31,7 @@ pub(crate) fn tick(offset: i64) -> Duration {
 pub(crate) async fn take(store: &Store, request: &LockRequest) -> Option<String> {
     match store.acquire(request).await.unwrap() {
         Grant::Held(token) => Some(token),
-        Grant::Taken | Grant::NotBefore(_) => None,
+        Grant::Taken | Grant::Busy | Grant::NotBefore(_) => None,
     }
 }
 

@@ -72,7 +72,7 @@ async fn a_dead_or_frozen_holder_is_replaced(kind: Kind) {
         frozen = std::mem::replace(&mut holder, fleet.next_of("holds").await.from);
         let gap = struck.elapsed();
         println!("{kind:?}: taken over {gap:?} after SIG{signal}");
-        // The next tick comes on top of the lease, and so does whatever else loads this machine.
+        // The next tick comes on top of the lease, and so does whatever else loads the machine.
         assert!(gap < LEASE + Duration::from_secs(1), "{gap:?}");
     }
     fleet.signal(frozen, "CONT");

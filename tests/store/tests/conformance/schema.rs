@@ -137,3 +137,23 @@ async fn a_store_in_memory_works_on_one_thread() {
     runtime.shutdown().await;
     assert_eq!(store.backlog().await.unwrap(), Default::default());
 }
+
+#[cfg(feature = "servers")]
+#[tokio::test]
+async fn a_shedlock_table_further_along_the_search_path_is_not_shadowed() {
+    let bed = Bed::new(Kind::Postgres).await;
+    bed.execute("CREATE SCHEMA app; DROP TABLE async_exec_schema").await;
+    let url = format!("{}?options=-csearch_path%3Dapp,public", bed.url);
+    Store::connect(url).await.unwrap().migrate().await.unwrap();
+    let tables = "SELECT COUNT(*) FROM pg_tables WHERE schemaname = 'app' AND tablename = ";
+    assert_eq!(bed.numbers(format!("{tables} 'async_exec_task'")).await, [1]);
+    assert_eq!(bed.numbers(format!("{tables} 'shedlock'")).await, [0]);
+}
+
+#[cfg(feature = "servers")]
+#[tokio::test]
+async fn a_password_that_strays_into_the_database_name_is_not_shown() {
+    let bed = Bed::empty(Kind::Postgres).await;
+    let error = Store::connect(format!("{}&password=hunter2", bed.url)).await.unwrap_err();
+    assert!(!error.to_string().contains("hunter2"), "{error}");
+}
