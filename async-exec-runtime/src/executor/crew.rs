@@ -132,10 +132,8 @@ impl State {
     #[inline]
     pub(super) fn sit(&mut self, seat: usize, entry: &Entry) {
         let record = &mut self.seats[seat];
-        let Entry { ticket, blocking, lane, .. } = *entry;
         record.slot.begin();
-        record.task =
-            Some(Seated { ticket, label: entry.label.clone(), blocking, lane, outlived: false });
+        record.task = Some(Seated::of(entry));
         *if record.worker.is_some() { &mut self.running } else { &mut self.visiting } += 1;
     }
 
@@ -188,6 +186,31 @@ impl State {
         let entry = self.crews[crew].queue.pop_front()?;
         self.assign(seat, Duty::Busy);
         self.sit(seat, &entry);
+        Some(entry)
+    }
+
+    /// The common step in a backlog: a worker swaps its ended task for the next one. No count but
+    /// the queue's changes, and that stays above zero, so the state needs no rebalancing.
+    #[inline]
+    pub(super) fn swap_for_next(&mut self, crew: usize, seat: usize) -> Option<Entry> {
+        let is_plain_backlog = self.crews[crew].queue.len() > 1
+            && self.crews[1 - crew].queue.is_empty()
+            && !self.crews[crew].short_handed
+            && self.inbox_for != Some(1 - crew)
+            && self.lobby.is_empty()
+            && self.lenders.is_empty()
+            && self.loans.is_empty()
+            && self.kind != Kind::ThreadPerTask
+            && self.running.max(self.crews[THREADS].workers) <= self.bounds.max;
+        let record = &mut self.seats[seat];
+        let task = record
+            .task
+            .as_mut()
+            .filter(|task| is_plain_backlog && task.lane.is_none() && !task.outlived)?;
+        let entry = self.crews[crew].queue.pop_front()?;
+        record.slot.begin();
+        self.settled += 1;
+        *task = Seated::of(&entry);
         Some(entry)
     }
 

@@ -52,7 +52,7 @@ impl TaskExecutor {
         let baggage = Baggage::capture(&self.0.env, None);
         let (runnable, task) = shell::allocate(Unguarded { future }, |_| None, baggage);
         let entry = Entry::new(runnable, Label::Submitted(Location::caller()), blocking, None);
-        TaskHandle::submit(Arc::clone(&self.0), entry, task, None)
+        TaskHandle::submit(Arc::clone(&self.0), entry, task)
     }
 
     /// Its gauges and counters, read at one moment.

@@ -102,7 +102,9 @@ impl Seat {
         (frame.ticket, frame.label, frame.blocking) = (entry.ticket, entry.label, entry.blocking);
         (frame.attempt, frame.expiry, frame.revocation, frame.lending) = (1, None, None, false);
         frame.lineage.lanes.clear();
-        frame.lineage.lanes.extend(entry.lane);
+        if let Some(lane) = entry.lane {
+            frame.lineage.lanes.push(lane);
+        }
         frame.pending = Some(entry.runnable);
     }
 

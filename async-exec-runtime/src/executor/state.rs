@@ -44,6 +44,14 @@ pub(super) struct Seated {
     pub(super) outlived: bool,
 }
 
+impl Seated {
+    #[inline]
+    pub(super) fn of(entry: &Entry) -> Self {
+        let Entry { ticket, blocking, lane, .. } = *entry;
+        Self { ticket, label: entry.label.clone(), blocking, lane, outlived: false }
+    }
+}
+
 pub(super) struct State {
     pub(super) kind: Kind,
     pub(super) bounds: Bounds,

@@ -13,7 +13,7 @@ use super::{Entry, Executor};
 use crate::blocking::{self, Parker};
 use crate::env::Env;
 use crate::sync::atomic::Ordering::Relaxed;
-use crate::sync::{self, thread};
+use crate::sync::thread;
 use crate::task::error::Cause;
 use crate::{log, unwind};
 
@@ -135,11 +135,8 @@ impl Executor {
             state.remove_seat(seat);
             return Next::Leave;
         }
-        if crew == THREADS
-            && last == Last::Ran
-            && state.crews[crew].searching == 0
-            && sync::may_spin()
-        {
+        // Even on one core: the spin yields, so a caller fills the queue instead of waking us per call.
+        if crew == THREADS && last == Last::Ran && state.crews[crew].searching == 0 && !cfg!(test) {
             state.assign(seat, Duty::Searching);
             return Next::Spin(if state.inbox_for.is_some() {
                 SPIN_FOR_BATCH
@@ -163,6 +160,13 @@ impl Seat {
         let resting = self.take_resting();
         let executor = &self.executor;
         let mut guard = executor.state.lock();
+        if resting.is_none()
+            && let Some(entry) = guard.swap_for_next(crew, index)
+        {
+            drop(guard);
+            executor.note_progress();
+            return Next::Run(entry);
+        }
         let state = &mut *guard;
         if state.inbox_for.is_some_and(|served| state.crews[served].queue.is_empty()) {
             executor.empty_inbox(state, false);

@@ -29,6 +29,7 @@ pub struct TaskDef {
 }
 
 /// Where one instance sends the calls of one function.
+#[derive(Clone)]
 pub(crate) struct Route {
     pub(crate) executor: Arc<Executor>,
     pub(crate) lane: Option<u32>,
@@ -50,7 +51,12 @@ impl TaskDef {
         future: impl Future<Output = T> + Send + 'static,
         inspect: impl Fn(&T) -> Option<Describe<T>> + Send + 'static,
     ) -> TaskHandle<T> {
-        self.route(arguments, |_, _| Unguarded { future }, inspect)
+        match self.find_route(|route| (Arc::clone(&route.executor), route.lane)) {
+            Ok((executor, lane)) => {
+                self.submit(executor, lane, arguments, Unguarded { future }, inspect)
+            }
+            Err(error) => TaskHandle::failed(error),
+        }
     }
 
     pub fn call_with_timeout<T: Send + 'static>(
@@ -59,7 +65,11 @@ impl TaskDef {
         future: impl Future<Output = T> + Send + 'static,
         inspect: impl Fn(&T) -> Option<Describe<T>> + Send + 'static,
     ) -> TaskHandle<T> {
-        self.route(arguments, |attempts, overrun| attempts.once(overrun, || future), inspect)
+        self.with_attempts(
+            arguments,
+            |attempts, overrun| attempts.once(overrun, || future),
+            inspect,
+        )
     }
 
     pub fn call_with_retries<T: Send + 'static, F: Future<Output = T> + Send + 'static>(
@@ -70,46 +80,61 @@ impl TaskDef {
         retry_if: impl Fn(&T) -> bool + Send + Sync + 'static,
     ) -> TaskHandle<T> {
         let retryable = move |value: &T| inspect(value).is_some() && retry_if(value);
-        self.route(
+        self.with_attempts(
             arguments,
             |attempts, overrun| attempts.run(overrun, attempt, retryable),
             inspect,
         )
     }
 
-    #[inline]
-    fn route<T: Send + 'static, B: Future<Output = BodyResult<T>> + Send + 'static>(
+    fn with_attempts<T: Send + 'static, B: Future<Output = BodyResult<T>> + Send + 'static>(
         &'static self,
         arguments: Option<String>,
         body: impl FnOnce(Attempts, Option<Arc<Overrun>>) -> B,
         inspect: impl Fn(&T) -> Option<Describe<T>> + Send + 'static,
     ) -> TaskHandle<T> {
-        match self.find_route() {
+        match self.find_route(Route::clone) {
             Ok(Route { executor, lane, attempts }) => {
                 let may_overrun = self.blocking && attempts.timeout.is_some();
                 let overrun = may_overrun.then(|| Overrun::new(arguments.clone()));
-                let baggage = Baggage::capture(&executor.env, arguments);
                 let body = body(attempts, overrun.clone());
-                let (runnable, task) = shell::allocate(body, inspect, baggage);
-                let entry = Entry::new(runnable, Label::Function(&self.site), self.blocking, lane);
-                TaskHandle::submit(executor, entry, task, overrun)
+                self.submit(executor, lane, arguments, body, inspect).with_overrun(overrun)
             }
             Err(error) => TaskHandle::failed(error),
         }
     }
 
-    fn find_route(&'static self) -> Result<Route, TaskError> {
-        let route = locate::with_instance(|instance| {
-            let route = instance.routes.get(*self.index.get()?)?;
-            Some(Route { executor: Arc::clone(&route.executor), ..*route })
-        });
-        route.and_then(|route| route.ok_or("it was linked in after `enable()`")).map_err(|why| {
-            let error = TaskError::new(Label::Function(&self.site), None, Cause::NotEnabled(why));
-            if let Some(suffix) = self.unheard_calls.pass() {
-                log::error(format_args!("{error}{suffix}"));
-            }
-            error
-        })
+    #[inline]
+    fn submit<T: Send + 'static>(
+        &'static self,
+        executor: Arc<Executor>,
+        lane: Option<u32>,
+        arguments: Option<String>,
+        body: impl Future<Output = BodyResult<T>> + Send + 'static,
+        inspect: impl Fn(&T) -> Option<Describe<T>> + Send + 'static,
+    ) -> TaskHandle<T> {
+        let baggage = Baggage::capture(&executor.env, arguments);
+        let (runnable, task) = shell::allocate(body, inspect, baggage);
+        let entry = Entry::new(runnable, Label::Function(&self.site), self.blocking, lane);
+        TaskHandle::submit(executor, entry, task)
+    }
+
+    #[inline]
+    fn find_route<R>(&'static self, read: impl Fn(&Route) -> R) -> Result<R, TaskError> {
+        match locate::with_instance(|instance| instance.routes.get(*self.index.get()?).map(&read)) {
+            Ok(Some(route)) => Ok(route),
+            Ok(None) => Err(self.not_enabled("it was linked in after `enable()`")),
+            Err(why) => Err(self.not_enabled(why)),
+        }
+    }
+
+    #[cold]
+    fn not_enabled(&'static self, why: &'static str) -> TaskError {
+        let error = TaskError::new(Label::Function(&self.site), None, Cause::NotEnabled(why));
+        if let Some(suffix) = self.unheard_calls.pass() {
+            log::error(format_args!("{error}{suffix}"));
+        }
+        error
     }
 }
 

@@ -73,8 +73,7 @@ impl Frame {
     /// Polls the task once with this frame installed.
     #[inline]
     pub(crate) fn run(self: Box<Self>, task: Runnable) -> Box<Self> {
-        let swap =
-            |frame| CURRENT.with(|current| std::mem::replace(&mut **current.borrow_mut(), frame));
+        let swap = |frame| access(|current| std::mem::replace(current, frame));
         let outer = swap(Some(self));
         task.run();
         swap(outer).expect("frames nest")
@@ -96,7 +95,13 @@ impl Frame {
 /// `f` must not run user code, which could start a task of its own.
 #[inline]
 pub(crate) fn try_with<R>(f: impl FnOnce(&mut Frame) -> R) -> Option<R> {
-    CURRENT.with(|current| current.borrow_mut().as_deref_mut().map(f))
+    access(|current| current.as_deref_mut().map(f))
+}
+
+/// `LocalKey::try_with` is inlined, and `with` is not.
+#[inline]
+fn access<R>(f: impl FnOnce(&mut Option<Box<Frame>>) -> R) -> R {
+    CURRENT.try_with(|current| f(&mut current.borrow_mut())).expect("it has no destructor")
 }
 
 #[inline]

@@ -35,11 +35,15 @@ impl<T> TaskHandle<T> {
         executor: Arc<Executor>,
         entry: Entry,
         task: FallibleTask<Outcome<T>>,
-        overrun: Option<Arc<Overrun>>,
     ) -> Self {
-        let mut receipt = executor.submit(entry);
-        receipt.overrun = overrun;
-        Self(State::Submitted(task, receipt))
+        Self(State::Submitted(task, executor.submit(entry)))
+    }
+
+    pub(super) fn with_overrun(mut self, overrun: Option<Arc<Overrun>>) -> Self {
+        if let State::Submitted(_, receipt) = &mut self.0 {
+            receipt.overrun = overrun;
+        }
+        self
     }
 
     pub(crate) fn failed(error: TaskError) -> Self {

@@ -119,14 +119,15 @@ where
         };
         // `async-task` aborts the process if a destructor panics, so they all run here.
         unwind::contain(|| this.body.set(None));
-        let mut baggage = std::mem::replace(this.baggage, Baggage::none());
         let describe = result.as_ref().ok().and_then(this.inspect);
         let (value, fault) = match result {
             Ok(value) => (Some(value), describe.map(|_| Cause::Failed(String::new()).into())),
             Err(fault) => (None, Some(fault)),
         };
-        let (halted, report) = conclude(fault, &mut baggage);
-        unwind::contain(|| drop(baggage));
+        let (halted, report) = conclude(fault, this.baggage);
+        if !this.baggage.span.is_none() || this.baggage.extras.is_some() {
+            unwind::contain(|| drop(std::mem::replace(this.baggage, Baggage::none())));
+        }
         if halted {
             unwind::contain(|| drop(value));
             return Poll::Ready(Outcome { value: None, report, describe: None });
@@ -169,7 +170,9 @@ fn conclude(
         frame.executor.counters.count(frame.on_worker, report.as_deref().map(Report::cause));
         (halted, report)
     });
-    unwind::contain(|| drop(fault));
+    if fault.is_some() {
+        unwind::contain(|| drop(fault));
+    }
     concluded
 }
 
