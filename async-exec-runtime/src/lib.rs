@@ -34,6 +34,7 @@
 #![forbid(unsafe_code)]
 
 mod after_commit;
+mod alarms;
 #[doc(hidden)]
 pub mod backend;
 mod blocking;
@@ -79,8 +80,9 @@ pub use crate::instance::builder::{Builder, builder, enable};
 pub use crate::instance::handle::ExecHandle;
 pub use crate::instance::owner::AsyncExec;
 pub use crate::instance::shutdown::{CancelledTask, ShutdownReport};
+pub use crate::scheduler::context::JobContext;
 pub use crate::scheduler::control::JobHandle;
-pub use crate::scheduler::job::{Job, JobContext, JobOutput};
+pub use crate::scheduler::job::{Job, JobOutput};
 #[doc(hidden)]
 pub use crate::scheduler::schedule::ScheduleKind;
 pub use crate::scheduler::schedule::{Schedule, TriggerContext};

@@ -11,14 +11,15 @@
 //! [`WALL_CHECK`]. After a step back of [`LARGE_STEP`] or more, it wakes every wall alarm early so
 //! that its job can plan afresh. Whoever is woken checks the clock, so early wake-ups are harmless.
 
-use std::collections::BTreeMap;
 use std::pin::Pin;
 use std::sync::{Arc, PoisonError};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use async_exec_core::agenda::LONGEST;
+use crossbeam_utils::CachePadded;
 
+use crate::alarms::Alarms;
 use crate::clock::{Axis, Clock, Now};
 use crate::sync::atomic::{AtomicU64, Ordering};
 use crate::sync::{Condvar, Mutex};
@@ -27,7 +28,7 @@ use crate::unwind;
 const WALL_CHECK: Duration = Duration::from_secs(1);
 const LARGE_STEP: Duration = Duration::from_secs(5 * 60);
 
-/// Bounds the time for which the lock is held.
+/// How many due times are taken in one hold of the lock.
 const BATCH: usize = 256;
 
 #[derive(Clone, Copy, Debug)]
@@ -39,14 +40,15 @@ pub(crate) struct Alarm {
 
 pub(crate) struct Timer {
     pub(crate) clock: Clock,
-    alarms: Mutex<Alarms>,
+    /// Apart from the clock, which every thread reads.
+    alarms: CachePadded<Mutex<State>>,
     changed: Condvar,
     steps_back: AtomicU64,
 }
 
 #[derive(Default)]
-struct Alarms {
-    by_axis: [BTreeMap<(Duration, u64), Waker>; 2],
+struct State {
+    by_axis: [Alarms; 2],
     serial: u64,
     sleeping: bool,
     /// The test kit's driver is a Tokio task.
@@ -56,28 +58,24 @@ struct Alarms {
     stopped: bool,
 }
 
-impl Alarms {
+impl State {
     fn take_due(&mut self, now: Now, steps_back: &AtomicU64, due: &mut Vec<Waker>) {
         let lead = now.wall.saturating_sub(now.monotonic);
         let stepped_back = self.wall_lead >= lead + LARGE_STEP;
         self.wall_lead = if stepped_back { lead } else { self.wall_lead.max(lead) };
         if stepped_back {
             steps_back.fetch_add(1, Ordering::Release);
-            due.extend(std::mem::take(&mut self.by_axis[Axis::Wall as usize]).into_values());
+            let wall = &mut self.by_axis[Axis::Wall as usize];
+            due.extend(std::iter::from_fn(|| wall.pop_due(Duration::MAX)).flatten());
         }
         for axis in [Axis::Monotonic, Axis::Wall] {
-            for _ in 0..BATCH {
-                match self.by_axis[axis as usize].first_entry() {
-                    Some(first) if first.key().0 <= now.on(axis) => due.push(first.remove()),
-                    _ => break,
-                }
-            }
+            let pop = || self.by_axis[axis as usize].pop_due(now.on(axis));
+            due.extend(std::iter::from_fn(pop).take(BATCH).flatten());
         }
     }
 
     fn wait(&self, axis: Axis, now: Now) -> Option<Duration> {
-        let ((at, _), _) = self.by_axis[axis as usize].first_key_value()?;
-        Some(at.saturating_sub(now.on(axis)))
+        Some(self.by_axis[axis as usize].earliest()?.saturating_sub(now.on(axis)))
     }
 }
 
@@ -85,10 +83,10 @@ impl Timer {
     pub(crate) fn new(clock: Clock) -> Arc<Self> {
         let now = clock.now();
         let alarms =
-            Alarms { wall_lead: now.wall.saturating_sub(now.monotonic), ..Alarms::default() };
+            State { wall_lead: now.wall.saturating_sub(now.monotonic), ..State::default() };
         Arc::new(Self {
             clock,
-            alarms: Mutex::new(alarms),
+            alarms: CachePadded::new(Mutex::new(alarms)),
             changed: Condvar::new(),
             steps_back: AtomicU64::new(0),
         })
@@ -101,8 +99,8 @@ impl Timer {
         if !alarms.stopped {
             let sleeping = alarms.sleeping;
             let armed = &mut alarms.by_axis[axis as usize];
-            let urgent = sleeping && armed.first_key_value().is_none_or(|(first, _)| at < first.0);
-            armed.insert((at, alarm.serial), waker);
+            let urgent = sleeping && armed.earliest().is_none_or(|first| at < first);
+            armed.insert(at, alarm.serial, waker);
             drop(alarms);
             if urgent {
                 self.interrupt();
@@ -116,8 +114,7 @@ impl Timer {
     }
 
     pub(crate) fn disarm(&self, alarm: Alarm) {
-        let waker =
-            self.alarms.lock().by_axis[alarm.axis as usize].remove(&(alarm.at, alarm.serial));
+        let waker = self.alarms.lock().by_axis[alarm.axis as usize].remove(alarm.at, alarm.serial);
         drop(waker);
     }
 

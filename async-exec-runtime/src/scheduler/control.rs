@@ -100,7 +100,7 @@ impl JobHandle {
                 (false, _) => trigger.plan(None),
             }
             state.epoch += 1;
-            Ok(std::mem::replace(&mut state.triggers, vec![trigger]))
+            Ok(std::mem::replace(&mut state.triggers, smallvec::smallvec![trigger]))
         })?;
         Ok(())
     }

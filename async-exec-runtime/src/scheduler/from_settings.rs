@@ -38,6 +38,12 @@ pub(crate) fn annotated_job(
 pub(crate) fn override_job(job: &mut Job, settings: &Settings) {
     let key = format!("task.jobs.{}", job.name.replace("::", "-"));
     let section = Options::Section(settings, key.clone());
+    // Each key that is read is remembered, which adds up for thousands of jobs made in code. One
+    // key is enough to suggest such a job's name.
+    let is_made_in_code = job.module.is_empty();
+    if is_made_in_code && !section.is_given("enabled") && !settings.mentions(&key) {
+        return;
+    }
     apply_to_job(&section, job);
     let mut cadences = cadences(&section);
     // The faults of a job that is off do not count, so a bad key that could switch it on does so.

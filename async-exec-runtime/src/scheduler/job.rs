@@ -7,13 +7,11 @@ use std::time::Duration;
 
 use async_exec_core::agenda::LONGEST;
 use async_exec_core::{Retry, options};
-use chrono::{DateTime, Utc};
 
+use super::context::JobContext;
 use super::schedule::{Cadence, Schedule};
 use crate::task::attempts::Attempts;
-use crate::task::current::StopSignal;
 use crate::task::failure::ErrorValue;
-use crate::task::label::Site;
 
 /// One attempt of a job or durable task.
 pub type Body = Pin<Box<dyn Future<Output = Result<(), ErrorValue>> + Send>>;
@@ -143,6 +141,7 @@ impl Job {
 
     /// Adds a further schedule. The job's runs count as overlapping whichever schedule began them.
     pub fn also(mut self, schedule: Schedule) -> Self {
+        self.schedules.reserve_exact(1);
         self.schedules.push(schedule);
         self
     }
@@ -253,50 +252,5 @@ impl Job {
 impl fmt::Debug for Job {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Job").field(&self.name).field(&self.schedules).finish()
-    }
-}
-
-/// What a run knows about itself. A `#[scheduled]` function may take it as an argument.
-#[derive(Clone, Debug)]
-pub struct JobContext {
-    pub(super) site: Arc<Site>,
-    pub(super) tick: DateTime<Utc>,
-    pub(super) attempt: u32,
-    pub(super) stop: StopSignal,
-}
-
-impl JobContext {
-    /// The job's name.
-    pub fn name(&self) -> &str {
-        &self.site.name
-    }
-
-    /// The time for which this run was due, however late it began.
-    pub fn tick(&self) -> DateTime<Utc> {
-        self.tick
-    }
-
-    /// The time on the instance's clock, which a test may control.
-    pub fn now(&self) -> DateTime<Utc> {
-        crate::clock::to_date(self.stop.env.timer.clock.read(crate::clock::Axis::Wall))
-    }
-
-    /// Which attempt this is, counted from 1.
-    pub fn attempt(&self) -> u32 {
-        self.attempt
-    }
-
-    /// Whether a shutdown has begun, or the run has timed out or lost its lease.
-    pub fn should_stop(&self) -> bool {
-        self.stop.is_raised()
-    }
-
-    /// Resolves when [`should_stop`](Self::should_stop) turns true.
-    ///
-    /// # Cancel safety
-    ///
-    /// Dropping the future loses nothing.
-    pub async fn stop_requested(&self) {
-        self.stop.raised().await;
     }
 }

@@ -17,6 +17,7 @@
 //! wake-up therefore starts nothing.
 
 mod agenda;
+pub(crate) mod context;
 pub(crate) mod control;
 mod custom;
 pub(crate) mod from_settings;

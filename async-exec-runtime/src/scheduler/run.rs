@@ -1,6 +1,9 @@
 //! One run, from its dispatch to its record.
 
+use std::future::poll_fn;
+use std::pin::Pin;
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::Duration;
 
 use async_exec_core::SkipReason;
@@ -8,7 +11,8 @@ use async_exec_core::agenda::Series;
 use chrono::{DateTime, Utc};
 use tracing::Instrument;
 
-use super::job::{JobContext, MakeBody};
+use super::context::JobContext;
+use super::job::MakeBody;
 use super::lease::Refusal;
 use super::schedule::Cadence;
 use super::scheduled::Scheduled;
@@ -17,7 +21,7 @@ use super::status::{Outcome, Run};
 use crate::backend::Turn;
 use crate::clock::{self, Axis, Now};
 use crate::executor::Entry;
-use crate::task::current::StopSignal;
+use crate::task::current::OwnSignals;
 use crate::task::error::Cause;
 use crate::task::failure::{ErrorValue, Fault, TaskFailure};
 use crate::task::frame;
@@ -105,21 +109,28 @@ impl Scheduled {
 }
 
 impl Dispatch {
-    async fn run(mut self) -> BodyResult<()> {
-        let Some(job) = self.0.take() else { return Ok(()) };
-        let running = job.update(|state, now| {
+    fn begin(&mut self) -> Option<Pin<Box<dyn Future<Output = BodyResult<()>> + Send>>> {
+        let job = self.0.take()?;
+        let mut running = job.update(|state, now| {
             let running = job.begin(state, now);
             if running.is_some() && job.backend.is_none() {
                 state.caught_up();
             }
             running
-        });
-        match running {
-            // Boxed, so that a run which only waits in a queue stays small.
-            Some(running) if job.backend.is_some() => Box::pin(running.run_locked()).await,
-            Some(mut running) => running.run_body().await,
-            None => Ok(()),
-        }
+        })?;
+        Some(match job.backend {
+            Some(_) => Box::pin(running.run_locked()),
+            None => Box::pin(async move { running.run_body().await }),
+        })
+    }
+
+    /// The run itself is boxed as it begins, so that one which only waits in a queue stays small.
+    fn run(mut self) -> impl Future<Output = BodyResult<()>> {
+        let mut run = None;
+        poll_fn(move |cx| {
+            run = run.take().or_else(|| self.begin());
+            run.as_mut().map_or(Poll::Ready(Ok(())), |run| run.as_mut().poll(cx))
+        })
     }
 }
 
@@ -175,8 +186,8 @@ impl Running {
         job.meters.started(self.began.wall.saturating_sub(clock::from_date(tick)));
         self.metered = true;
         let attempt = || {
-            let (attempt, stop) = frame::with(|frame| (frame.attempt, StopSignal::of(frame)));
-            body(JobContext { site: Arc::clone(&job.site), tick, attempt, stop })
+            let (attempt, stop) = frame::with(|frame| (frame.attempt, OwnSignals::of(frame)));
+            body(JobContext { job: Arc::clone(job), tick, attempt, stop })
         };
         let retryable = |result: &Result<(), ErrorValue>| {
             result.as_ref().is_err_and(|error| match (&job.spec.retry_if, &error.value) {
@@ -185,8 +196,13 @@ impl Running {
             })
         };
         let span = tracing::info_span!(target: crate::log::TARGET, parent: None, "job", name = %job.site.name, %tick);
-        let attempts = job.spec.attempts.run(None, attempt, retryable).instrument(span);
-        let result = match unwind::catch_future(attempts).await {
+        let attempts = async {
+            if job.spec.attempts.is_one() {
+                return Ok(attempt().await);
+            }
+            Box::pin(job.spec.attempts.run(None, attempt, retryable)).await
+        };
+        let result = match unwind::catch_future(attempts.instrument(span)).await {
             Ok(result) => result.and_then(|returned| Ok(returned?)),
             Err(panic) => Err(Cause::Panicked(panic).into()),
         };

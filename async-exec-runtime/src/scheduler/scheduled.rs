@@ -50,8 +50,9 @@ impl Scheduled {
         scheduler: &Arc<Scheduler>,
     ) -> Arc<Self> {
         let locked = spec.lock.is_some();
+        let schedules = std::mem::take(&mut spec.schedules);
         let triggers =
-            spec.schedules.drain(..).map(|schedule| Trigger::new(schedule, locked)).collect();
+            schedules.into_iter().map(|schedule| Trigger::new(schedule, locked)).collect();
         let paused = spec.transient && !spec.enabled;
         let state = JobState { body: spec.body.take(), triggers, paused, ..JobState::default() };
         Arc::new(Self {
@@ -115,7 +116,10 @@ impl Scheduled {
         let mut state = self.state.lock();
         let now = self.env.timer.clock.now();
         let output = change(&mut state, now);
-        let aftermath = self.settle(&mut state, now);
+        let mut aftermath = Aftermath::default();
+        if state.started {
+            self.settle(&mut state, now, &mut aftermath);
+        }
         let is_idle = state.running.is_empty();
         drop(state);
         if aftermath.room.is_some() || aftermath.done {
@@ -133,11 +137,7 @@ impl Scheduled {
         output
     }
 
-    fn settle(self: &Arc<Self>, state: &mut JobState, now: Now) -> Aftermath {
-        let mut aftermath = Aftermath::default();
-        if !state.started {
-            return aftermath;
-        }
+    fn settle(self: &Arc<Self>, state: &mut JobState, now: Now, aftermath: &mut Aftermath) {
         if state.running.is_empty() {
             state.triggers.iter_mut().for_each(|trigger| trigger.awaits_idle = false);
         }
@@ -180,7 +180,6 @@ impl Scheduled {
         aftermath.room =
             (room != state.room).then(|| (std::mem::replace(&mut state.room, room), room));
         aftermath.announce = state.news.needs_a_herald();
-        aftermath
     }
 
     fn rearm(self: &Arc<Self>, state: &mut JobState) {

@@ -6,6 +6,7 @@ use std::time::Duration;
 use async_exec_core::agenda::Ticks;
 use async_exec_core::{Misfire, Overlap, SkipReason};
 use chrono::{DateTime, Utc};
+use smallvec::SmallVec;
 
 use super::agenda::Trigger;
 use super::job::MakeBody;
@@ -26,13 +27,14 @@ pub(super) struct TriggerId {
 #[derive(Default)]
 pub(super) struct JobState {
     pub(super) body: Option<MakeBody>,
-    pub(super) triggers: Vec<Trigger>,
+    /// Inline, like `running`: a tick finds the job out of cache, and pays for each pointer.
+    pub(super) triggers: SmallVec<[Trigger; 1]>,
     pub(super) epoch: u64,
     /// A run that was asked for, with when.
     pub(super) requested: Option<DateTime<Utc>>,
     pub(super) dispatched: bool,
     /// When each run that is going began.
-    pub(super) running: Vec<DateTime<Utc>>,
+    pub(super) running: SmallVec<[DateTime<Utc>; 1]>,
     pub(super) started: bool,
     pub(super) paused: bool,
     pub(super) stopped: bool,
@@ -153,6 +155,7 @@ impl JobState {
         }
         self.runs += 1;
         self.recent.truncate(REMEMBERED_RUNS - 1);
+        self.recent.reserve_exact(REMEMBERED_RUNS - self.recent.len());
         self.recent.push_front(run);
     }
 }

@@ -136,6 +136,17 @@ impl Settings {
         setting
     }
 
+    /// Whether any source may have a key under this one.
+    pub(crate) fn mentions(&self, section: &str) -> bool {
+        let has = |source: &BTreeMap<String, Setting>, prefix: String| {
+            source.range(prefix.clone()..).next().is_some_and(|(key, _)| key.starts_with(&prefix))
+        };
+        let name = canonical(section);
+        has(&self.environment, squashed(&name))
+            || has(&self.files, name.clone())
+            || has(&self.properties, name)
+    }
+
     pub(crate) fn resolve(&self, text: &str) -> Result<String, ParseError> {
         placeholder::resolve(text, &mut |key| self.find(key).map(|setting| setting.value.clone()))
     }

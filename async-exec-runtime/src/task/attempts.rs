@@ -24,6 +24,10 @@ pub(crate) struct Attempts {
 impl Attempts {
     pub(crate) const ONE: Self = Self { timeout: None, retry: Retry::times(0) };
 
+    pub(crate) fn is_one(&self) -> bool {
+        self.timeout.is_none() && self.retry.back_off(1, 0.0).is_none()
+    }
+
     /// Tries `body` until it yields a value that is not `retryable`, or attempts run out. A
     /// timeout is retried, and a panic is not. A run that has lost its lease gets no further attempt.
     pub(crate) async fn run<T, F: Future<Output = T>>(

@@ -1,6 +1,5 @@
 //! What the code inside a task can ask about itself.
 
-use std::fmt;
 use std::sync::Arc;
 
 use super::frame::{self, Frame};
@@ -22,7 +21,10 @@ pub fn current_task() -> Option<CurrentTask> {
 ///
 /// A plain `fn` cannot be interrupted, so a long one should check this now and then.
 pub fn should_stop() -> bool {
-    frame::try_with(|frame| frame.is_halted() || StopSignal::of(frame).is_raised()).unwrap_or(false)
+    frame::try_with(|frame| {
+        frame.is_halted() || OwnSignals::of(frame).is_raised(&frame.executor.env)
+    })
+    .unwrap_or(false)
 }
 
 /// Resolves when a shutdown begins, or the current run loses its lease. Never resolves outside of
@@ -32,8 +34,8 @@ pub fn should_stop() -> bool {
 ///
 /// Dropping the future loses nothing.
 pub async fn stop_requested() {
-    match frame::try_with(|frame| StopSignal::of(frame)) {
-        Some(signal) => signal.raised().await,
+    match frame::try_with(|frame| (OwnSignals::of(frame), Arc::clone(&frame.executor.env))) {
+        Some((signals, env)) => signals.raised(&env).await,
         None => std::future::pending().await,
     }
 }
@@ -63,32 +65,22 @@ impl CurrentTask {
     }
 }
 
-/// The reasons to stop that can be carried out of the task.
+/// What can tell one attempt to stop, beside a shutdown: its timeout, and the loss of its lease.
 #[derive(Clone)]
-pub(crate) struct StopSignal {
-    pub(crate) env: Arc<Env>,
-    own: [Option<Arc<Signal>>; 2],
-}
+pub(crate) struct OwnSignals([Option<Arc<Signal>>; 2]);
 
-impl StopSignal {
+impl OwnSignals {
     pub(crate) fn of(frame: &Frame) -> Self {
-        let own = [frame.expiry.clone(), frame.revocation.clone()];
-        Self { env: Arc::clone(&frame.executor.env), own }
+        Self([frame.expiry.clone(), frame.revocation.clone()])
     }
 
-    pub(crate) fn is_raised(&self) -> bool {
-        self.env.stopping.is_raised() || self.own.iter().flatten().any(|signal| signal.is_raised())
+    pub(crate) fn is_raised(&self, env: &Env) -> bool {
+        env.stopping.is_raised() || self.0.iter().flatten().any(|signal| signal.is_raised())
     }
 
-    pub(crate) async fn raised(&self) {
+    pub(crate) async fn raised(&self, env: &Env) {
         let [first, second] =
-            self.own.each_ref().map(|own| own.as_deref().unwrap_or(&self.env.stopping).raised());
-        unless(first, unless(second, self.env.stopping.raised())).await;
-    }
-}
-
-impl fmt::Debug for StopSignal {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.is_raised().fmt(f)
+            self.0.each_ref().map(|own| own.as_deref().unwrap_or(&env.stopping).raised());
+        unless(first, unless(second, env.stopping.raised())).await;
     }
 }

@@ -209,3 +209,24 @@ async fn a_zone_setting_reaches_only_the_cron_among_several_triggers() {
     let builder = builder().property("task.jobs.several.zone", "+02:00");
     assert!(notes_of_a_day(builder, "several").await.contains(&"10:30".to_owned()));
 }
+
+#[tokio::test(start_paused = true)]
+async fn settings_reach_a_job_made_in_code_and_suggest_its_name() {
+    let job = |name| Job::blocking(name, cron("0 0 3 * * *"), |_| ());
+    let both = || {
+        builder()
+            .filter_jobs(|name| name.starts_with("tenant"))
+            .job(job("tenant-a"))
+            .job(job("tenant-b"))
+    };
+
+    let misspelt = both().property("task.jobs.tenannt-b.enabled", "false");
+    let error = TestKit::start(misspelt, time(START)).unwrap_err().to_string();
+    assert!(error.contains("`task.jobs.tenant-b.enabled`"), "{error}");
+
+    let moved = both().property("spring.task.jobs.tenantB.cron", "0 0 4 * * *");
+    let kit = TestKit::start(moved, time(START)).unwrap();
+    let next = |name| kit.job(name).unwrap().status().next_run().unwrap();
+    assert_eq!(next("tenant-a"), time("2026-01-01T03:00:00Z"));
+    assert_eq!(next("tenant-b"), time("2026-01-01T04:00:00Z"));
+}

@@ -1,0 +1,63 @@
+use std::fmt;
+use std::sync::Arc;
+
+use chrono::{DateTime, Utc};
+
+use super::scheduled::Scheduled;
+use crate::clock::{self, Axis};
+use crate::task::current::OwnSignals;
+
+/// What a run knows about itself. A `#[scheduled]` function may take it as an argument.
+#[derive(Clone)]
+pub struct JobContext {
+    pub(super) job: Arc<Scheduled>,
+    pub(super) tick: DateTime<Utc>,
+    pub(super) attempt: u32,
+    pub(super) stop: OwnSignals,
+}
+
+impl JobContext {
+    /// The job's name.
+    pub fn name(&self) -> &str {
+        &self.job.spec.name
+    }
+
+    /// The time for which this run was due, however late it began.
+    pub fn tick(&self) -> DateTime<Utc> {
+        self.tick
+    }
+
+    /// The time on the instance's clock, which a test may control.
+    pub fn now(&self) -> DateTime<Utc> {
+        clock::to_date(self.job.env.timer.clock.read(Axis::Wall))
+    }
+
+    /// Which attempt this is, counted from 1.
+    pub fn attempt(&self) -> u32 {
+        self.attempt
+    }
+
+    /// Whether a shutdown has begun, or the run has timed out or lost its lease.
+    pub fn should_stop(&self) -> bool {
+        self.stop.is_raised(&self.job.env)
+    }
+
+    /// Resolves when [`should_stop`](Self::should_stop) turns true.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future loses nothing.
+    pub async fn stop_requested(&self) {
+        self.stop.raised(&self.job.env).await;
+    }
+}
+
+impl fmt::Debug for JobContext {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("JobContext")
+            .field("name", &self.name())
+            .field("tick", &self.tick)
+            .field("attempt", &self.attempt)
+            .finish_non_exhaustive()
+    }
+}
