@@ -25,7 +25,11 @@ pub(crate) enum Contender {
     Apalis,
     /// Also without its statement that marks tasks as running.
     ApalisTuned,
+    /// As it comes. It takes one task a worker for each poll or notification, so it is not given a
+    /// backlog.
     Graphile,
+    /// Polling every millisecond.
+    GraphilePolling,
     /// With batched completion, and a local queue as long as its concurrency.
     GraphileBatched,
     /// With batched completion, and 500 tasks claimed ahead.
@@ -33,7 +37,8 @@ pub(crate) enum Contender {
 }
 
 #[durable_task]
-async fn ours(_number: usize, Inject(report): Inject<Report>) {
+async fn ours(number: usize, Inject(report): Inject<Report>) {
+    std::hint::black_box(number);
     let _ = report.send(Instant::now());
 }
 
@@ -55,11 +60,11 @@ impl TaskHandler for GraphileTask {
 }
 
 impl Contender {
-    pub(crate) const ALL: [Self; 6] = [
+    pub(crate) const FOR_A_BACKLOG: [Self; 6] = [
         Self::AsyncExec,
         Self::Apalis,
         Self::ApalisTuned,
-        Self::Graphile,
+        Self::GraphilePolling,
         Self::GraphileBatched,
         Self::GraphilePrefetching,
     ];
@@ -80,11 +85,9 @@ impl Contender {
                 ours(0).enqueue_in(&mut pool.acquire().await?).await?;
             }
             Self::AsyncExec => {
-                let mut transaction = pool.begin().await?;
-                for number in 0..count {
-                    ours(number).enqueue_in(&mut transaction).await?;
-                }
-                transaction.commit().await?;
+                let add = "INSERT INTO async_exec_task (name, payload) \
+                           SELECT 'ours', json_build_object('number', n) FROM generate_series(1, $1) n";
+                sqlx::query(add).bind(count as i64).execute(pool).await?;
             }
             Self::Apalis | Self::ApalisTuned => {
                 let task =
@@ -94,8 +97,9 @@ impl Contender {
                     .await?;
             }
             _ => {
-                let add = "SELECT graphile_worker.add_job('bench', json_build_object('number', n)) \
-                           FROM generate_series(1, $1) n";
+                let add = "SELECT COUNT(*) FROM graphile_worker.add_jobs(ARRAY(\
+                           SELECT ('bench', json_build_object('number', n), NULL, NULL, NULL, NULL, \
+                           NULL, NULL)::graphile_worker.job_spec FROM generate_series(1, $1) n))";
                 sqlx::query(add).bind(count as i64).execute(pool).await?;
             }
         }
@@ -123,6 +127,7 @@ impl Contender {
         let options = WorkerOptions::default().pg_pool(pool).concurrency(CONCURRENCY);
         let options = options.listen_os_shutdown_signals(false).define_job::<GraphileTask>();
         let ahead = match self {
+            Self::GraphilePolling => return options.poll_interval(Duration::from_millis(1)),
             Self::GraphileBatched => CONCURRENCY,
             Self::GraphilePrefetching => 500,
             _ => return options,

@@ -117,7 +117,8 @@ fn quantile(mut samples: Vec<f64>, share: f64) -> f64 {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
-    let mut cases = Contender::ALL.map(|contender| (contender, TASKS, Vec::new())).to_vec();
+    let mut cases =
+        Contender::FOR_A_BACKLOG.map(|contender| (contender, TASKS, Vec::new())).to_vec();
     cases.insert(1, (Contender::AsyncExec, TASKS * 10, Vec::new()));
     for round in 1..=ROUNDS {
         for (contender, backlog, rates) in &mut cases {
