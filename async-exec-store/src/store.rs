@@ -15,7 +15,7 @@ use crate::units::LONGEST;
 /// their connections.
 ///
 /// It comes from a URL, or through `From` from your own sqlx pool or Redis `ConnectionManager`. On
-/// PostgreSQL and MySQL it opens up to four connections beside a pool, with the pool's options, so
+/// PostgreSQL and MySQL it opens up to five connections beside a pool, with the pool's options, so
 /// that leases are renewed even while the application uses every connection.
 #[derive(Clone)]
 pub struct Store {

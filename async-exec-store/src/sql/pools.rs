@@ -14,9 +14,9 @@ use super::{Connection, Dialect, Row, Statement};
 use crate::error::Result;
 use crate::store::{Store, Tuning};
 
-/// For the listener, the worker, its heartbeat and job locks.
+/// For the listener, claims, endings, the heartbeat and job locks.
 #[cfg(any(feature = "mysql", feature = "postgres"))]
-const OWN_CONNECTIONS: u32 = 4;
+const OWN_CONNECTIONS: u32 = 5;
 const TEST_AFTER_IDLE: Duration = Duration::from_millis(250);
 const MAX_RACES: usize = 3;
 

@@ -2,15 +2,13 @@
 
 use std::time::Duration;
 
-use async_exec_runtime::backend::Ending;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::board::Ended;
-use super::{Worker, within};
+use super::{PATIENCE, Worker, within};
 use crate::error::Result;
-use crate::sql::queue::{BATCH, Claim, Queue};
+use crate::sql::queue::Queue;
 
-const PATIENCE: Duration = Duration::from_secs(30);
 /// Before trying again for a due task that had no room, or that another worker had locked.
 const RECHECK: Duration = Duration::from_millis(20);
 /// How long a suspect runs before other tasks are claimed beside it.
@@ -31,7 +29,8 @@ pub(super) struct Dispatcher<'a> {
     worker: &'a Worker,
     /// Suspects first. Among the rest, the one served last is last.
     lanes: Vec<Lane>,
-    unrecorded: Vec<Ended>,
+    /// The last claim got all that it asked for.
+    in_backlog: bool,
     next_upkeep: Instant,
     next_prune: Instant,
     wants_survey: bool,
@@ -50,7 +49,7 @@ impl<'a> Dispatcher<'a> {
         Self {
             worker,
             lanes,
-            unrecorded: Vec::new(),
+            in_backlog: false,
             next_upkeep: now,
             next_prune: now,
             wants_survey: true,
@@ -60,8 +59,9 @@ impl<'a> Dispatcher<'a> {
     /// Returns once the drain has begun and every claim is settled.
     pub(super) async fn run(mut self) {
         let (mut back_off, mut warned) = (RECHECK, None::<Instant>);
+        let mut unrecorded = Vec::new();
         loop {
-            match self.step().await {
+            match self.step(&mut unrecorded).await {
                 Ok(None) => return,
                 Ok(Some(next)) => {
                     back_off = RECHECK;
@@ -86,9 +86,19 @@ impl<'a> Dispatcher<'a> {
     }
 
     /// Returns when to go on if nothing happens before, or `None` when all is done.
-    async fn step(&mut self) -> Result<Option<Instant>> {
+    async fn step(&mut self, unrecorded: &mut Vec<Ended>) -> Result<Option<Instant>> {
+        let worker = self.worker;
         self.read_board();
-        self.record().await?;
+        if self.may_claim_while_recording() {
+            let (recorded, claimed) = tokio::join!(worker.record(unrecorded), self.claim());
+            if recorded.and(claimed)? {
+                // Lets quick tasks end, so that the next batch is a whole one.
+                tokio::task::yield_now().await;
+                return Ok(Some(Instant::now()));
+            }
+        } else {
+            worker.record(unrecorded).await?;
+        }
         {
             let notes = self.worker.board.notes();
             if notes.stopping {
@@ -117,6 +127,13 @@ impl<'a> Dispatcher<'a> {
         Ok(Some(self.lanes.iter().filter_map(wake).fold(self.next_upkeep, Instant::min)))
     }
 
+    /// An error makes the upkeep due, so claims wait again until endings can be recorded.
+    fn may_claim_while_recording(&self) -> bool {
+        self.in_backlog
+            && self.next_upkeep > Instant::now()
+            && self.lanes.iter().all(|lane| !lane.queue.suspect || lane.due.is_none())
+    }
+
     fn read_board(&mut self) {
         let (mut notes, now) = (self.worker.board.notes(), Instant::now());
         self.wants_survey |= std::mem::take(&mut notes.wants_survey);
@@ -125,36 +142,6 @@ impl<'a> Dispatcher<'a> {
                 (lane.due, lane.resting_until) = (Some(now), now);
             }
         }
-        self.unrecorded.append(&mut notes.ended);
-    }
-
-    /// An ending is forgotten only once the store has it.
-    async fn record(&mut self) -> Result<()> {
-        let database = &self.worker.database;
-        self.unrecorded.sort_by_key(|ended| match ended.ending {
-            Ending::Failed { .. } => 0,
-            Ending::Interrupted => 1,
-            Ending::Succeeded => 2,
-        });
-        while let Some(Ended { claim, attempts, ending }) = self.unrecorded.last() {
-            let is_alike = |other: &&Ended| {
-                std::mem::discriminant(&other.ending) == std::mem::discriminant(ending)
-            };
-            let alike = self.unrecorded.iter().rev().take(BATCH).take_while(is_alike);
-            let mut claims: Vec<Claim> = alike.map(|ended| ended.claim).collect();
-            match ending {
-                Ending::Succeeded => within(PATIENCE, database.succeed(&claims)).await?,
-                Ending::Interrupted => within(PATIENCE, database.hand_back(&claims)).await?,
-                Ending::Failed { message, retry_in } => {
-                    claims.truncate(1);
-                    within(PATIENCE, database.fail(*claim, *attempts, message, *retry_in)).await?;
-                }
-            }
-            self.worker.board.recorded(&claims);
-            self.wants_survey |= !matches!(ending, Ending::Succeeded);
-            self.unrecorded.truncate(self.unrecorded.len() - claims.len());
-        }
-        Ok(())
     }
 
     /// Returns when it is next due.
@@ -206,6 +193,7 @@ impl<'a> Dispatcher<'a> {
         let claim = worker.database.claim(lane.queue, room, worker.tuning.lease);
         let claimed = within(PATIENCE, claim).await?;
         let filled = claimed.len() == room;
+        self.in_backlog = filled;
         if claimed.is_empty() {
             lane.resting_until = Instant::now() + RECHECK;
         }

@@ -1,9 +1,10 @@
 //! Runs durable tasks: one worker for each instance, in three loops that share a [`Board`].
 //!
-//! - The **dispatcher** records endings, and only then claims, one queue at a time and in turn. It
-//!   claims no more than can start at once, so it hoards nothing, and claims nothing while endings
-//!   cannot be recorded. Each poll interval it also takes back expired claims, prunes, and surveys
-//!   when each queue is next due.
+//! - The **dispatcher** records endings and then claims, one queue at a time and in turn. In a
+//!   backlog without suspects it does the two side by side. It claims no more than can start at
+//!   once, so it hoards nothing, and after a failure to record it claims nothing until that works.
+//!   Each poll interval it also takes back expired claims, prunes, and surveys when each queue is
+//!   next due.
 //! - The **heartbeat** extends each claim until its ending is recorded. It keeps a deadline for
 //!   each, counted from before it asked and so never later than the store's, and tells the task to
 //!   stop when that passes or the claim is found gone. It is apart so that a slow claim cannot cost
@@ -23,6 +24,7 @@ mod board;
 mod dispatcher;
 mod heartbeat;
 mod listener;
+mod record;
 mod start;
 
 use std::sync::Arc;
@@ -39,6 +41,8 @@ use crate::error::{Result, StoreError};
 use crate::sql::Database;
 use crate::store::Tuning;
 
+/// How long a request to the store may take.
+const PATIENCE: Duration = Duration::from_secs(30);
 /// How long endings may take to be recorded once the drain is over.
 const LAST_WORDS: Duration = Duration::from_millis(1500);
 
