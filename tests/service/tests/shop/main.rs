@@ -44,7 +44,8 @@ fn every_receipt_arrives_after_a_sigkill() {
 #[test]
 #[cfg(feature = "postgres")]
 fn every_receipt_arrives_after_a_sigkill_on_postgres() {
-    let url = std::env::var("SHOP_POSTGRES_URL").expect("SHOP_POSTGRES_URL is not set");
+    let server = async_exec_store_tests::Server::start(async_exec_store_tests::Kind::Postgres);
+    let url = server.url("postgres");
     let site = Site::new();
     receipts_survive_a_kill(site.command().env("DATABASE_URL", &url));
     let job =
