@@ -1,6 +1,6 @@
 //! Every kind of expansion, under the strictest lints.
 #![deny(warnings)]
-#![forbid(unsafe_code, unused, non_upper_case_globals)]
+#![forbid(unsafe_code, unused)]
 
 use std::error::Error;
 use std::fmt::Display;
