@@ -52,7 +52,12 @@ impl Baggage {
     }
 
     #[inline]
-    fn around<T>(&mut self, poll: impl FnOnce() -> Poll<BodyResult<T>>) -> Poll<BodyResult<T>> {
+    fn is_empty(&self) -> bool {
+        self.span.is_none() && self.extras.is_none()
+    }
+
+    #[inline]
+    fn around<T>(&mut self, poll: impl FnOnce() -> T) -> Result<T, String> {
         let polled = unwind::catch(|| {
             let _entered = self.span.enter();
             match self.extras.as_deref_mut() {
@@ -61,7 +66,7 @@ impl Baggage {
                 Some(extras) => decorator::run_inside(&mut extras.decorations, poll),
             }
         });
-        polled.flatten().unwrap_or_else(|panic| Poll::Ready(Err(Cause::Panicked(panic).into())))
+        polled.flatten()
     }
 }
 
@@ -76,8 +81,12 @@ where
     B: Future<Output = BodyResult<T>> + Send + 'static,
     I: Fn(&T) -> Option<Describe<T>> + Send + 'static,
 {
-    let shell = Shell { body: Some(body), inspect, baggage };
-    let (runnable, task) = async_task::spawn(shell, hand_back);
+    let body = Some(body);
+    let (runnable, task) = if baggage.is_empty() {
+        async_task::spawn(Shell { body, inspect, hold: () }, hand_back)
+    } else {
+        async_task::spawn(Shell { body, inspect, hold: baggage }, hand_back)
+    };
     (runnable, task.fallible())
 }
 
@@ -85,16 +94,35 @@ fn hand_back(runnable: Runnable) {
     frame::with(|frame| frame.pending = Some(runnable));
 }
 
-pin_project! {
-    struct Shell<B, I> {
-        #[pin]
-        body: Option<B>,
-        inspect: I,
-        baggage: Baggage,
+/// Room for baggage, or none: a task without it is a cache line shorter.
+trait Hold {
+    fn baggage(&mut self) -> Option<&mut Baggage>;
+}
+
+impl Hold for () {
+    #[inline]
+    fn baggage(&mut self) -> Option<&mut Baggage> {
+        None
     }
 }
 
-impl<T, B, I> Future for Shell<B, I>
+impl Hold for Baggage {
+    #[inline]
+    fn baggage(&mut self) -> Option<&mut Baggage> {
+        Some(self)
+    }
+}
+
+pin_project! {
+    struct Shell<B, I, H> {
+        #[pin]
+        body: Option<B>,
+        inspect: I,
+        hold: H,
+    }
+}
+
+impl<T, B, I, H: Hold> Future for Shell<B, I, H>
 where
     B: Future<Output = BodyResult<T>>,
     I: Fn(&T) -> Option<Describe<T>>,
@@ -108,7 +136,13 @@ where
             Err(cause) => Err(cause.into()),
             Ok(waker) => {
                 let body = this.body.as_mut().as_pin_mut().expect("polled only until it ends");
-                let polled = this.baggage.around(|| body.poll(&mut Context::from_waker(&waker)));
+                let poll = || body.poll(&mut Context::from_waker(&waker));
+                let polled = match this.hold.baggage() {
+                    Some(baggage) => baggage.around(poll),
+                    None => unwind::catch(poll),
+                };
+                let polled =
+                    polled.unwrap_or_else(|panic| Poll::Ready(Err(Cause::Panicked(panic).into())));
                 frame::with(|frame| frame.waker = Some(waker));
                 let Poll::Ready(result) = polled else {
                     cx.waker().wake_by_ref();
@@ -124,9 +158,9 @@ where
             Ok(value) => (Some(value), describe.map(|_| Cause::Failed(String::new()).into())),
             Err(fault) => (None, Some(fault)),
         };
-        let (halted, report) = conclude(fault, this.baggage);
-        if !this.baggage.span.is_none() || this.baggage.extras.is_some() {
-            unwind::contain(|| drop(std::mem::replace(this.baggage, Baggage::none())));
+        let (halted, report) = conclude(fault, this.hold.baggage());
+        if let Some(baggage) = this.hold.baggage() {
+            unwind::contain(|| drop(std::mem::replace(baggage, Baggage::none())));
         }
         if halted {
             unwind::contain(|| drop(value));
@@ -149,7 +183,7 @@ fn begin_poll(frame: &mut Frame) -> Result<Waker, Cause> {
 /// Settles the outcome against a halt, and counts it, before the handle can see it.
 fn conclude(
     mut fault: Option<Box<Fault>>,
-    baggage: &mut Baggage,
+    baggage: Option<&mut Baggage>,
 ) -> (bool, Option<std::sync::Arc<Report>>) {
     let concluded = frame::with(|frame| {
         let verdict = frame.executor.conclude(frame);
@@ -164,7 +198,7 @@ fn conclude(
             report.amend(|failure| {
                 failure.attempt = frame.attempt;
                 failure.arguments =
-                    baggage.extras.as_mut().and_then(|extras| extras.arguments.take());
+                    baggage.and_then(|baggage| baggage.extras.as_mut()?.arguments.take());
             });
         }
         frame.executor.counters.count(frame.on_worker, report.as_deref().map(Report::cause));
