@@ -20,6 +20,16 @@ pub(super) fn trim(queue: &mut VecDeque<Entry>) {
     }
 }
 
+/// A queued task is in its caller's cache. Fetching several at once takes no longer than one.
+#[inline]
+fn read_ahead(queue: &VecDeque<Entry>, ticket: u64) {
+    const AT_ONCE: usize = 16;
+    if ticket.is_multiple_of(AT_ONCE as u64) {
+        let next = queue.iter().take(AT_ONCE);
+        std::hint::black_box(next.fold(0, |all, entry| all | entry.runnable.metadata()));
+    }
+}
+
 pub(super) struct Crew {
     pub(super) queue: VecDeque<Entry>,
     /// A stack, so that the same few workers stay warm and the others time out.
@@ -208,6 +218,7 @@ impl State {
             .as_mut()
             .filter(|task| is_plain_backlog && task.lane.is_none() && !task.outlived)?;
         let entry = self.crews[crew].queue.pop_front()?;
+        read_ahead(&self.crews[crew].queue, entry.ticket);
         record.slot.begin();
         self.settled += 1;
         *task = Seated::of(&entry);

@@ -18,7 +18,7 @@ mod worker;
 
 use std::sync::Arc;
 
-use async_task::Runnable;
+use crate::task::shell::Runnable;
 use crossbeam_utils::CachePadded;
 
 use self::config::{ExecutorConfig, Kind};

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
 
-use async_task::Runnable;
+use crate::task::shell::Runnable;
 
 use super::error::{Cause, TaskError};
 use super::label::Label;

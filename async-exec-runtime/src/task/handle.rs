@@ -4,7 +4,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
-use async_task::FallibleTask;
+use crate::task::shell::FallibleTask;
 
 use super::error::{Cause, TaskError};
 use super::outcome::Outcome;

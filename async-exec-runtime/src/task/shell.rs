@@ -9,7 +9,6 @@
 use std::pin::Pin;
 use std::task::{Context, Poll, Waker};
 
-use async_task::{FallibleTask, Runnable};
 use pin_project_lite::pin_project;
 use tracing::Span;
 
@@ -20,6 +19,10 @@ use super::frame::{self, Frame};
 use super::outcome::{Describe, Outcome, Report};
 use crate::env::Env;
 use crate::unwind;
+
+/// The byte of metadata is there to be read, which brings the task into the cache.
+pub(crate) type Runnable = async_task::Runnable<u8>;
+pub(crate) type FallibleTask<T> = async_task::FallibleTask<T, u8>;
 
 pub(crate) type BodyResult<T> = Result<T, Box<Fault>>;
 
@@ -81,11 +84,11 @@ where
     B: Future<Output = BodyResult<T>> + Send + 'static,
     I: Fn(&T) -> Option<Describe<T>> + Send + 'static,
 {
-    let body = Some(body);
+    let (body, builder) = (Some(body), async_task::Builder::new().metadata(0));
     let (runnable, task) = if baggage.is_empty() {
-        async_task::spawn(Shell { body, inspect, hold: () }, hand_back)
+        builder.spawn(|_| Shell { body, inspect, hold: () }, hand_back)
     } else {
-        async_task::spawn(Shell { body, inspect, hold: baggage }, hand_back)
+        builder.spawn(|_| Shell { body, inspect, hold: baggage }, hand_back)
     };
     (runnable, task.fallible())
 }
