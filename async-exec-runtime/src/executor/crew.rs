@@ -30,6 +30,7 @@ fn read_ahead(queue: &VecDeque<Entry>, ticket: u64) {
     }
 }
 
+#[repr(C)]
 pub(super) struct Crew {
     pub(super) queue: VecDeque<Entry>,
     /// A stack, so that the same few workers stay warm and the others time out.

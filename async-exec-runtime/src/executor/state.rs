@@ -28,6 +28,7 @@ pub(super) struct Lane {
     pub(super) waiting: VecDeque<Entry>,
 }
 
+#[repr(align(64))]
 pub(super) struct SeatRecord {
     pub(super) slot: Arc<Slot>,
     pub(super) task: Option<Seated>,
@@ -52,12 +53,15 @@ impl Seated {
     }
 }
 
+/// What each task changes comes first, in the cache line of the lock.
+#[repr(C)]
 pub(super) struct State {
+    pub(super) settled: u64,
+    pub(super) crews: [Crew; 2],
     pub(super) kind: Kind,
     pub(super) bounds: Bounds,
     /// The crew of an `async fn`, and that of a plain `fn`.
     crew_of: [usize; 2],
-    pub(super) crews: [Crew; 2],
     pub(super) seats: Slab<SeatRecord>,
     pub(super) lanes: Vec<Lane>,
     pub(super) resting: BTreeMap<u64, (Entry, Alarm)>,
@@ -71,7 +75,6 @@ pub(super) struct State {
     pub(super) tickets: u64,
     /// Tasks seated on workers, until their worker has settled them.
     pub(super) running: usize,
-    pub(super) settled: u64,
     /// Tasks seated with their caller or as a guest.
     pub(super) visiting: usize,
     /// Tasks in lanes, or resting.
