@@ -117,7 +117,14 @@ impl Argument {
     /// In the task: moves all of it in, used or not, so that it drops there; then binds the pattern.
     pub(crate) fn bind(&self) -> TokenStream {
         let Self { cfgs, lints, held, pattern, .. } = self;
-        let value = if self.borrowed { quote!(#held.get()) } else { quote!(#held) };
+        let is_unused_name = syn::parse2::<Ident>(pattern.clone())
+            .is_ok_and(|name| name.to_string().starts_with('_'));
+        let value = match self.borrowed {
+            true => quote!(#held.get()),
+            // Clippy takes a plain move into such a name for a statement without effect.
+            false if is_unused_name => quote!(::core::convert::identity(#held)),
+            false => quote!(#held),
+        };
         let mutability = (!self.borrowed && self.binds_by_mut_ref()).then(|| quote!(mut));
         quote!(#(#cfgs)* let #mutability #held = #held; #(#cfgs)* #(#lints)* let #pattern = #value;)
     }
