@@ -19,11 +19,16 @@ pub(crate) fn make_visible(tokens: TokenStream) -> TokenStream {
             // Our own span keeps `unused_parens` quiet.
             return Group::new(Delimiter::Parenthesis, inner).into();
         }
-        let mut same = Group::new(group.delimiter(), inner);
-        same.set_span(group.span());
-        same.into()
+        refilled(group, inner)
     };
     tokens.iter().enumerate().map(rewrite).collect()
+}
+
+/// The group with other contents, and its own delimiter and span.
+pub(crate) fn refilled(group: &Group, contents: TokenStream) -> TokenTree {
+    let mut new = Group::new(group.delimiter(), contents);
+    new.set_span(group.span());
+    new.into()
 }
 
 fn can_be_split(tokens: &TokenStream) -> bool {

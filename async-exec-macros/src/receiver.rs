@@ -2,7 +2,7 @@
 //!
 //! Before: `println!("{self:?}"); self.send()`. After: `println!("{__self:?}"); __self.send()`.
 
-use proc_macro2::{Delimiter, Group, Ident, Literal, Spacing, TokenStream, TokenTree};
+use proc_macro2::{Delimiter, Ident, Literal, Spacing, TokenStream, TokenTree};
 
 pub(crate) const RENAMED: &str = "__self";
 
@@ -50,10 +50,7 @@ fn rename_in(tokens: TokenStream, in_macro: Option<&str>) -> TokenStream {
                     (Some(TokenTree::Ident(name)), Some(('!', _))) => Some(name.to_string()),
                     _ => None,
                 };
-                let mut new =
-                    Group::new(group.delimiter(), rename_in(group.stream(), called.as_deref()));
-                new.set_span(group.span());
-                new.into()
+                crate::grouping::refilled(group, rename_in(group.stream(), called.as_deref()))
             }
             TokenTree::Punct(punct) if punct.as_char() == ',' => {
                 before_format = before_format.map(|count: usize| count.saturating_sub(1));

@@ -4,7 +4,7 @@
 
 use async_exec_core::Overlap;
 use async_exec_core::options::{ATTEMPTS, JOB, TRIGGER, check_trigger, overlap};
-use proc_macro2::{Group, Span, TokenStream, TokenTree};
+use proc_macro2::{Span, TokenStream, TokenTree};
 use quote::{ToTokens, quote, quote_spanned};
 use syn::ext::IdentExt;
 use syn::punctuated::Punctuated;
@@ -12,6 +12,7 @@ use syn::spanned::Spanned;
 use syn::{Attribute, FnArg, ImplItem, ItemImpl, Meta, ReceiverKind, Signature, Token, Type};
 
 use crate::function::{Function, is_async, is_named, options_of, peeled};
+use crate::grouping::refilled;
 use crate::options::{Errors, Options, Value, literals};
 use crate::task::WITH_SCHEDULED;
 
@@ -255,9 +256,7 @@ fn spell_out_self(tokens: TokenStream, owner: &Type) -> TokenStream {
                 _ => quote!(#owner),
             },
             TokenTree::Group(group) => {
-                let mut new = Group::new(group.delimiter(), spell_out_self(group.stream(), owner));
-                new.set_span(group.span());
-                new.into_token_stream()
+                refilled(&group, spell_out_self(group.stream(), owner)).into()
             }
             token => token.into_token_stream(),
         });

@@ -17,12 +17,12 @@ use crate::instance::{Executors, startup};
 use crate::scheduler::job::Body;
 use crate::settings::{Literals, Options, Settings};
 use crate::state::{self, Need, StateMap};
-use crate::task::attempts::Attempts;
+use crate::task::attempts::{Attempts, flatten};
 use crate::task::error::Cause;
 use crate::task::failure::TaskFailure;
 use crate::task::frame;
 use crate::task::label::{Label, Site};
-use crate::task::shell::{self, Baggage, BodyResult};
+use crate::task::shell::{self, Baggage};
 use crate::{signal, unwind};
 
 /// Errors are messages, since they are only ever logged or shown.
@@ -256,11 +256,7 @@ impl DurableRoute {
             let mut tell = tell;
             let signal = Some(Arc::clone(&revoked));
             frame::with(|frame| (frame.attempt, frame.revocation) = (attempt, signal));
-            let result = unwind::catch_future(attempts.once(None, body)).await;
-            let result: BodyResult<()> = match result {
-                Ok(result) => result.and_then(|returned| Ok(returned?)),
-                Err(panic) => Err(Cause::Panicked(panic).into()),
-            };
+            let result = flatten(unwind::catch_future(attempts.once(None, body)).await);
             let was_told_to_stop =
                 frame::with(|frame| frame.executor.env.stopping.is_raised()) || revoked.is_raised();
             tell.1 = result.as_ref().err().map_or(Ending::Succeeded, |fault| {

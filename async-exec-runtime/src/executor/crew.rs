@@ -30,6 +30,7 @@ fn read_ahead(queue: &VecDeque<Entry>, ticket: u64) {
     }
 }
 
+/// The queue comes first, for the same reason as in [`State`].
 #[repr(C)]
 pub(super) struct Crew {
     pub(super) queue: VecDeque<Entry>,

@@ -18,7 +18,6 @@ mod worker;
 
 use std::sync::Arc;
 
-use crate::task::shell::Runnable;
 use crossbeam_utils::CachePadded;
 
 use self::config::{ExecutorConfig, Kind};
@@ -36,6 +35,7 @@ use crate::sync::{Mutex, MutexGuard};
 use crate::task::error::{Cause, TaskError};
 use crate::task::frame::Frame;
 use crate::task::label::Label;
+use crate::task::shell::Runnable;
 
 /// A task while it waits.
 pub(crate) struct Entry {

@@ -28,6 +28,7 @@ pub(super) struct Lane {
     pub(super) waiting: VecDeque<Entry>,
 }
 
+/// A cache line each, since every worker writes to its own for each task.
 #[repr(align(64))]
 pub(super) struct SeatRecord {
     pub(super) slot: Arc<Slot>,

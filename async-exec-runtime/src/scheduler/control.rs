@@ -54,9 +54,7 @@ impl JobHandle {
         self.0.update(|state, _| {
             state.paused = true;
             state.caught_up();
-            let recurring = state.triggers.iter_mut().filter(|trigger| !trigger.is_one_off());
-            let waiting = recurring.map(|trigger| trigger.backlog.clear()).sum();
-            state.skip(waiting, SkipReason::Paused);
+            state.skip_backlogs(SkipReason::Paused, |trigger| !trigger.is_one_off());
         });
     }
 
@@ -91,8 +89,7 @@ impl JobHandle {
             if state.stopped {
                 return Err(job.refusal("it has stopped"));
             }
-            let waiting = state.triggers.iter_mut().map(|trigger| trigger.backlog.clear()).sum();
-            state.skip(waiting, SkipReason::Stopped);
+            state.skip_backlogs(SkipReason::Stopped, |_| true);
             state.end_schedules(now);
             match (job.ticking, state.running.is_empty()) {
                 (true, true) => trigger.plan_first(now),

@@ -41,7 +41,8 @@ pub(crate) fn override_job(job: &mut Job, settings: &Settings) {
     // Each key that is read is remembered, which adds up for thousands of jobs made in code. One
     // key is enough to suggest such a job's name.
     let is_made_in_code = job.module.is_empty();
-    if is_made_in_code && !section.is_given("enabled") && !settings.mentions(&key) {
+    if is_made_in_code && !settings.mentions(&key) {
+        section.is_given("enabled");
         return;
     }
     apply_to_job(&section, job);

@@ -21,6 +21,7 @@ use super::status::{Outcome, Run};
 use crate::backend::Turn;
 use crate::clock::{self, Axis, Now};
 use crate::executor::Entry;
+use crate::task::attempts::flatten;
 use crate::task::current::OwnSignals;
 use crate::task::error::Cause;
 use crate::task::failure::{ErrorValue, Fault, TaskFailure};
@@ -202,10 +203,7 @@ impl Running {
             }
             Box::pin(job.spec.attempts.run(None, attempt, retryable)).await
         };
-        let result = match unwind::catch_future(attempts.instrument(span)).await {
-            Ok(result) => result.and_then(|returned| Ok(returned?)),
-            Err(panic) => Err(Cause::Panicked(panic).into()),
-        };
+        let result = flatten(unwind::catch_future(attempts.instrument(span)).await);
         self.outcome =
             Some(result.as_ref().map_or_else(|fault| failed(fault), |()| Outcome::Succeeded));
         result

@@ -62,10 +62,17 @@ impl JobState {
         }
     }
 
+    /// Counts the waiting ticks of the chosen triggers as skipped.
+    pub(super) fn skip_backlogs(&mut self, reason: SkipReason, chosen: impl Fn(&Trigger) -> bool) {
+        let triggers = self.triggers.iter_mut().filter(|trigger| chosen(trigger));
+        let waiting = triggers.map(|trigger| trigger.backlog.clear()).sum();
+        self.skip(waiting, reason);
+    }
+
     pub(super) fn skip_waiting(&mut self, reason: SkipReason) {
-        let waiting: u64 = self.triggers.iter_mut().map(|trigger| trigger.backlog.clear()).sum();
+        self.skip_backlogs(reason, |_| true);
         let requested = u64::from(self.requested.take().is_some());
-        self.skip(waiting + requested, reason);
+        self.skip(requested, reason);
     }
 
     pub(super) fn caught_up(&mut self) {
@@ -104,12 +111,10 @@ impl JobState {
             self.skip(1, SkipReason::Misfire);
             return None;
         }
-        let overlapping = self.triggers.iter_mut().filter(|other| {
+        self.skip_backlogs(SkipReason::Overlap, |other| {
             other.schedule.overlap_policy() == Overlap::Skip
                 && other.schedule.misfire != Misfire::CatchUp
         });
-        let overlapping = overlapping.map(|other| other.backlog.clear()).sum();
-        self.skip(overlapping, SkipReason::Overlap);
         Some((index, tick))
     }
 

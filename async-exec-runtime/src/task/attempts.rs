@@ -8,6 +8,7 @@ use std::time::Duration;
 use async_exec_core::Retry;
 
 use super::error::Cause;
+use super::failure::ErrorValue;
 use super::frame;
 use super::overrun::Overrun;
 use super::shell::BodyResult;
@@ -72,6 +73,14 @@ impl Attempts {
         let overran = deadline.expiry.is_raised() && frame::with(|frame| frame.blocking);
         output.filter(|_| !overran).ok_or_else(|| Cause::TimedOut(limit).into())
     }
+}
+
+/// What the attempts of a job or durable task came to, with a panic or an `Err` as its fault.
+pub(crate) fn flatten(
+    caught: Result<BodyResult<Result<(), ErrorValue>>, String>,
+) -> BodyResult<()> {
+    let returned = caught.map_err(Cause::Panicked)??;
+    Ok(returned?)
 }
 
 /// Asks the seat for a back-off. A worker puts the task aside for that long, and moves on.

@@ -9,10 +9,9 @@ use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
 
-use crate::task::shell::Runnable;
-
 use super::error::{Cause, TaskError};
 use super::label::Label;
+use super::shell::Runnable;
 use crate::executor::{Executor, Lineage, Slot};
 use crate::signal::Signal;
 use crate::sync::thread_local;

@@ -4,11 +4,10 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
-use crate::task::shell::FallibleTask;
-
 use super::error::{Cause, TaskError};
 use super::outcome::Outcome;
 use super::overrun::Overrun;
+use super::shell::FallibleTask;
 use crate::blocking;
 use crate::executor::{Entry, Executor, Receipt};
 

@@ -97,7 +97,7 @@ fn hand_back(runnable: Runnable) {
     frame::with(|frame| frame.pending = Some(runnable));
 }
 
-/// Room for baggage, or none: a task without it is a cache line shorter.
+/// Room for baggage, or none: a task without it is up to 48 bytes smaller.
 trait Hold {
     fn baggage(&mut self) -> Option<&mut Baggage>;
 }
