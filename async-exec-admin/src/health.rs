@@ -28,6 +28,9 @@ pub(crate) fn reasons(
         reasons.push("the scheduler has stopped".to_owned());
     }
     reasons.extend(ping.err().map(|why| format!("the store is unreachable: {why}")));
+    let timed_out = context.handle.timed_out_runs();
+    let stuck = |name| format!("`{name}` has timed out, and is still running");
+    reasons.extend(timed_out.iter().take(NAMED_JOBS).map(stuck));
     let mut overdue = jobs.filter(|job| is_overdue(job.borrow(), context.overdue_after));
     reasons.extend(overdue.by_ref().take(NAMED_JOBS).map(|job| {
         let job = job.borrow();

@@ -33,30 +33,30 @@
 //! | `test-kit` | no | `TestKit` |
 #![forbid(unsafe_code)]
 
-mod after_commit;
-mod alarms;
-#[doc(hidden)]
-pub mod backend;
-mod blocking;
-mod clock;
-mod env;
-mod error;
-mod executor;
-mod instance;
-mod log;
-mod meters;
-#[allow(missing_docs, reason = "public only for the macros")]
-mod registry;
-mod scheduler;
+// The layers, lowest first. Each imports only from those before it.
+mod util;
+
+mod time;
+
+mod report;
+
 mod settings;
-mod signal;
-mod state;
-mod sync;
+
+mod executor;
+
+mod run;
+
 mod task;
-#[cfg(feature = "test-kit")]
-mod test_kit;
-mod timer;
-mod unwind;
+
+#[doc(hidden)]
+pub mod spi;
+
+mod scheduler;
+
+mod instance;
+
+#[cfg(test)]
+mod models;
 
 #[doc(hidden)]
 #[path = "private/mod.rs"]
@@ -70,29 +70,22 @@ pub use async_exec_macros::{async_task, executor, scheduled};
 pub use metrics;
 pub use {chrono, chrono_tz, tokio};
 
-pub use crate::after_commit::AfterCommit;
-pub use crate::error::{ControlError, EnableError};
-pub use crate::executor::config::ExecutorConfig;
-pub use crate::executor::overload::{RejectedTask, Rejection};
-pub use crate::executor::public::TaskExecutor;
-pub use crate::executor::stats::ExecutorStats;
-pub use crate::instance::builder::{Builder, builder, enable};
-pub use crate::instance::handle::ExecHandle;
-pub use crate::instance::owner::AsyncExec;
-pub use crate::instance::shutdown::{CancelledTask, ShutdownReport};
-pub use crate::scheduler::context::JobContext;
-pub use crate::scheduler::control::JobHandle;
-pub use crate::scheduler::job::{Job, JobOutput};
-#[doc(hidden)]
-pub use crate::scheduler::schedule::ScheduleKind;
-pub use crate::scheduler::schedule::{Schedule, TriggerContext};
-pub use crate::scheduler::status::{JobStatus, Outcome, Run};
-pub use crate::state::Inject;
-pub use crate::task::current::{CurrentTask, current_task, should_stop, stop_requested};
-pub use crate::task::decorator::{Step, TaskDecorator, TaskLocal, ThreadLocal};
-pub use crate::task::error::TaskError;
-pub use crate::task::failure::TaskFailure;
-pub use crate::task::handle::TaskHandle;
-pub use crate::task::reporter::RecentFailure;
+pub use crate::executor::{ExecutorConfig, ExecutorStats, RejectedTask, Rejection};
 #[cfg(feature = "test-kit")]
-pub use crate::test_kit::TestKit;
+pub use crate::instance::TestKit;
+pub use crate::instance::{
+    AsyncExec, Builder, CancelledTask, ExecHandle, ShutdownReport, builder, enable,
+};
+pub use crate::report::{ControlError, EnableError, RecentFailure, TaskError, TaskFailure};
+pub use crate::run::state::Inject;
+pub use crate::run::{CurrentTask, current_task, should_stop, stop_requested};
+#[doc(hidden)]
+pub use crate::scheduler::ScheduleKind;
+pub use crate::scheduler::{
+    Job, JobContext, JobHandle, JobOutput, JobStatus, Outcome, Run, Schedule, TriggerContext,
+};
+#[doc(hidden)]
+pub use crate::spi as backend;
+pub use crate::task::{
+    AfterCommit, Step, TaskDecorator, TaskExecutor, TaskHandle, TaskLocal, ThreadLocal,
+};

@@ -3,7 +3,7 @@
 use std::sync::Mutex;
 use std::time::{Duration, SystemTime};
 
-use async_exec_runtime::{AsyncExec, Job, Schedule, builder};
+use async_exec_runtime::{AsyncExec, Job, JobContext, Schedule, builder};
 use cpu_time::ProcessTime;
 use tokio_cron_scheduler::JobScheduler;
 
@@ -14,8 +14,8 @@ use crate::measure::{self, Figures, millis, quantile, resident_mib};
 const EVERY_SECOND: &str = "* * * * * *";
 const SECONDS: usize = 5;
 
-/// When each run began.
-static STARTS: Mutex<Vec<Duration>> = Mutex::new(Vec::new());
+/// How long after its tick each run began.
+static LATENESS: Mutex<Vec<Duration>> = Mutex::new(Vec::new());
 
 pub(crate) fn contests() -> Vec<Contest> {
     let peers = vec![
@@ -38,27 +38,32 @@ fn now() -> Duration {
     SystemTime::UNIX_EPOCH.elapsed().unwrap()
 }
 
-fn note_start() {
-    let start = now();
-    STARTS.lock().unwrap().push(start);
+fn note_start(tick: Duration) {
+    let lateness = now().saturating_sub(tick);
+    LATENESS.lock().unwrap().push(lateness);
 }
 
-fn until_the_next_second() -> Duration {
-    Duration::from_secs(1) - Duration::from_nanos(now().subsec_nanos().into())
+fn next_second() -> Duration {
+    Duration::from_secs(now().as_secs() + 1)
 }
 
 fn ours(jobs: usize, cron: &str) -> AsyncExec {
     let schedule = Schedule::cron(cron).unwrap();
-    let job =
-        |number| Job::new(format!("job-{number}"), schedule.clone(), |_| async { note_start() });
+    let body = |job: JobContext| async move {
+        note_start(Duration::from_secs(job.tick().timestamp() as u64));
+    };
+    let job = |number| Job::new(format!("job-{number}"), schedule.clone(), body);
     (0..jobs).map(job).fold(builder(), |builder, job| builder.job(job)).enable().unwrap()
 }
 
 async fn tokio_cron_scheduler(jobs: usize) -> JobScheduler {
     let scheduler = JobScheduler::new_with_channel_size(4 * jobs).await.unwrap();
     for _ in 0..jobs {
-        let job = tokio_cron_scheduler::Job::new_async(EVERY_SECOND, |_, _| {
-            Box::pin(async { note_start() })
+        // It does not tell a run its tick, so that is the first one after the last run began.
+        let mut tick = next_second();
+        let job = tokio_cron_scheduler::Job::new_async(EVERY_SECOND, move |_, _| {
+            let tick = std::mem::replace(&mut tick, next_second());
+            Box::pin(async move { note_start(tick) })
         });
         scheduler.add(job.unwrap()).await.unwrap();
     }
@@ -71,8 +76,9 @@ async fn a_task_each(jobs: usize) {
     for _ in 0..jobs {
         tokio::spawn(async {
             loop {
-                tokio::time::sleep(until_the_next_second()).await;
-                note_start();
+                let tick = next_second();
+                tokio::time::sleep(tick.saturating_sub(now())).await;
+                note_start(tick);
             }
         });
     }
@@ -80,18 +86,18 @@ async fn a_task_each(jobs: usize) {
 
 fn lateness<S>(jobs: usize, start: impl AsyncFn(usize) -> S) -> Figures {
     // Touched up front, so that the samples do not count as the scheduler's memory.
-    STARTS.lock().unwrap().resize(jobs * (SECONDS + 1), Duration::MAX);
-    STARTS.lock().unwrap().clear();
+    LATENESS.lock().unwrap().resize(jobs * (SECONDS + 1), Duration::MAX);
+    LATENESS.lock().unwrap().clear();
     let (tokio, memory) = (measure::tokio(), resident_mib());
     let _scheduler = tokio.block_on(start(jobs));
     // The window opens and closes just before a tick, when the last one's runs are over.
-    std::thread::sleep(until_the_next_second() + Duration::from_millis(1990));
-    STARTS.lock().unwrap().clear();
+    std::thread::sleep(next_second() + Duration::from_millis(1990) - now());
+    LATENESS.lock().unwrap().clear();
     let cpu = ProcessTime::now();
     std::thread::sleep(Duration::from_secs(SECONDS as u64));
     let (cpu, memory) = (millis(cpu.elapsed()) / SECONDS as f64, resident_mib() - memory);
-    let starts = std::mem::take(&mut *STARTS.lock().unwrap());
-    let late: Vec<f64> = starts.iter().map(|start| f64::from(start.subsec_nanos()) / 1e6).collect();
+    let starts = std::mem::take(&mut *LATENESS.lock().unwrap());
+    let late: Vec<f64> = starts.iter().copied().map(millis).collect();
     vec![
         ("p99 ms", quantile(late, 0.99)),
         ("CPU ms/s", cpu),

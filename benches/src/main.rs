@@ -19,6 +19,10 @@ use anyhow::{Context, ensure};
 
 use crate::measure::Figures;
 
+#[cfg(feature = "mimalloc")]
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 enum Contender {
     Rust(fn() -> Figures),
     /// The arguments of `JdkPool.java`.
@@ -76,7 +80,12 @@ impl Contest {
                 let ratio = base.map(|(_, base)| format!("({:.2}×)", value / base));
                 print!(" {value:9.2} {figure} {:9}", ratio.unwrap_or_default());
             }
-            println!("{}", if rounds.is_empty() { " not run: `java` is missing" } else { "" });
+            // The first figure again, against the first contender's of the same round.
+            let ratios = rounds.iter().zip(&results[0]).map(|(own, first)| own[0].1 / first[0].1);
+            match ratios.min_by(f64::total_cmp) {
+                Some(least) => println!(" least in a round {least:.2}×"),
+                None => println!(" not run: `java` is missing"),
+            }
         }
         Ok(())
     }

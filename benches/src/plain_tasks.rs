@@ -5,6 +5,7 @@ use std::time::Instant;
 use async_exec_runtime::{AsyncExec, ExecutorConfig, async_task, builder};
 use cpu_time::ProcessTime;
 use tokio::runtime::Runtime;
+use tracing::{Span, info_span};
 
 use crate::Contender::{Java, Rust};
 use crate::Contest;
@@ -34,6 +35,8 @@ pub(crate) fn contests() -> Vec<Contest> {
     vec![
         flood::<1>("1M fn tasks, 1 producer", &["flood", "1"]),
         flood::<4>("1M fn tasks, 4 producers", &["flood", "4"]),
+        flood_in_a_span::<1>("1M fn tasks in a span, 1 producer"),
+        flood_in_a_span::<4>("1M fn tasks in a span, 4 producers"),
         Contest { name: "call and wait", rounds: 7, contenders: round_trip },
     ]
 }
@@ -65,6 +68,32 @@ fn flood<const PRODUCERS: usize>(name: &'static str, java: &'static [&'static st
     Contest { name, rounds: 9, contenders }
 }
 
+/// Each producer is inside a span of its own, as a request's handler is.
+fn flood_in_a_span<const PRODUCERS: usize>(name: &'static str) -> Contest {
+    fn traced(tokio: &Runtime, producers: usize, call: impl Fn() + Send + Copy) -> Figures {
+        tracing_subscriber::fmt().init();
+        produce(tokio, producers, || call)
+    }
+    let ours = || with_our_pool(|tokio| traced(tokio, PRODUCERS, || drop(empty(one()))));
+    let with_the_span = || {
+        let tokio = &measure::tokio();
+        traced(tokio, PRODUCERS, || {
+            let (span, body) = (Span::current(), closure());
+            tokio.spawn_blocking(move || span.in_scope(body));
+        })
+    };
+    let without_it = || {
+        let tokio = &measure::tokio();
+        traced(tokio, PRODUCERS, || drop(tokio.spawn_blocking(closure())))
+    };
+    let contenders = vec![
+        ("async-exec", Rust(ours)),
+        ("spawn_blocking", Rust(with_the_span)),
+        ("the same, losing the span", Rust(without_it)),
+    ];
+    Contest { name, rounds: 9, contenders }
+}
+
 fn with_our_pool(measure: impl FnOnce(&Runtime) -> Figures) -> Figures {
     let tokio = measure::tokio();
     let pool = ExecutorConfig::thread_pool().core_size(WORKERS).queue_capacity(TASKS);
@@ -82,7 +111,9 @@ fn produce<S: Fn() + Send>(
         std::thread::scope(|scope| {
             for _ in 0..producers {
                 let submit = submitter();
-                scope.spawn(move || (0..tasks / producers).for_each(|_| submit()));
+                // Without a subscriber, the span is nothing.
+                let calls = move || (0..tasks / producers).for_each(|_| submit());
+                scope.spawn(|| info_span!("request").in_scope(calls));
             }
         });
     })

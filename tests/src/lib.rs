@@ -1,6 +1,7 @@
 //! What the tests share.
 
 use std::io::Write;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Condvar, Mutex};
 use std::time::{Duration, Instant};
 
@@ -84,6 +85,34 @@ impl Write for Record<String> {
 
     fn flush(&mut self) -> std::io::Result<()> {
         Ok(())
+    }
+}
+
+/// Counts who is inside a stretch of code, and remembers the most at once.
+#[derive(Clone, Debug, Default)]
+pub struct Gauge(Arc<[AtomicUsize; 2]>);
+
+/// Counts in its [`Gauge`] until it is dropped.
+#[derive(Debug)]
+pub struct Inside(Gauge);
+
+impl Gauge {
+    /// Counts one more.
+    pub fn enter(&self) -> Inside {
+        let [now, most] = &*self.0;
+        most.fetch_max(now.fetch_add(1, SeqCst) + 1, SeqCst);
+        Inside(self.clone())
+    }
+
+    /// The most that were inside at once.
+    pub fn most(&self) -> usize {
+        self.0[1].load(SeqCst)
+    }
+}
+
+impl Drop for Inside {
+    fn drop(&mut self) {
+        self.0.0[0].fetch_sub(1, SeqCst);
     }
 }
 

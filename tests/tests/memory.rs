@@ -69,8 +69,26 @@ fn overload_leaves_memory_flat(config: ExecutorConfig) {
     assert!(*late < early + 4096, "{peaks:?}");
 }
 
+fn enabling_again_and_again_leaves_memory_flat() {
+    let tokio = tokio::runtime::Builder::new_multi_thread().enable_all().build().unwrap();
+    let rounds = |count| {
+        for _ in 0..count {
+            tokio.block_on(async {
+                let runtime = builder().enable().unwrap();
+                asynchronous(1).await.unwrap().unwrap();
+                runtime.shutdown().await;
+            });
+        }
+    };
+    rounds(100);
+    let before = bytes_in_use();
+    rounds(2000);
+    assert!(bytes_in_use() < before + 100_000, "{} more bytes", bytes_in_use() - before);
+}
+
 #[test]
 fn memory() {
+    enabling_again_and_again_leaves_memory_flat();
     a_call_allocates_once();
     a_large_queue_costs_nothing_up_front();
     for policy in [Rejection::Abort, Rejection::Discard, Rejection::DiscardOldest] {

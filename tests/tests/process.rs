@@ -43,6 +43,16 @@ fn a_stuck_function_does_not_hold_up_the_exit() {
     assert_eq!(run(&mut probe("stuck")).0, "1\n");
 }
 
+#[cfg(target_os = "linux")]
+#[test]
+fn calls_queue_for_the_threads_there_are_when_the_system_refuses_more() {
+    let command =
+        format!("ulimit -v 4000000 && exec '{}' few-threads", env!("CARGO_BIN_EXE_probe"));
+    let (output, log) = run(Command::new("sh").args(["-c", &command]));
+    assert_eq!(output, "100 true\n");
+    assert_mentions!(log, "executor `blocking` got no thread");
+}
+
 #[test]
 fn the_local_zone_needs_no_zone_files_and_is_never_silently_utc() {
     let local = |zone| run(probe("local-zone").env("TZ", zone).env("TZDIR", "/nowhere"));

@@ -57,8 +57,8 @@ impl Cron {
         None
     }
 
-    /// How many ticks lie in `first..=until`, and the last of them. Whole hours and minutes are
-    /// counted at once, so that a long suspend does not hold up the timer.
+    /// How many ticks lie in `first..=until`, and the last of them. Whole days, hours and minutes
+    /// are counted at once, so that a long suspend does not hold up the timer.
     pub(crate) fn count_ticks(
         &self,
         first: i64,
@@ -75,14 +75,14 @@ impl Cron {
         (count, last)
     }
 
-    /// The size and last tick of the hour or minute that `tick` opens, if all of it is due.
+    /// The size and last tick of the day, hour or minute that `tick` opens, if all of it is due.
     fn block_at(
         &self,
         tick: i64,
         until: i64,
         offset_at: impl Fn(i64) -> Option<i64>,
     ) -> Option<(u64, i64)> {
-        let (seconds, minutes) = (self.fields.seconds, self.fields.minutes);
+        let (seconds, minutes, hours) = (self.fields.seconds, self.fields.minutes, self.fields.hours);
         let lowest = |mask: u64| i64::from(mask.trailing_zeros());
         let spread = |mask: u64| i64::from(mask.ilog2()) - lowest(mask);
         if tick + spread(seconds) > until || tick == until {
@@ -97,7 +97,9 @@ impl Cron {
         let minute = (per_minute, tick + spread(seconds));
         let hour = (per_minute * u64::from(minutes.count_ones()), minute.1 + spread(minutes) * 60);
         let opens_hour = wall / 60 % 60 == lowest(minutes);
-        let mut blocks = opens_hour.then_some(hour).into_iter().chain([minute]);
+        let day = (hour.0 * u64::from(hours.count_ones()), hour.1 + spread(hours) * 3600);
+        let opens_day = opens_hour && wall / 3600 % 24 == lowest(hours);
+        let mut blocks = [opens_day.then_some(day), opens_hour.then_some(hour), Some(minute)].into_iter().flatten();
         blocks.find(|&(_, end)| end <= until && offset_at(end) == Some(offset))
     }
 }

@@ -2,106 +2,89 @@
 
 use std::sync::Arc;
 
-use async_exec_core::growth::Admission;
+use async_exec_core::growth::{Admission, Bounds};
 
-use super::config::Kind;
-use super::crew::THREADS;
-use super::overload::Overflow;
-use super::receipt::Receipt;
-use super::seat::Visit;
+use super::config::check_bounds;
+use super::rejection::{FULL, Overflow};
 use super::state::State;
-use super::stats::Counters;
-use super::{Entry, Executor, Lineage};
-use crate::sync::atomic::Ordering::SeqCst;
-use crate::task::error::Cause;
-use crate::task::frame;
-
-enum Decision {
-    /// Whether it is a plain `fn` with nothing queued ahead of it.
-    Admitted(bool),
-    Inline(Visit),
-    Full(Overflow),
-}
+use super::workers::Group;
+use super::{Entry, Executor, Kind, Submission, Task, TaskId, frame};
+use crate::report::Cause;
+use crate::util::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 impl Executor {
     #[inline]
-    pub(crate) fn submit(self: Arc<Self>, entry: Entry) -> Receipt {
-        let blocking = entry.blocking;
-        match self.drop_off(entry) {
-            Ok(ticket) => Receipt::new(self, ticket, blocking),
-            Err(entry) => self.submit_under_lock(entry),
+    pub(crate) fn submit<O>(self: Arc<Self>, entry: Entry, task: Task<O>) -> Submission<O> {
+        task.metadata().has_handle.store(true, Relaxed);
+        let mut submission = Submission::new(self, task, &entry);
+        match submission.executor.put_in_inbox(entry) {
+            Ok(id) => submission.id = id,
+            Err(entry) => Self::submit_under_lock(entry, &mut submission),
+        }
+        submission
+    }
+
+    fn submit_under_lock<O>(entry: Entry, submission: &mut Submission<O>) {
+        let (id, is_next, overflow) = submission.executor.decide(entry);
+        (submission.id, submission.is_worth_a_spin) = (id, is_next);
+        if let Some(Overflow::Waiting(limit)) =
+            overflow.and_then(|rest| submission.executor.resolve(rest))
+        {
+            submission.begin_waiting_for_room(limit);
         }
     }
 
-    fn decide(&self, state: &mut State, entry: Entry) -> Decision {
-        if state.kind == Kind::Inline && state.has_permit_for(&entry) {
-            state.take_permit(&entry);
-            return Decision::Inline(state.visit(entry, Lineage::of_caller(self)));
-        }
-        let is_next = entry.blocking && state.crews[THREADS].queue.is_empty();
-        match state.admit(entry, &self.counters) {
-            Ok(()) => Decision::Admitted(is_next),
-            Err(entry) => Decision::Full(self.overflow(state, entry)),
-        }
-    }
-
-    fn submit_under_lock(self: Arc<Self>, mut entry: Entry) -> Receipt {
+    /// Returns the call's id, whether it is a plain `fn` that a worker is about to take, and what is
+    /// left to do if it was not admitted.
+    fn decide(self: &Arc<Self>, mut entry: Entry) -> (TaskId, bool, Option<Overflow>) {
         let mut state = self.whole_state();
-        let blocking = entry.blocking;
-        // Gets no ticket, which a drain would take for work that came and went.
-        if let Some(cause) = self.closed_to(&state, &entry, || self.is_called_from_inside()) {
-            state.rebalance(&self.counters);
-            self.release(state);
-            let mut receipt = Receipt::new(self, 0, blocking);
-            receipt.refuse(entry, cause);
-            return receipt;
-        }
-        let ticket = state.issue_ticket(&mut entry);
-        let decision = self.decide(&mut state, entry);
-        state.rebalance(&self.counters);
-        if let Decision::Admitted(false) = decision {
-            self.open_inbox(&mut state, blocking);
-        }
-        self.release(state);
-        let mut receipt = Receipt::new(self, ticket, blocking);
-        match decision {
-            Decision::Admitted(is_next) => receipt.worth_a_spin = is_next,
-            Decision::Inline(visit) => receipt.executor.run_inline(visit),
-            Decision::Full(overflow) => overflow.resolve(&mut receipt),
-        }
-        receipt
-    }
-
-    /// Submits without the rejection policy, which could block or run user code.
-    pub(crate) fn offer(self: &Arc<Self>, entry: Entry) -> Result<u64, (Entry, Cause)> {
-        self.offer_run(entry, false)
-    }
-
-    /// If its job `is_idle`, a run of that job which is still seated is on its way out, and this
-    /// one takes over its room.
-    pub(crate) fn offer_run(
-        self: &Arc<Self>,
-        mut entry: Entry,
-        is_idle: bool,
-    ) -> Result<u64, (Entry, Cause)> {
-        entry = match self.drop_off(entry) {
-            Ok(ticket) => return Ok(ticket),
-            Err(entry) => entry,
-        };
-        self.update(|state| {
-            if let Some(cause) = self.closed_to(state, &entry, || false) {
-                return Err((entry, cause));
-            }
-            let (blocking, ticket) = (entry.blocking, state.issue_ticket(&mut entry));
-            if let Err(entry) = state.admit(entry, &self.counters) {
-                let mut seated = state.seats.iter().filter_map(|(_, seat)| seat.task.as_ref());
-                if !(is_idle && seated.any(|task| task.label.is_same_job(&entry.label))) {
-                    return Err((entry, super::overload::FULL));
+        let (blocking, mut id) = (entry.blocking, 0);
+        // A refused call gets no id, which a drain would take for work that came and went.
+        let overflow = match self.closed_to(&state, &entry, || self.is_called_from_inside()) {
+            Some(cause) => Some(Overflow::Refuse(entry, cause)),
+            None => {
+                id = state.number(&mut entry);
+                if state.kind == Kind::Inline && state.limits.has_permit_for(&entry) {
+                    Some(Overflow::Inline(state.start_in_caller(entry)))
+                } else {
+                    state.admit(entry).err().map(|entry| self.overflow(&mut state, entry))
                 }
-                state.enqueue(entry);
             }
-            self.open_inbox(state, blocking);
-            Ok(ticket)
+        };
+        state.rebalance();
+        let is_next = blocking && state.workers[Group::Threads].ready.oldest() == Some(id);
+        self.open_inbox(&mut state, blocking);
+        self.unlock(state);
+        (id, is_next, overflow)
+    }
+
+    /// Submits without the rejection policy, which could block or run user code. If `predecessor`
+    /// has done its work but is still on its worker, this task takes over its room.
+    pub(crate) fn offer(
+        self: &Arc<Self>,
+        entry: Entry,
+        predecessor: Option<TaskId>,
+    ) -> Result<TaskId, (Entry, Cause)> {
+        self.put_in_inbox(entry).or_else(|mut entry| {
+            let (mut state, blocking) = (self.whole_state(), entry.blocking);
+            let offered = match self.closed_to(&state, &entry, || false) {
+                Some(cause) => Err((entry, cause)),
+                None => {
+                    let id = state.number(&mut entry);
+                    let takes_over = predecessor.is_some_and(|id| state.running.contains_key(&id));
+                    match state.admit(entry) {
+                        Err(entry) if !takes_over => Err((entry, FULL)),
+                        admitted => {
+                            admitted.unwrap_or_else(|entry| state.enqueue(entry));
+                            Ok(id)
+                        }
+                    }
+                }
+            };
+            state.rebalance();
+            self.open_inbox(&mut state, blocking);
+            self.unlock(state);
+            offered
         })
     }
 
@@ -112,7 +95,7 @@ impl Executor {
         entry: &Entry,
         from_inside: impl FnOnce() -> bool,
     ) -> Option<Cause> {
-        let closed = state.closed
+        let closed = state.is_closed
             || (self.env.draining.load(SeqCst) && !from_inside())
             || (!entry.blocking && self.env.tokio_lost.is_raised());
         closed.then_some(Cause::ShuttingDown)
@@ -121,70 +104,73 @@ impl Executor {
     fn is_called_from_inside(&self) -> bool {
         frame::try_with(|frame| Arc::ptr_eq(&frame.executor.env, &self.env)).unwrap_or(false)
     }
+
+    pub(crate) fn change_bounds(
+        self: &Arc<Self>,
+        change: impl FnOnce(Bounds) -> Bounds,
+    ) -> Result<(), String> {
+        self.update(|state| {
+            let (old, new) = (state.bounds, change(state.bounds));
+            check_bounds(state.kind, new)?;
+            state.bounds = new;
+            if new.core < old.core || new.max < old.max {
+                state.rouse_all();
+            }
+            Ok(())
+        })
+    }
 }
 
 impl State {
     #[inline]
-    fn issue_ticket(&mut self, entry: &mut Entry) -> u64 {
-        self.tickets += 1;
-        entry.ticket = self.tickets;
-        self.tickets
+    fn number(&mut self, entry: &mut Entry) -> TaskId {
+        self.last_id += 1;
+        entry.id = self.last_id;
+        entry.id
     }
 
+    /// Hands the call back if there is no room for it.
     #[inline]
-    pub(super) fn admit(&mut self, entry: Entry, counters: &Counters) -> Result<(), Entry> {
-        let mut admission = self.judge(&entry, 0);
-        // The room that finishing tasks leave belongs to the calls that already wait for it.
-        if admission != Admission::Queue && self.lobby.is_empty() {
-            admission = self.judge(&entry, self.unsettled(counters));
-        }
-        match admission {
+    fn admit(&mut self, entry: Entry) -> Result<(), Entry> {
+        match self.judge(&entry) {
             Admission::Reject => return Err(entry),
-            admission => self.place(entry, admission),
+            Admission::NewWorker if !self.workers.is_short_of_threads => {
+                self.add_worker(Group::Threads);
+                if self.slots.taken < self.slot_count() {
+                    self.limits.take_permit(&entry);
+                    self.give_slot(entry);
+                } else {
+                    self.enqueue(entry);
+                }
+            }
+            _ => self.enqueue(entry),
         }
         Ok(())
     }
 
     #[inline]
-    fn judge(&self, entry: &Entry, unsettled: usize) -> Admission {
-        let ready = self.running - unsettled + self.queued();
+    fn judge(&self, entry: &Entry) -> Admission {
+        let runnable = self.slots.taken + self.queue.len();
         let workers = match self.kind {
-            Kind::ThreadPool => self.crews[THREADS].workers,
+            Kind::ThreadPool => self.workers[Group::Threads].size,
             _ => self.bounds.max,
         };
-        match self.bounds.admit(workers, ready + self.held) {
+        match self.bounds.admit(workers, runnable + self.held()) {
             Admission::Reject => Admission::Reject,
-            _ if !self.has_permit_for(entry) => {
-                let waiting = self.held + ready.saturating_sub(self.slots());
-                let fits = waiting < self.bounds.queue.saturating_add(unsettled);
-                if fits { Admission::Queue } else { Admission::Reject }
+            _ if !self.limits.has_permit_for(entry) => {
+                let waiting = self.held() + runnable.saturating_sub(self.slot_count());
+                if waiting < self.bounds.queue { Admission::Queue } else { Admission::Reject }
             }
             // Held tasks take up room, but leave workers free.
-            _ if ready < workers && workers >= self.bounds.core => Admission::Queue,
+            _ if runnable < workers && workers >= self.bounds.core => Admission::Queue,
             admission => admission,
         }
     }
 
-    #[inline]
-    fn place(&mut self, entry: Entry, admission: Admission) {
-        if admission == Admission::NewWorker {
-            self.take_permit(&entry);
-            self.hire(THREADS, Some(entry));
-        } else {
-            self.enqueue(entry);
-        }
-    }
-
-    pub(super) fn admit_from_lobby(&mut self, counters: &Counters) {
-        while let Some((&ticket, (entry, _))) = self.lobby.first_key_value() {
-            let admission = self.judge(entry, self.unsettled(counters));
-            if admission == Admission::Reject {
-                break;
-            }
-            if let Some(entry) = self.take_from_lobby(ticket) {
-                self.place(entry, admission);
-                self.wake_lenders();
-            }
-        }
+    /// Admits the oldest waiter for which there is room. Returns whether there was one.
+    pub(super) fn admit_a_waiter(&mut self) -> bool {
+        let fitting = self.waiters.heads().filter(|entry| self.judge(entry) != Admission::Reject);
+        let oldest = fitting.map(|entry| entry.id).min();
+        oldest.and_then(|id| self.take_waiter(id)).is_some_and(|entry| self.admit(entry).is_ok())
     }
 }

@@ -6,7 +6,7 @@ use async_exec_core::agenda::LONGEST;
 use async_exec_core::growth::Bounds;
 use async_exec_core::options::MAX_COUNT;
 
-use super::overload::{RejectedTask, Rejection};
+use super::rejection::{RejectedTask, Rejection};
 
 const MAX_THREADS: usize = 100_000;
 const MAX_STACK: usize = 1 << 30;
@@ -111,7 +111,8 @@ impl ExecutorConfig {
     /// as many at once as there are cores, and a queue of 10,000.
     ///
     /// `spawn` must hand the closure to another thread and return at once; for a job, the timer
-    /// calls it. If it drops the closure instead, the tasks left without a worker are rejected.
+    /// calls it. If it drops the closure instead, the tasks left without a worker are rejected. A
+    /// task that another of this executor awaits before it has started gets a thread of ours.
     pub fn adapter(spawn: impl Fn(Box<dyn FnOnce() + Send>) + Send + Sync + 'static) -> Self {
         Self { spawn: Some(Arc::new(spawn)), ..Self::of(Kind::Adapter) }
     }

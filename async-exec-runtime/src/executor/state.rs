@@ -1,290 +1,336 @@
-//! Everything under an executor's lock, and the places in which tasks wait.
+//! Everything under an executor's lock, and the moves of a task from place to place.
 
-use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::task::Waker;
 
 use async_exec_core::growth::Bounds;
-use slab::Slab;
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
-use super::config::{ExecutorConfig, Kind};
-use super::crew::{Crew, Duty, Hire, THREADS, TOKIO};
-use super::stats::Counters;
-use super::{Entry, Slot};
-use crate::env::Env;
-use crate::task::error::Cause;
-use crate::task::label::Label;
-use crate::timer::Alarm;
+use super::halt::Status;
+use super::lending::Node;
+use super::limits::Limits;
+use super::queue::Queue;
+use super::slots::Slots;
+use super::stats::Outcomes;
+use super::waiters::Waiters;
+use super::waits::Waits;
+use super::workers::{Activity, GROUPS, Group, WorkerId, Workers};
+use super::{Entry, Env, ExecutorConfig, Kind, LimitId, TaskId};
+use crate::report::{Cause, Label};
+use crate::time::{Alarm, Timer};
 
+/// Each holds a stack, and takes a few of the 65,530 memory mappings that Linux allows by default.
+const MOST_EXTRA_THREADS: usize = 8192;
+
+/// Decided under the lock, and done after it.
 pub(super) enum Effect {
     Wake(Waker),
-    Hire(Box<Hire>),
+    Start(NewWorker),
     Refuse(Box<(Entry, Cause)>),
 }
 
-/// The permits of one function's `concurrency_limit`.
-pub(super) struct Lane {
-    pub(super) free: usize,
-    pub(super) waiting: VecDeque<Entry>,
+/// A worker that is already counted, and has yet to be started.
+pub(super) struct NewWorker {
+    pub(super) group: Group,
+    pub(super) id: WorkerId,
+    pub(super) status: Arc<Status>,
 }
 
-/// A cache line each, since every worker writes to its own for each task.
-#[repr(align(64))]
-pub(super) struct SeatRecord {
-    pub(super) slot: Arc<Slot>,
-    pub(super) task: Option<Seated>,
-    /// A worker's crew and duty; `None` for a caller or a guest.
-    pub(super) worker: Option<(usize, Duty)>,
-}
-
-pub(super) struct Seated {
-    pub(super) ticket: u64,
+pub(super) struct Running {
+    pub(super) worker: WorkerId,
     pub(super) label: Label,
     pub(super) blocking: bool,
-    pub(super) lane: Option<u32>,
-    /// It has ended and is settled, but its guest still takes up its slot.
-    pub(super) outlived: bool,
+    pub(super) is_outside_bound: bool,
+    pub(super) limit: Option<LimitId>,
+    /// It has given up its slot and permit, and its worker is handing over its result.
+    pub(super) has_ended: bool,
 }
 
-impl Seated {
-    #[inline]
-    pub(super) fn of(entry: &Entry) -> Self {
-        let Entry { ticket, blocking, lane, .. } = *entry;
-        Self { ticket, label: entry.label.clone(), blocking, lane, outlived: false }
-    }
-}
-
-/// What each task changes comes first, in the cache line of the lock.
-#[repr(C)]
 pub(super) struct State {
-    pub(super) settled: u64,
-    pub(super) crews: [Crew; 2],
     pub(super) kind: Kind,
     pub(super) bounds: Bounds,
-    /// The crew of an `async fn`, and that of a plain `fn`.
-    crew_of: [usize; 2],
-    pub(super) seats: Slab<SeatRecord>,
-    pub(super) lanes: Vec<Lane>,
-    pub(super) resting: BTreeMap<u64, (Entry, Alarm)>,
-    pub(super) lobby: BTreeMap<u64, (Entry, Option<Waker>)>,
-    /// Parents that could not claim a child yet, by their own ticket.
-    pub(super) lenders: HashMap<u64, Waker>,
-    /// By parent: the child that it awaits and could not claim, and the permits that it lends it.
-    pub(super) loans: HashMap<u64, (u64, Vec<u32>)>,
-    /// Calls that were cancelled in the lobby, until their caller has heard.
-    pub(super) turned_away: HashSet<u64>,
-    pub(super) tickets: u64,
-    /// Tasks seated on workers, until their worker has settled them.
-    pub(super) running: usize,
-    /// Tasks seated with their caller or as a guest.
-    pub(super) visiting: usize,
-    /// Tasks in lanes, or resting.
-    pub(super) held: usize,
-    pub(super) closed: bool,
-    /// The crew for which the inbox is open.
-    pub(super) inbox_for: Option<usize>,
-    hint: bool,
-    first_effect: Option<Effect>,
-    more_effects: Vec<Effect>,
-}
+    pub(super) is_threadless: bool,
+    pub(super) is_closed: bool,
+    pub(super) has_lost_tokio: bool,
+    /// The group for whose tasks the inbox is open.
+    pub(super) inbox_for: Option<Group>,
+    pub(super) last_id: TaskId,
+    pub(super) outcomes: Outcomes,
 
-pub(super) fn position(queue: &VecDeque<Entry>, ticket: u64) -> Option<usize> {
-    queue.binary_search_by_key(&ticket, |entry| entry.ticket).ok()
-}
+    pub(super) waiters: Waiters,
+    pub(super) limits: Limits,
+    pub(super) delayed: BTreeMap<TaskId, (Entry, Alarm)>,
+    pub(super) queue: Queue,
+    pub(super) slots: Slots,
+    pub(super) workers: Workers,
+    pub(super) running: FxHashMap<TaskId, Running>,
 
-#[inline]
-pub(super) fn insert_in_order(queue: &mut VecDeque<Entry>, entry: Entry, is_newest: bool) {
-    if is_newest {
-        queue.push_back(entry);
-    } else {
-        queue.insert(queue.partition_point(|other| other.ticket < entry.ticket), entry);
-    }
+    pub(super) waits: Waits,
+    /// Where a loan may have become possible since the last rebalancing.
+    pub(super) changed: Vec<Node>,
+    /// Callers that are held until their call has moved on.
+    pub(super) callers: FxHashMap<TaskId, Waker>,
+    /// Tasks that the end of Tokio cut off, each with whether it had started.
+    pub(super) lost: Vec<(Label, bool)>,
+    pub(super) effects: SmallVec<[Effect; 1]>,
+    timer: Arc<Timer>,
 }
 
 impl State {
     pub(super) fn new(config: &ExecutorConfig, env: &Env) -> Self {
-        let kind = config.kind;
-        let crew_of = match kind {
-            Kind::Tokio | Kind::Inline if env.is_threadless() => [TOKIO, TOKIO],
-            Kind::Tokio | Kind::Inline => [TOKIO, THREADS],
-            _ => [THREADS, THREADS],
-        };
+        let mut workers = Workers::default();
         // Where workers do not linger, each task needs one sent for it.
-        let one_each = matches!(kind, Kind::ThreadPerTask | Kind::Adapter);
+        let one_each = matches!(config.kind, Kind::ThreadPerTask | Kind::Adapter);
+        workers[Group::Threads].enough_searching = if one_each { usize::MAX } else { 1 };
+        workers[Group::Extra].enough_searching = usize::MAX;
+        // Tokio keeps a freshly woken task on its waker's thread, where no other thread can get it.
         let tokio_threads = env.tokio.as_ref().map_or(0, |tokio| tokio.metrics().num_workers());
+        workers[Group::Tokio].enough_searching = tokio_threads + 1;
         Self {
-            kind,
+            kind: config.kind,
             bounds: config.bounds(),
-            crew_of,
-            crews: [if one_each { usize::MAX } else { 1 }, tokio_threads + 1].map(Crew::new),
-            seats: Slab::new(),
-            lanes: Vec::new(),
-            resting: BTreeMap::new(),
-            lobby: BTreeMap::new(),
-            lenders: HashMap::new(),
-            loans: HashMap::new(),
-            turned_away: HashSet::new(),
-            tickets: 0,
-            running: 0,
-            settled: 0,
-            visiting: 0,
-            held: 0,
-            closed: false,
+            is_threadless: env.is_threadless(),
+            is_closed: false,
+            has_lost_tokio: false,
             inbox_for: None,
-            hint: false,
-            first_effect: None,
-            more_effects: Vec::new(),
+            last_id: 0,
+            outcomes: Outcomes::default(),
+            waiters: Waiters::default(),
+            limits: Limits::default(),
+            delayed: BTreeMap::new(),
+            queue: Queue::default(),
+            slots: Slots::default(),
+            workers,
+            running: FxHashMap::default(),
+            waits: Waits::default(),
+            changed: Vec::new(),
+            callers: FxHashMap::default(),
+            lost: Vec::new(),
+            effects: SmallVec::new(),
+            timer: Arc::clone(&env.timer),
         }
     }
 
-    pub(super) fn add_lane(&mut self, limit: usize) -> u32 {
-        self.lanes.push(Lane { free: limit, waiting: VecDeque::new() });
-        self.lanes.len() as u32 - 1
-    }
-
     #[inline]
-    pub(super) fn crew_for(&self, blocking: bool) -> usize {
-        self.crew_of[usize::from(blocking)]
+    pub(super) fn group_for(&self, blocking: bool) -> Group {
+        match self.kind {
+            Kind::Tokio | Kind::Inline if !blocking || self.is_threadless => Group::Tokio,
+            _ => Group::Threads,
+        }
     }
 
     /// How many tasks can run at once without the pool growing.
     #[inline]
-    pub(super) fn slots(&self) -> usize {
+    pub(super) fn slot_count(&self) -> usize {
+        let Bounds { core, max, .. } = self.bounds;
         match self.kind {
-            Kind::ThreadPool => {
-                self.crews[THREADS].workers.clamp(self.bounds.core.max(1), self.bounds.max)
+            Kind::ThreadPool => self.workers[Group::Threads].size.max(core).max(1).min(max),
+            _ => max,
+        }
+    }
+
+    /// Admitted tasks that could not use a slot yet.
+    #[inline]
+    pub(super) fn held(&self) -> usize {
+        self.limits.in_lines() + self.delayed.len()
+    }
+
+    /// Every task that is not running.
+    pub(super) fn entries(&self) -> impl Iterator<Item = &Entry> {
+        (self.workers.ready().chain([&self.queue]).chain(self.limits.lines()))
+            .flat_map(Queue::iter)
+            .chain(self.delayed.values().map(|(entry, _)| entry))
+            .chain(self.waiters.iter())
+    }
+
+    pub(super) fn is_unfinished(&self, id: TaskId) -> bool {
+        let mut queues = self.workers.ready().chain([&self.queue]).chain(self.limits.lines());
+        self.running.get(&id).is_some_and(|task| !task.has_ended)
+            || queues.any(|queue| queue.get(id).is_some())
+            || self.delayed.contains_key(&id)
+            || self.waiters.get(id).is_some()
+    }
+
+    /// Restores the invariants. Every change ends with this.
+    #[inline]
+    pub(super) fn rebalance(&mut self) {
+        self.move_tasks_on();
+        self.send_searchers();
+    }
+
+    #[inline]
+    pub(super) fn move_tasks_on(&mut self) {
+        loop {
+            self.assign_slots();
+            if !self.waiters.is_empty() && self.admit_a_waiter() {
+                continue;
             }
-            _ => self.bounds.max,
+            let Some(node) = self.changed.pop() else { break };
+            self.lend_through(node);
         }
     }
 
     #[inline]
-    pub(super) fn queued(&self) -> usize {
-        self.crews[THREADS].queue.len() + self.crews[TOKIO].queue.len()
-    }
-
-    pub(super) fn unfinished(&self) -> usize {
-        self.running + self.visiting + self.queued() + self.held + self.lobby.len()
-    }
-
-    /// Tasks that have finished, though their worker has not come back to say so.
-    pub(super) fn unsettled(&self, counters: &Counters) -> usize {
-        (counters.left_workers() - self.settled) as usize
-    }
-
-    #[inline]
-    pub(super) fn has_permit_for(&self, entry: &Entry) -> bool {
-        entry.lane.is_none_or(|lane| self.lanes[lane as usize].free > 0)
-    }
-
-    #[inline]
-    pub(super) fn take_permit(&mut self, entry: &Entry) {
-        if let Some(lane) = entry.lane {
-            self.lanes[lane as usize].free -= 1;
+    pub(super) fn send_searchers(&mut self) {
+        for group in GROUPS {
+            while self.workers.needs_searcher(group) && self.send_searcher(group) {}
         }
     }
 
-    pub(super) fn return_permit(&mut self, lane: u32) {
-        let lane = &mut self.lanes[lane as usize];
-        lane.free += 1;
-        if let Some(next) = lane.waiting.pop_front() {
-            self.held -= 1;
-            self.enqueue(next);
+    #[inline]
+    pub(super) fn assign_slots(&mut self) {
+        while !self.queue.is_empty() && self.slots.taken < self.slot_count() {
+            self.queue.pop().into_iter().for_each(|entry| self.give_slot(entry));
         }
-        self.wake_lenders();
     }
 
-    /// Puts an admitted task in its queue, or in its lane if it gets no permit.
+    #[inline]
+    pub(super) fn give_slot(&mut self, entry: Entry) {
+        self.slots.taken += 1;
+        self.note_change(Node::Task(entry.id));
+        let group = self.group_for(entry.blocking);
+        self.workers[group].ready.push(entry);
+    }
+
+    /// Returns whether there was a worker to be had.
+    fn send_searcher(&mut self, group: Group) -> bool {
+        if let Some(waker) = self.workers.rouse(group) {
+            self.wake(waker);
+            return true;
+        }
+        let size = self.workers[group].size;
+        let may_start = match group {
+            Group::Tokio => true,
+            Group::Threads if self.workers.is_short_of_threads => size == 0,
+            Group::Threads => size < self.slot_count(),
+            Group::Extra => size < MOST_EXTRA_THREADS,
+        };
+        if may_start {
+            self.add_worker(group);
+        } else if group == Group::Extra {
+            self.refuse_a_task_for_extra_threads(Cause::NoWorker(format!(
+                "tasks that wait for other tasks already occupy {MOST_EXTRA_THREADS} threads \
+                 beyond the executor's size"
+            )));
+            self.rebalance();
+        }
+        may_start
+    }
+
+    pub(super) fn refuse_a_task_for_extra_threads(&mut self, cause: Cause) {
+        let oldest = self.workers[Group::Extra].ready.oldest();
+        oldest.into_iter().for_each(|id| self.turn_out(id, &cause));
+    }
+
+    pub(super) fn add_worker(&mut self, group: Group) {
+        let (id, status) = self.workers.add(Some(group));
+        self.effects.push(Effect::Start(NewWorker { group, id, status }));
+    }
+
+    /// Sends every idle worker to look again, at new bounds or at `is_closed`.
+    pub(super) fn rouse_all(&mut self) {
+        for group in GROUPS {
+            while let Some(waker) = self.workers.rouse(group) {
+                self.wake(waker);
+            }
+        }
+    }
+
+    /// Puts an admitted task in the queue, or in its limit's line if it gets no permit.
     #[inline]
     pub(super) fn enqueue(&mut self, entry: Entry) {
-        let is_newest = entry.ticket == self.tickets;
-        match entry.lane.filter(|_| !self.has_permit_for(&entry)) {
-            Some(lane) => {
-                self.held += 1;
-                insert_in_order(&mut self.lanes[lane as usize].waiting, entry, is_newest);
+        self.note_change(Node::Task(entry.id));
+        match entry.limit {
+            Some(limit) if !self.limits.has_permit_for(&entry) => {
+                self.limits.join_line(limit, entry);
             }
-            None => {
-                self.take_permit(&entry);
-                let crew = self.crew_for(entry.blocking);
-                insert_in_order(&mut self.crews[crew].queue, entry, is_newest);
+            _ => {
+                self.limits.take_permit(&entry);
+                self.queue.push(entry);
             }
         }
-    }
-
-    pub(super) fn take_from_queue(&mut self, ticket: u64) -> Option<Entry> {
-        self.crews.iter_mut().find_map(|crew| crew.queue.remove(position(&crew.queue, ticket)?))
-    }
-
-    pub(super) fn take_from_lane(&mut self, ticket: u64) -> Option<Entry> {
-        let mut lanes = self.lanes.iter_mut().map(|lane| &mut lane.waiting);
-        let entry = lanes.find_map(|waiting| waiting.remove(position(waiting, ticket)?))?;
-        self.held -= 1;
-        Some(entry)
-    }
-
-    pub(super) fn take_from_lobby(&mut self, ticket: u64) -> Option<Entry> {
-        let (entry, caller) = self.lobby.remove(&ticket)?;
-        caller.into_iter().for_each(|caller| self.later(Effect::Wake(caller)));
-        Some(entry)
-    }
-
-    /// Takes a task out of whichever place it waits in, and frees its permit.
-    pub(super) fn withdraw(&mut self, ticket: u64, env: &Env) -> Option<Entry> {
-        if let Some(entry) = self.take_from_queue(ticket) {
-            entry.lane.into_iter().for_each(|lane| self.return_permit(lane));
-            return Some(entry);
-        }
-        if let Some((entry, alarm)) = self.resting.remove(&ticket) {
-            env.timer.disarm(alarm);
-            self.held -= 1;
-            return Some(entry);
-        }
-        self.take_from_lane(ticket).or_else(|| {
-            let entry = self.take_from_lobby(ticket)?;
-            self.turned_away.insert(ticket);
-            Some(entry)
-        })
-    }
-
-    pub(super) fn waiting(&self) -> impl Iterator<Item = &Entry> {
-        (self.lanes.iter().flat_map(|lane| &lane.waiting))
-            .chain(self.crews.iter().flat_map(|crew| &crew.queue))
-            .chain(self.resting.values().map(|(entry, _)| entry))
-            .chain(self.lobby.values().map(|(entry, _)| entry))
-    }
-
-    pub(super) fn wake_lenders(&mut self) {
-        if !self.lenders.is_empty() {
-            for (_, lender) in std::mem::take(&mut self.lenders) {
-                self.later(Effect::Wake(lender));
-            }
-        }
-    }
-
-    pub(super) fn later(&mut self, effect: Effect) {
-        // The usual single wake-up needs no allocation.
-        match self.first_effect {
-            None => self.first_effect = Some(effect),
-            Some(_) => self.more_effects.push(effect),
-        }
-    }
-
-    pub(super) fn refuse_later(&mut self, entry: Entry, cause: Cause) {
-        self.later(Effect::Refuse(Box::new((entry, cause))));
     }
 
     #[inline]
-    pub(super) fn take_effects(&mut self) -> Option<(Effect, Vec<Effect>)> {
-        self.first_effect.as_ref()?;
-        Some((self.first_effect.take()?, std::mem::take(&mut self.more_effects)))
+    pub(super) fn start(&mut self, worker: WorkerId, entry: &Entry) {
+        let Entry { blocking, is_outside_bound, limit, .. } = *entry;
+        let label = entry.label.clone();
+        self.workers.set(worker, Activity::Busy);
+        self.workers.all[worker].status.reset();
+        let task = Running { worker, label, blocking, is_outside_bound, limit, has_ended: false };
+        self.running.insert(entry.id, task);
+    }
+
+    /// Frees the slot and the permit of a task that ends, or that its worker puts aside.
+    #[inline]
+    pub(super) fn release(&mut self, id: TaskId, is_outside_bound: bool, limit: Option<LimitId>) {
+        if !self.waits.is_empty() {
+            self.waits.remove_parent(id);
+        }
+        if let Some(last) = self.slots.release(id, is_outside_bound) {
+            self.let_lenders_resume(last);
+            self.note_change(Node::Task(last));
+        }
+        if let Some(limit) = limit {
+            self.return_permit(limit, id);
+        }
+        self.wake_caller(id);
+    }
+
+    pub(super) fn take_waiter(&mut self, id: TaskId) -> Option<Entry> {
+        let entry = self.waiters.remove(id)?;
+        self.wake_caller(id);
+        entry.limit.into_iter().for_each(|limit| self.note_change(Node::Limit(limit)));
+        Some(entry)
+    }
+
+    /// Takes a task out of whichever place it waits in, and frees what it holds.
+    pub(super) fn withdraw(&mut self, id: TaskId) -> Option<Entry> {
+        let ready = GROUPS.iter().find_map(|&group| self.workers[group].ready.remove(id));
+        let entry = if let Some(entry) = ready {
+            self.release(id, entry.is_outside_bound, entry.limit);
+            entry
+        } else if let Some(entry) = self.queue.remove(id) {
+            entry.limit.into_iter().for_each(|limit| self.return_permit(limit, id));
+            entry
+        } else if let Some((entry, alarm)) = self.delayed.remove(&id) {
+            self.timer.disarm(alarm);
+            entry
+        } else {
+            (self.limits.leave_line(id))
+                .or_else(|| self.take_waiter(id).inspect(Entry::mark_refused))?
+        };
+        self.waits.remove(id);
+        self.wake_caller(id);
+        Some(entry)
+    }
+
+    /// Ends a task that waits, without running it.
+    pub(super) fn turn_out(&mut self, id: TaskId, cause: &Cause) {
+        if let Some(entry) = self.withdraw(id) {
+            self.effects.push(Effect::Refuse(Box::new((entry, cause.clone()))));
+        }
     }
 
     #[inline]
-    pub(super) fn changed_hint(&mut self) -> Option<bool> {
-        let has_work = !self.crews[THREADS].queue.is_empty();
-        (has_work != self.hint).then(|| {
-            self.hint = has_work;
-            has_work
-        })
+    pub(super) fn note_change(&mut self, node: Node) {
+        if !self.waits.is_empty() {
+            self.changed.push(node);
+        }
+    }
+
+    pub(super) fn wake(&mut self, waker: Waker) {
+        self.effects.push(Effect::Wake(waker));
+    }
+
+    #[inline]
+    fn wake_caller(&mut self, id: TaskId) {
+        if !self.callers.is_empty()
+            && let Some(caller) = self.callers.remove(&id)
+        {
+            self.wake(caller);
+        }
     }
 }

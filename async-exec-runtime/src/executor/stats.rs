@@ -1,10 +1,8 @@
-use crossbeam_utils::CachePadded;
+use std::sync::Arc;
 
-use super::Executor;
-use super::config::Kind;
-use super::crew::THREADS;
-use crate::sync::atomic::{AtomicU64, Ordering};
-use crate::task::error::Cause;
+use super::workers::Group;
+use super::{Executor, Kind};
+use crate::report::Cause;
 
 /// How an executor is doing. Once it is quiet, every call is in exactly one of `completed`,
 /// `rejected` and `cancelled`.
@@ -17,7 +15,7 @@ pub struct ExecutorStats {
     pub queued: usize,
     /// Calls that wait for room, under [`Rejection::Wait`](crate::Rejection).
     pub waiting: usize,
-    /// Its threads, idle ones included.
+    /// Its threads, idle ones and those for borrowed slots included.
     pub pool_size: usize,
     /// Its core size, or its concurrency limit if it is not a pool.
     pub core_size: usize,
@@ -35,64 +33,45 @@ pub struct ExecutorStats {
     pub cancelled: u64,
 }
 
-#[derive(Default)]
-struct Tally {
-    succeeded: AtomicU64,
-    failed: AtomicU64,
-    rejected: AtomicU64,
-    cancelled: AtomicU64,
+#[derive(Clone, Copy, Default)]
+pub(super) struct Outcomes {
+    pub(super) succeeded: u64,
+    failed: u64,
+    rejected: u64,
+    cancelled: u64,
 }
 
-impl Tally {
-    fn read(&self) -> [u64; 4] {
-        [&self.succeeded, &self.failed, &self.rejected, &self.cancelled]
-            .map(|count| count.load(Ordering::Acquire))
-    }
-}
-
-/// Outcomes, counted by the task itself: those away from a worker, and those on one.
-#[derive(Default)]
-pub(crate) struct Counters([CachePadded<Tally>; 2]);
-
-impl Counters {
-    #[inline]
-    pub(crate) fn count(&self, on_worker: bool, cause: Option<&Cause>) {
-        let tally = &self.0[usize::from(on_worker)];
-        let count = match cause {
-            None => &tally.succeeded,
-            Some(Cause::Cancelled(_)) => &tally.cancelled,
-            Some(cause) if cause.is_refusal() => &tally.rejected,
-            Some(_) => &tally.failed,
-        };
-        count.fetch_add(1, Ordering::Release);
-    }
-
-    pub(super) fn left_workers(&self) -> u64 {
-        self.0[1].read().iter().sum()
+impl Outcomes {
+    pub(super) fn count(&mut self, failure: Option<&Cause>) {
+        *match failure {
+            None => &mut self.succeeded,
+            Some(Cause::Cancelled(_)) => &mut self.cancelled,
+            Some(cause) if cause.is_refusal() => &mut self.rejected,
+            Some(_) => &mut self.failed,
+        } += 1;
     }
 }
 
 impl Executor {
-    pub(crate) fn stats(&self) -> ExecutorStats {
-        let state = self.whole_state();
-        let [elsewhere, on_workers] = self.counters.0.each_ref().map(|tally| tally.read());
-        let [succeeded, failed, rejected, cancelled] =
-            [0, 1, 2, 3].map(|at| elsewhere[at] + on_workers[at]);
-        let running = state.running - (on_workers.iter().sum::<u64>() - state.settled) as usize;
-        let starting = state.queued().min(state.slots().saturating_sub(running));
-        let inline = if state.kind == Kind::Inline { state.visiting } else { 0 };
-        ExecutorStats {
-            active: running + starting + inline,
-            queued: state.queued() - starting + state.held,
-            waiting: state.lobby.len(),
-            pool_size: state.crews[THREADS].workers,
-            core_size: state.bounds.core,
-            max_size: state.bounds.max,
-            queue_capacity: Some(state.bounds.queue).filter(|&capacity| capacity != usize::MAX),
-            completed: succeeded + failed,
-            failed,
-            rejected,
-            cancelled,
-        }
+    pub(crate) fn stats(self: &Arc<Self>) -> ExecutorStats {
+        self.update(|state| {
+            let Outcomes { succeeded, failed, rejected, cancelled } = state.outcomes;
+            let in_callers =
+                state.running.values().filter(|task| task.is_outside_bound && !task.has_ended);
+            ExecutorStats {
+                active: state.slots.taken
+                    + if state.kind == Kind::Inline { in_callers.count() } else { 0 },
+                queued: state.queue.len() + state.held(),
+                waiting: state.waiters.len(),
+                pool_size: state.workers[Group::Threads].size + state.workers[Group::Extra].size,
+                core_size: state.bounds.core,
+                max_size: state.bounds.max,
+                queue_capacity: Some(state.bounds.queue).filter(|&capacity| capacity != usize::MAX),
+                completed: succeeded + failed,
+                failed,
+                rejected,
+                cancelled,
+            }
+        })
     }
 }

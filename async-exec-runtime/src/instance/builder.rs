@@ -5,16 +5,13 @@ use std::time::Duration;
 
 use super::owner::AsyncExec;
 use super::startup::Mode;
-use crate::backend::Backend;
-use crate::clock::Clock;
-use crate::error::{EnableError, Faults};
-use crate::executor::config::ExecutorConfig;
-use crate::scheduler::job::Job;
-use crate::scheduler::status::Run;
-use crate::state::StateMap;
-use crate::task::decorator::{Decorator, TaskDecorator};
-use crate::task::failure::TaskFailure;
-use crate::task::reporter::ErrorHandler;
+use crate::executor::ExecutorConfig;
+use crate::report::{EnableError, ErrorHandler, Faults, TaskFailure};
+use crate::run::state::StateMap;
+use crate::scheduler::{Job, Run};
+use crate::spi::Backend;
+use crate::task::{Decorator, TaskDecorator};
+use crate::time::Clock;
 
 type JobFilter = Box<dyn Fn(&str) -> bool + Send>;
 

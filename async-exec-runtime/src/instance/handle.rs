@@ -1,30 +1,35 @@
+use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
 
 use super::Instance;
-use crate::backend::Backend;
-use crate::error::ControlError;
-use crate::executor::public::TaskExecutor;
-use crate::scheduler::control::JobHandle;
-use crate::scheduler::job::Job;
-use crate::task::reporter::RecentFailure;
+use crate::executor::Executor;
+use crate::report::{ControlError, RecentFailure};
+use crate::scheduler::{Job, JobHandle};
+use crate::spi::Backend;
+use crate::task::TaskExecutor;
+use crate::util::unless;
 
 /// Inspects and controls an instance. Cheap to clone, and it owns nothing: the instance stops when
 /// its [`AsyncExec`](crate::AsyncExec) does.
 #[derive(Clone)]
 pub struct ExecHandle {
-    pub(crate) instance: Arc<Instance>,
+    pub(super) instance: Arc<Instance>,
 }
 
 impl ExecHandle {
     /// The executor of this name. `blocking`, `tokio` and `scheduling` are built in.
     pub fn executor(&self, name: impl AsRef<str>) -> Option<TaskExecutor> {
-        self.instance.executors.0.get(name.as_ref()).cloned().map(TaskExecutor)
+        self.instance.executors.0.get(name.as_ref()).map(|executor| self.wrap(executor))
     }
 
     /// All executors, by name.
     pub fn executors(&self) -> Vec<TaskExecutor> {
-        self.instance.executors.all().cloned().map(TaskExecutor).collect()
+        self.instance.executors.all().map(|executor| self.wrap(executor)).collect()
+    }
+
+    fn wrap(&self, executor: &Arc<Executor>) -> TaskExecutor {
+        TaskExecutor::new(executor, self.instance.decorators.clone())
     }
 
     /// The job of this name, unless it is switched off.
@@ -55,6 +60,14 @@ impl ExecHandle {
     /// a second is kept.
     pub fn recent_failures(&self) -> Vec<RecentFailure> {
         self.instance.env.reporter.recent()
+    }
+
+    /// The names of the jobs and durable tasks whose plain `fn` has outlasted its `timeout`, and has
+    /// not returned yet. Each name comes once, in order.
+    pub fn timed_out_runs(&self) -> Vec<String> {
+        let overruns = self.instance.env.overruns.lock();
+        let names = overruns.iter().map(|(_, label)| label.name().to_owned());
+        Vec::from_iter(BTreeSet::from_iter(names))
     }
 
     /// Whether the ticks have stopped for good, on a signal or a shutdown.
@@ -90,7 +103,7 @@ impl ExecHandle {
         let mut terminate = listeners.1.expect("cannot listen for the termination signal");
         let scheduler = Arc::clone(&self.instance.scheduler);
         async move {
-            crate::signal::unless(interrupt.recv(), terminate.recv()).await;
+            unless(interrupt.recv(), terminate.recv()).await;
             scheduler.stop();
         }
     }
@@ -99,7 +112,7 @@ impl ExecHandle {
     /// This also happens every five seconds.
     #[cfg(feature = "metrics")]
     pub fn publish_metrics(&self) {
-        crate::meters::publish(&self.instance);
+        super::gauges::publish(&self.instance);
     }
 
     #[doc(hidden)]
@@ -112,7 +125,7 @@ impl ExecHandle {
     pub fn spawn_companion(&self, future: impl Future<Output = ()> + Send + 'static) {
         let env = Arc::clone(&self.instance.env);
         self.instance.env.spawn(async move {
-            crate::signal::unless(env.closed.raised(), future).await;
+            unless(env.closed.raised(), future).await;
         });
     }
 }

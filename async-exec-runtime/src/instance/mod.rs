@@ -1,47 +1,37 @@
 //! One enabled set of executors and jobs, from start-up to shutdown.
 
-pub(crate) mod builder;
-pub(crate) mod handle;
-pub(crate) mod locate;
-pub(crate) mod owner;
-pub(crate) mod shutdown;
-pub(crate) mod startup;
+mod builder;
+#[cfg(feature = "metrics")]
+mod gauges;
+mod handle;
+mod owner;
+mod shutdown;
+mod startup;
+#[cfg(feature = "test-kit")]
+mod test_kit;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use async_exec_core::suggest;
-
-use crate::backend::Backend;
-use crate::env::Env;
-use crate::executor::Executor;
+pub use self::builder::{Builder, builder, enable};
+pub use self::handle::ExecHandle;
+pub use self::owner::AsyncExec;
+pub use self::shutdown::{CancelledTask, ShutdownReport};
+pub use self::startup::ExecutorDef;
+#[cfg(feature = "test-kit")]
+pub use self::test_kit::TestKit;
+use crate::executor::{Env, Executors};
 use crate::scheduler::Scheduler;
-use crate::task::call::Route;
+use crate::spi::Backend;
+use crate::task::{Decorators, Routes};
 
-pub(crate) struct Instance {
-    pub(crate) env: Arc<Env>,
-    pub(crate) executors: Executors,
-    /// By the index of each `TaskDef`.
-    pub(crate) routes: Vec<Route>,
-    pub(crate) scheduler: Arc<Scheduler>,
-    pub(crate) backend: Option<Arc<dyn Backend>>,
-    pub(crate) task_drain: Duration,
-    pub(crate) job_drain: Duration,
-}
-
-#[derive(Clone)]
-pub(crate) struct Executors(pub(crate) BTreeMap<String, Arc<Executor>>);
-
-impl Executors {
-    pub(crate) fn find(&self, name: &str) -> Result<Arc<Executor>, String> {
-        self.0.get(name).cloned().ok_or_else(|| {
-            let known: Vec<&str> = self.0.keys().map(String::as_str).collect();
-            format!("there is no executor `{name}`{}", suggest::hint(name, &known))
-        })
-    }
-
-    pub(crate) fn all(&self) -> impl Iterator<Item = &Arc<Executor>> {
-        self.0.values()
-    }
+struct Instance {
+    env: Arc<Env>,
+    executors: Executors,
+    routes: Arc<Routes>,
+    decorators: Option<Decorators>,
+    scheduler: Arc<Scheduler>,
+    backend: Option<Arc<dyn Backend>>,
+    task_drain: Duration,
+    job_drain: Duration,
 }

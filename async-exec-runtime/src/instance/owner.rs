@@ -1,15 +1,16 @@
 use std::ops::Deref;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::thread::ThreadId;
 
 use tokio::runtime::{Handle, Runtime, RuntimeFlavor};
 
+use super::Instance;
 use super::handle::ExecHandle;
 use super::shutdown::ShutdownReport;
-use super::{Instance, locate};
-use crate::blocking;
-use crate::clock::Axis;
-use crate::error::EnableError;
+use crate::report::EnableError;
+use crate::task::locate;
+use crate::time::Axis;
+use crate::util::blocking;
 
 /// An enabled instance. Keep it for as long as the program runs, and end with
 /// [`shutdown`](Self::shutdown). It has all the methods of [`ExecHandle`].
@@ -33,11 +34,16 @@ impl AsyncExec {
         instance: Arc<Instance>,
         own_runtime: Option<OwnRuntime>,
     ) -> Result<Self, EnableError> {
-        let sentinel = Sentinel(Arc::downgrade(&instance));
-        instance.env.spawn(async move {
-            let _sentinel = sentinel;
-            std::future::pending::<()>().await;
-        });
+        let tokio = instance.env.tokio.as_ref().expect("an instance has a Tokio runtime");
+        let weak = Arc::downgrade(&instance);
+        let on_runtime_end = move || {
+            if let Some(instance) = weak.upgrade() {
+                instance.scheduler.stop();
+                instance.lose_tokio();
+                instance.log_what_tokio_lost();
+            }
+        };
+        locate::list(tokio, &instance.routes, Box::new(on_runtime_end))?;
         let timer = Arc::clone(&instance.env.timer);
         let owner = Self {
             handle: ExecHandle { instance },
@@ -115,19 +121,6 @@ impl Drop for AsyncExec {
         if !self.finished {
             self.drain_blocking();
         }
-    }
-}
-
-/// Lives in a Tokio task that never ends, to learn when the runtime does.
-struct Sentinel(Weak<Instance>);
-
-impl Drop for Sentinel {
-    fn drop(&mut self) {
-        if let Some(instance) = self.0.upgrade() {
-            instance.scheduler.stop();
-            instance.lose_tokio().log();
-        }
-        locate::unlist(&self.0);
     }
 }
 

@@ -8,14 +8,13 @@ use std::time::Duration;
 
 use async_exec_core::agenda::LONGEST;
 
-use super::{Instance, locate};
-use crate::clock::Axis;
-use crate::executor::Executor;
-use crate::log;
-use crate::settings::executors::SCHEDULING;
-use crate::signal::unless;
-use crate::sync::atomic::Ordering::SeqCst;
-use crate::task::label::Label;
+use super::Instance;
+use crate::executor::{Executor, SCHEDULING};
+use crate::report::{Label, log};
+use crate::task::locate;
+use crate::time::Axis;
+use crate::util::sync::atomic::Ordering::SeqCst;
+use crate::util::unless;
 
 /// For cancelled futures to be dropped, and idle workers to leave.
 const VACATE: Duration = Duration::from_millis(500);
@@ -63,7 +62,7 @@ impl ShutdownReport {
         }));
     }
 
-    pub(super) fn log(&self) {
+    fn log(&self) {
         if !self.is_clean() {
             log::warn(self);
         }
@@ -99,7 +98,10 @@ impl Instance {
         self.scheduler.stop();
         env.draining.store(true, SeqCst);
         env.stopping.raise();
-        let mut report = if blocks_tokio { self.lose_tokio() } else { ShutdownReport::default() };
+        if blocks_tokio {
+            self.lose_tokio();
+        }
+        let mut report = ShutdownReport::default();
         // The paused clock's timer is a Tokio task, so without Tokio no deadline would ever come.
         let may_wait = !(env.is_threadless() && env.tokio_lost.is_raised());
 
@@ -124,7 +126,7 @@ impl Instance {
         }
         self.scheduler.release();
         timer.stop();
-        locate::retire(self);
+        locate::retire(&self.routes);
         report.completed = completed() - completed_before;
         report.elapsed = timer.clock.read(Axis::Monotonic) - began;
         report.log();
@@ -133,16 +135,21 @@ impl Instance {
     }
 
     /// Tokio will run nothing more for us.
-    pub(super) fn lose_tokio(&self) -> ShutdownReport {
+    pub(super) fn lose_tokio(&self) {
         self.env.tokio_lost.raise();
+        self.executors.all().for_each(Executor::cancel_async);
+    }
+
+    /// The shutdown names them too, but the program may end without one.
+    pub(super) fn log_what_tokio_lost(&self) {
         let mut report = ShutdownReport::default();
-        self.executors.all().for_each(|executor| report.add(executor, executor.cancel_async()));
-        report
+        self.executors.all().for_each(|executor| report.add(executor, executor.lost_with_tokio()));
+        report.log();
     }
 
     /// Resolves when the chosen executors were all empty at one moment.
-    pub(crate) async fn drained(&self, chosen: impl Fn(&Executor) -> bool) {
-        let tickets = || -> Option<u64> {
+    pub(super) async fn drained(&self, chosen: impl Fn(&Executor) -> bool) {
+        let last_ids = || -> Option<u64> {
             self.executors
                 .all()
                 .filter(|executor| chosen(executor))
@@ -150,6 +157,6 @@ impl Instance {
                 .sum()
         };
         // If the passes differ, a task came and went between them, and its end wakes us again.
-        self.env.wait_until(|| tickets().is_some_and(|first| tickets() == Some(first))).await;
+        self.env.wait_until(|| last_ids().is_some_and(|first| last_ids() == Some(first))).await;
     }
 }

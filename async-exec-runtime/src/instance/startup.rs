@@ -1,54 +1,72 @@
 //! `enable()`: gather, check everything, and only then start anything.
 
 use std::collections::HashMap;
+use std::panic::Location;
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_exec_core::{options, suggest};
 use tokio::runtime::Handle;
 
+use super::Instance;
 use super::builder::Builder;
 use super::owner::{AsyncExec, OwnRuntime};
-use super::{Executors, Instance, locate};
-use crate::backend::Setup;
-use crate::clock::Clock;
-use crate::env::Env;
-use crate::error::{EnableError, subject};
-use crate::executor::Executor;
-use crate::executor::config::{ExecutorConfig, Kind};
-use crate::log::{self, TARGET};
-use crate::registry::{self, ExecutorDef, JobEntry};
-use crate::scheduler::job::Job;
-use crate::scheduler::{Scheduler, from_settings};
-use crate::settings::executors::{BLOCKING, Configs, SCHEDULING, TOKIO};
-use crate::settings::{Options, Settings};
-use crate::state::{self, StateMap};
-use crate::task::attempts::Attempts;
-use crate::task::call::Route;
+use crate::executor::{
+    BLOCKING, Configs, Env, Executor, ExecutorConfig, Executors, Kind, SCHEDULING, TOKIO,
+};
+use crate::report::log::{self, TARGET};
+use crate::report::{EnableError, Site, sorted, subject};
+use crate::run::state::{self, StateMap};
+use crate::scheduler::from_settings::{self, JobEntry};
+use crate::scheduler::{Job, Scheduler};
+use crate::settings::Settings;
+use crate::spi::Setup;
+use crate::task::{Decorators, Routes, TASKS};
+use crate::time::Clock;
 
 const DEFAULT_DRAIN: Duration = Duration::from_secs(25);
 
-pub(crate) enum Mode {
+/// What `#[executor]` records about a function.
+pub struct ExecutorDef {
+    site: Site,
+    config: fn() -> ExecutorConfig,
+}
+
+#[doc(hidden)]
+impl ExecutorDef {
+    #[track_caller]
+    pub const fn new(name: &'static str, config: fn() -> ExecutorConfig) -> Self {
+        Self {
+            site: Site { name: std::borrow::Cow::Borrowed(name), location: Location::caller() },
+            config,
+        }
+    }
+}
+
+inventory::collect!(ExecutorDef);
+
+pub(super) enum Mode {
     Service,
     OneJob(String),
 }
 
 impl Builder {
-    pub(crate) fn start(mut self, clock: Clock, mode: Mode) -> Result<AsyncExec, EnableError> {
+    pub(super) fn start(mut self, clock: Clock, mode: Mode) -> Result<AsyncExec, EnableError> {
         let settings = Settings::load(&self.files, &self.properties, clock.is_paused());
         settings.faults.borrow_mut().0.append(&mut self.faults.0);
         let own_runtime = Handle::try_current().is_err().then(OwnRuntime::start).transpose()?;
         let tokio = own_runtime.as_ref().map_or_else(Handle::current, OwnRuntime::handle);
         let state = Arc::new(std::mem::take(&mut self.state));
-        let decorators = std::mem::take(&mut self.decorators);
-        let env = Env::new(Some(tokio.clone()), clock, self.on_error.take(), decorators);
+        let decorators = Decorators::from(std::mem::take(&mut self.decorators));
+        let decorators = Some(decorators).filter(|all| !all.is_empty());
+        let env = Env::new(Some(tokio), clock, self.on_error.take());
 
         let configs = self.executor_configs(&settings, env.is_threadless());
         let executors = configs
             .iter()
             .map(|(name, config)| (name.clone(), Executor::new(name, config.clone(), &env)));
         let executors = Executors(executors.collect());
-        let routes = routes(&settings, &executors);
+        let routes = Routes::new(&env, &settings, &executors, decorators.as_ref());
 
         let ticking = settings.get("task.scheduling.enabled", options::flag).unwrap_or(true);
         let ticking = ticking && matches!(mode, Mode::Service);
@@ -78,13 +96,12 @@ impl Builder {
             env,
             executors,
             routes,
+            decorators,
             scheduler,
             backend,
             task_drain,
             job_drain,
         });
-        instance.env.instance.get_or_init(|| Arc::downgrade(&instance));
-        locate::list(tokio.id(), &instance)?;
         // From here on, an error drops the owner, which undoes the start.
         let owner = AsyncExec::new(instance, own_runtime)?;
         log_findings(&configs, jobs.len());
@@ -96,7 +113,8 @@ impl Builder {
         if let (Some(worker), Mode::Service) = (worker, mode) {
             instance.env.spawn_chore(worker);
         }
-        crate::meters::publish_periodically(instance);
+        #[cfg(feature = "metrics")]
+        super::gauges::publish_periodically(instance);
         Ok(owner)
     }
 
@@ -107,8 +125,7 @@ impl Builder {
             (SCHEDULING.to_owned(), ExecutorConfig::tokio()),
         ]);
         let mut places = HashMap::new();
-        for ExecutorDef { site, config } in registry::sorted::<ExecutorDef>(|def| def.site.location)
-        {
+        for ExecutorDef { site, config } in sorted::<ExecutorDef>(|def| def.site.location) {
             if let Some(other) = places.insert(&site.name, site.location) {
                 let subject = subject("executor", &site.name, site.location);
                 settings.fault(subject, format_args!("the one at {other} has the same name"));
@@ -144,7 +161,7 @@ impl Builder {
         mode: &Mode,
         ticking: bool,
     ) -> Vec<Job> {
-        let defs = registry::sorted::<JobEntry>(|entry| entry.0.location);
+        let defs = sorted::<JobEntry>(|entry| entry.0.location);
         let annotated = defs.into_iter().map(|entry| (Some(entry.0), None));
         let (mut names, mut locks, mut chosen) = (HashMap::new(), HashMap::new(), Vec::new());
         for (def, built) in annotated.chain(self.jobs.drain(..).map(|job| (None, Some(job)))) {
@@ -199,32 +216,8 @@ impl Builder {
     }
 }
 
-/// The executor that a task's options name, or the built-in one for its kind of function.
-pub(crate) fn executor_for(
-    options: &Options<'_>,
-    blocking: bool,
-    settings: &Settings,
-    executors: &Executors,
-) -> Result<Arc<Executor>, String> {
-    let default = if blocking && !settings.uses_virtual_threads() { BLOCKING } else { TOKIO };
-    executors.find(options.get("executor", options::name).as_deref().unwrap_or(default))
-}
-
-fn routes(settings: &Settings, executors: &Executors) -> Vec<Route> {
-    let routes = registry::TASKS.iter().filter_map(|def| {
-        let subject = subject("task", &def.site.name, def.site.location);
-        let options = Options::Attribute(settings, def.options, &subject);
-        let attempts = options.attempts(Attempts::ONE);
-        let limit = options.get("concurrency_limit", options::limit);
-        let executor = executor_for(&options, def.blocking, settings, executors);
-        let executor = executor.map_err(|fault| settings.fault(&subject, fault)).ok()?;
-        Some(Route { lane: limit.map(|limit| executor.add_lane(limit)), executor, attempts })
-    });
-    routes.collect()
-}
-
 fn log_findings(configs: &Configs, jobs: usize) {
-    let tasks = registry::TASKS.len();
+    let tasks = TASKS.len();
     tracing::info!(target: TARGET, tasks, jobs, executors = configs.len(), "async-exec enabled");
     for (name, config) in configs {
         if name != SCHEDULING {
@@ -232,7 +225,7 @@ fn log_findings(configs: &Configs, jobs: usize) {
         }
         config.warning().inspect(|warning| log::warn(format_args!("executor `{name}`: {warning}")));
     }
-    for def in &*registry::TASKS {
+    for def in &*TASKS {
         tracing::info!(target: TARGET, "{}", subject("task", &def.site.name, def.site.location));
     }
     if tasks + jobs == 0 && inventory::iter::<JobEntry>().next().is_none() {

@@ -7,12 +7,14 @@ use std::borrow::Borrow;
 pub use inventory;
 
 pub use self::probe::{permanent_unless, probe, to_result};
-pub use crate::registry::{ExecutorDef, JobDef, JobEntry, TaskEntry, sorted};
-pub use crate::scheduler::job::Body;
-pub use crate::state::{Need, StateMap, need};
-pub use crate::task::call::{Blocking, TaskDef};
-pub use crate::task::failure::ErrorValue;
-use crate::{Inject, JobContext};
+pub use crate::instance::ExecutorDef;
+pub use crate::report::{ErrorValue, sorted};
+use crate::run::state::Inject;
+pub use crate::run::state::{Need, StateMap, need};
+pub use crate::run::{Blocking, Body};
+use crate::scheduler::JobContext;
+pub use crate::scheduler::from_settings::{JobDef, JobEntry};
+pub use crate::task::{TaskDef, TaskEntry};
 
 /// A borrowed argument, copied for the task.
 pub struct Owned<T: ToOwned + ?Sized>(T::Owned);

@@ -6,8 +6,8 @@ use std::any::type_name;
 use std::fmt::{Debug, Display};
 use std::ops::Deref;
 
-use crate::task::failure::ErrorValue;
-use crate::task::outcome::Describe;
+use crate::report::ErrorValue;
+use crate::run::Describe;
 
 pub fn probe<T>(value: &T) -> DisplayAndKeep<'_, T> {
     DisplayAndKeep(DebugAndKeep(OnlyDisplay(OnlyDebug(OnlyKeep(OnlyName(NotAResult(value)))))))

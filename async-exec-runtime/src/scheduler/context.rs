@@ -4,16 +4,15 @@ use std::sync::Arc;
 use chrono::{DateTime, Utc};
 
 use super::scheduled::Scheduled;
-use crate::clock::{self, Axis};
-use crate::task::current::OwnSignals;
+use crate::run::Attempt;
+use crate::time::{Axis, clock};
 
 /// What a run knows about itself. A `#[scheduled]` function may take it as an argument.
 #[derive(Clone)]
 pub struct JobContext {
     pub(super) job: Arc<Scheduled>,
     pub(super) tick: DateTime<Utc>,
-    pub(super) attempt: u32,
-    pub(super) stop: OwnSignals,
+    pub(super) attempt: Attempt,
 }
 
 impl JobContext {
@@ -34,12 +33,12 @@ impl JobContext {
 
     /// Which attempt this is, counted from 1.
     pub fn attempt(&self) -> u32 {
-        self.attempt
+        self.attempt.number
     }
 
     /// Whether a shutdown has begun, or the run has timed out or lost its lease.
     pub fn should_stop(&self) -> bool {
-        self.stop.is_raised(&self.job.env)
+        self.attempt.must_stop(&self.job.env)
     }
 
     /// Resolves when [`should_stop`](Self::should_stop) turns true.
@@ -48,7 +47,7 @@ impl JobContext {
     ///
     /// Dropping the future loses nothing.
     pub async fn stop_requested(&self) {
-        self.stop.raised(&self.job.env).await;
+        self.attempt.told_to_stop(&self.job.env).await;
     }
 }
 
@@ -57,7 +56,7 @@ impl fmt::Debug for JobContext {
         f.debug_struct("JobContext")
             .field("name", &self.name())
             .field("tick", &self.tick)
-            .field("attempt", &self.attempt)
+            .field("attempt", &self.attempt.number)
             .finish_non_exhaustive()
     }
 }

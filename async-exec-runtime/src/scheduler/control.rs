@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use async_exec_core::{Overlap, SkipReason};
 
-use super::agenda::Trigger;
 use super::schedule::Schedule;
 use super::scheduled::Scheduled;
 use super::status::{JobStatus, Outcome, Run};
-use crate::clock;
-use crate::error::ControlError;
+use super::trigger::Trigger;
+use crate::report::ControlError;
+use crate::time::clock;
 
 /// Inspects and controls one job on this replica. Cheap to clone; dropping it changes nothing.
 #[derive(Clone)]

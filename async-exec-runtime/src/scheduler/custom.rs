@@ -6,9 +6,9 @@ use std::time::Duration;
 use super::schedule::{Cadence, TriggerContext};
 use super::scheduled::Scheduled;
 use super::state::TriggerId;
-use crate::clock::{self, Axis};
-use crate::task::error::Cause;
-use crate::unwind;
+use crate::report::Cause;
+use crate::time::{Axis, clock};
+use crate::util::unwind;
 
 const ASK_AGAIN_AFTER: Duration = Duration::from_secs(60);
 
@@ -40,7 +40,7 @@ impl Scheduled {
                 }
                 Ok(tick) => return self.plan_answer(id, tick.map(clock::from_date)),
             };
-            self.env.report(self.failure(fault));
+            self.env.reporter.report(self.failure(fault));
             self.env.timer.sleep(ASK_AGAIN_AFTER).await;
         }
     }

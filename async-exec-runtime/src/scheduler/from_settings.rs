@@ -1,15 +1,35 @@
 //! From an attribute's options, and from `task.jobs.<name>.*`, to a [`Job`].
 
+use std::panic::Location;
 use std::sync::Arc;
 
 use async_exec_core::{Zone, options, parse_duration};
 
+use super::JobContext;
 use super::job::Job;
 use super::schedule::{Cadence, Schedule};
-use crate::error::subject;
-use crate::registry::JobDef;
-use crate::settings::{Options, Settings};
-use crate::state::StateMap;
+use crate::report::subject;
+use crate::run::Body;
+use crate::run::state::{Need, StateMap};
+use crate::settings::{Literals, Options, Settings};
+
+/// What `#[scheduled]` records about a function.
+#[allow(missing_docs, reason = "public only for the macros")]
+pub struct JobDef {
+    pub name: &'static str,
+    pub module: &'static str,
+    pub location: &'static Location<'static>,
+    pub blocking: bool,
+    pub options: Literals,
+    pub triggers: &'static [Literals],
+    pub needs: &'static [Need],
+    pub body: fn(Arc<StateMap>, JobContext) -> Body,
+}
+
+#[doc(hidden)]
+pub struct JobEntry(pub &'static JobDef);
+
+inventory::collect!(JobEntry);
 
 pub(crate) fn annotated_job(
     def: &'static JobDef,
@@ -108,5 +128,5 @@ fn apply_to_job(given: &Options<'_>, job: &mut Job) {
     given.set(&mut job.lock, "lock", options::lock_name);
     given.set(&mut job.lock_at_most, "lock_at_most", options::period);
     given.set(&mut job.lock_at_least, "lock_at_least", parse_duration);
-    job.attempts = given.attempts(job.attempts);
+    job.attempts = job.attempts.overridden_by(given);
 }

@@ -1,7 +1,6 @@
 use std::any::{Any, TypeId};
 use std::fmt;
 use std::panic::Location;
-use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,11 +9,9 @@ use async_exec_core::{Retry, options};
 
 use super::context::JobContext;
 use super::schedule::{Cadence, Schedule};
-use crate::task::attempts::Attempts;
-use crate::task::failure::ErrorValue;
+use crate::report::ErrorValue;
+use crate::run::{Attempts, Body};
 
-/// One attempt of a job or durable task.
-pub type Body = Pin<Box<dyn Future<Output = Result<(), ErrorValue>> + Send>>;
 pub(super) type MakeBody = Arc<dyn Fn(JobContext) -> Body + Send + Sync>;
 type RetryIf = Arc<dyn Fn(&dyn Any) -> bool + Send + Sync>;
 
@@ -34,7 +31,6 @@ pub struct Job {
     pub(crate) name: String,
     pub(crate) location: &'static Location<'static>,
     pub(crate) module: &'static str,
-    #[cfg_attr(not(feature = "metrics"), expect(dead_code))]
     pub(crate) group: Option<String>,
     /// Added while running: it leaves when it is done, and has no metric labels of its own.
     pub(crate) transient: bool,
@@ -208,6 +204,10 @@ impl Job {
     pub(crate) fn is_on(&self) -> bool {
         self.enabled
             && self.schedules.iter().any(|schedule| !matches!(schedule.cadence, Cadence::Off))
+    }
+
+    pub(super) fn metrics_label(&self) -> &str {
+        self.group.as_deref().unwrap_or(if self.transient { "dynamic" } else { &self.name })
     }
 
     pub(super) fn lease(&self) -> Duration {

@@ -8,13 +8,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::scheduled::Scheduled;
-use crate::backend::{Backend, Grant, LockRequest, Turn};
-use crate::env::Env;
-use crate::log;
-use crate::signal::{Signal, unless};
+use crate::executor::Env;
+use crate::report::log;
+use crate::spi::{Backend, Grant, LockRequest, Turn};
+use crate::time::Axis;
+use crate::util::{Signal, unless};
 
 /// How long a call to the store may take, at most.
-const PATIENCE: Duration = Duration::from_secs(10);
+const STORE_TIMEOUT: Duration = Duration::from_secs(10);
 /// Before asking again for a lock that was busy, or of a store that gave no answer.
 const PAUSE: Duration = Duration::from_secs(1);
 
@@ -47,12 +48,12 @@ impl Drop for Lease {
     }
 }
 
-async fn patiently<T>(
+async fn within<T>(
     env: &Env,
     limit: Duration,
     call: impl Future<Output = Result<T, String>>,
 ) -> Result<T, String> {
-    let limit = limit.min(PATIENCE);
+    let limit = limit.min(STORE_TIMEOUT);
     let answer = unless(env.timer.sleep(limit), call).await;
     answer.unwrap_or_else(|| Err(format!("the store gave no answer in {limit:?}")))
 }
@@ -89,7 +90,7 @@ impl Scheduled {
         let request = LockRequest { name: name.to_owned(), turn, lease, at_least };
         let deadline = env.timer.deadline(lease);
         let answer =
-            unless(env.tokio_lost.raised(), patiently(env, lease, backend.acquire(&request))).await;
+            unless(env.tokio_lost.raised(), within(env, lease, backend.acquire(&request))).await;
         let token = match answer.ok_or(Refusal::Stopped)?.map_err(Refusal::Unreachable)? {
             Grant::Held(token) => token,
             Grant::Taken => return Err(Refusal::Taken { next_try: None }),
@@ -97,8 +98,7 @@ impl Scheduled {
             Grant::NotBefore(wait) => return Err(Refusal::Taken { next_try: Some(wait) }),
         };
         let [lost, finished, released] = [(); 3].map(|()| Arc::<Signal>::default());
-        let mut alarm =
-            env.timer.arm(crate::clock::Axis::Monotonic, deadline, Arc::clone(&lost).into());
+        let mut alarm = env.timer.arm(Axis::Monotonic, deadline, Arc::clone(&lost).into());
         let held = Lease {
             lost: Arc::clone(&lost),
             finished: Arc::clone(&finished),
@@ -113,7 +113,7 @@ impl Scheduled {
                 loop {
                     env.timer.sleep(pause).await;
                     let deadline = env.timer.deadline(lease);
-                    match patiently(env, lease / 3, backend.renew(&request, &token)).await {
+                    match within(env, lease / 3, backend.renew(&request, &token)).await {
                         Ok(true) => {
                             env.timer.disarm(alarm);
                             alarm = env.timer.arm(alarm.axis, deadline, Arc::clone(&lost).into());
@@ -138,7 +138,7 @@ impl Scheduled {
                 ));
             }
             finished.raised().await;
-            if let Err(why) = patiently(env, lease, backend.release(&request, &token)).await {
+            if let Err(why) = within(env, lease, backend.release(&request, &token)).await {
                 log::warn(format_args!(
                     "the lock `{name}` was not released, and will expire: {why}"
                 ));
@@ -156,7 +156,7 @@ impl Scheduled {
     pub(super) async fn recover_missed_ticks(self: Arc<Self>) {
         let (backend, name) = self.store();
         for attempt in 1.. {
-            let last = patiently(&self.env, self.spec.lease(), backend.last_tick(name)).await;
+            let last = within(&self.env, self.spec.lease(), backend.last_tick(name)).await;
             if let (Err(why), 1) = (&last, attempt) {
                 let job = &self.spec.name;
                 log::warn(format_args!("job `{job}` cannot tell yet which ticks it missed: {why}"));

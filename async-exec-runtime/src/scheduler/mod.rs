@@ -16,40 +16,40 @@
 //! The timer wakes the job, not a trigger, and the job checks the clock itself. A stale or early
 //! wake-up therefore starts nothing.
 
-mod agenda;
-pub(crate) mod context;
-pub(crate) mod control;
+mod context;
+mod control;
 mod custom;
 pub(crate) mod from_settings;
-pub(crate) mod job;
+mod job;
 mod lease;
-mod news;
 mod run;
-pub(crate) mod schedule;
+mod schedule;
 mod scheduled;
+mod skips;
 mod state;
-pub(crate) mod status;
+mod status;
+mod trigger;
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use async_exec_core::growth::Bounds;
 
-use self::job::Job;
-pub(crate) use self::scheduled::Scheduled;
-use crate::backend::Backend;
-use crate::env::Env;
-use crate::error::{ControlError, subject};
-use crate::executor::config::{ExecutorConfig, Kind};
-use crate::executor::public::TaskExecutor;
-use crate::instance::Executors;
-use crate::settings::executors::SCHEDULING;
-use crate::sync::Mutex;
+pub use self::context::JobContext;
+pub use self::control::JobHandle;
+pub use self::job::{Job, JobOutput};
+pub use self::schedule::{Schedule, ScheduleKind, TriggerContext};
+use self::scheduled::Scheduled;
+pub use self::status::{JobStatus, Outcome, Run};
+use crate::executor::{Env, Executor, ExecutorConfig, Executors, Kind, SCHEDULING};
+use crate::report::{ControlError, subject};
+use crate::spi::Backend;
+use crate::util::Mutex;
 
 pub(crate) struct Scheduler {
     env: Arc<Env>,
     executors: Executors,
-    own_executor: TaskExecutor,
+    own_executor: Arc<Executor>,
     /// Which of its executor's limit and queue the user has left to follow the number of jobs.
     follows_jobs: (bool, bool),
     backend: Option<Arc<dyn Backend>>,
@@ -78,7 +78,7 @@ impl Scheduler {
         Arc::new(Self {
             env: Arc::clone(env),
             executors: executors.clone(),
-            own_executor: TaskExecutor(Arc::clone(&executors.0[SCHEDULING])),
+            own_executor: Arc::clone(&executors.0[SCHEDULING]),
             follows_jobs: (free_limit, config.queue_capacity.is_none()),
             backend,
             ticking,
@@ -98,8 +98,11 @@ impl Scheduler {
         match executor.map_err(|fault| faults.push(fault)) {
             Ok(executor) if faults.is_empty() => {
                 // An inline executor would run the job on the timer.
-                let executor =
-                    if executor.is_inline() { Arc::clone(&self.own_executor.0) } else { executor };
+                let executor = if executor.config().kind == Kind::Inline {
+                    Arc::clone(&self.own_executor)
+                } else {
+                    executor
+                };
                 Ok(Scheduled::new(job, executor, self))
             }
             _ => {
@@ -136,7 +139,7 @@ impl Scheduler {
             table.room += new as isize - old as isize;
         }
         // Read under the executor's lock, so that the last change wins. Room is always in range.
-        let _ = self.own_executor.rebound(|bounds| {
+        let _ = self.own_executor.change_bounds(|bounds| {
             let room = self.table.lock().room.max(1) as usize;
             let (core, max) =
                 if self.follows_jobs.0 { (room, room) } else { (bounds.core, bounds.max) };

@@ -9,7 +9,6 @@ use std::time::Duration;
 use async_exec_core::SkipReason;
 use async_exec_core::agenda::Series;
 use chrono::{DateTime, Utc};
-use tracing::Instrument;
 
 use super::context::JobContext;
 use super::job::MakeBody;
@@ -17,19 +16,13 @@ use super::lease::Refusal;
 use super::schedule::Cadence;
 use super::scheduled::Scheduled;
 use super::state::{JobState, TriggerId};
-use super::status::{Outcome, Run};
-use crate::backend::Turn;
-use crate::clock::{self, Axis, Now};
-use crate::executor::Entry;
-use crate::task::attempts::flatten;
-use crate::task::current::OwnSignals;
-use crate::task::error::Cause;
-use crate::task::failure::{ErrorValue, Fault, TaskFailure};
-use crate::task::frame;
-use crate::task::label::Label;
-use crate::task::reporter::shortened;
-use crate::task::shell::{self, Baggage, BodyResult};
-use crate::unwind;
+use super::status::Outcome;
+use crate::executor::{Entry, TaskId, frame};
+use crate::report::{Cause, ErrorValue, Fault, Label, TaskFailure, log, shortened};
+use crate::run::{self, Attempt, Ended, Overrun, OverrunListener, allocate_detached};
+use crate::spi::Turn;
+use crate::time::{Axis, Now, clock};
+use crate::util::Signal;
 
 /// A run that has not begun. Dropping it counts the waiting ticks as skipped.
 struct Dispatch(Option<Arc<Scheduled>>);
@@ -47,6 +40,7 @@ struct Running {
     /// A locked run has begun only once it holds its lease.
     metered: bool,
     outcome: Option<Outcome>,
+    is_recorded: bool,
     next_try: Option<Duration>,
 }
 
@@ -55,16 +49,14 @@ impl Scheduled {
         Label::Shared(Arc::clone(&self.site))
     }
 
-    pub(super) fn dispatch(self: &Arc<Self>, is_idle: bool) {
-        let run = Dispatch(Some(Arc::clone(self))).run();
-        let (runnable, task) = shell::allocate(run, |(): &()| None, Baggage::none());
-        // Detached first, or a quick failure would be reported from this thread.
-        task.detach();
+    /// `predecessor` is a run of this job that has ended, and may still hold its slot.
+    pub(super) fn dispatch(self: &Arc<Self>, predecessor: Option<TaskId>) {
+        let runnable = allocate_detached(Dispatch(Some(Arc::clone(self))).run());
         let entry = Entry::new(runnable, self.label(), self.spec.blocking, None);
-        if let Err((entry, cause)) = self.executor.offer_run(entry, is_idle) {
+        if let Err((entry, cause)) = self.executor.offer(entry, predecessor) {
             self.executor.refuse(entry, Cause::Discarded("the tick is counted as skipped"));
             if !matches!(cause, Cause::ShuttingDown) {
-                self.update(|state, _| state.news.rejections += 1);
+                self.update(|state, _| state.unreported.rejections += 1);
             }
         }
     }
@@ -92,6 +84,7 @@ impl Scheduled {
             trigger.suspended = matches!(trigger.series(), Series::Single);
             (now.date_of(trigger.axis, tick), turn, trigger.suspended.then_some(id))
         };
+        state.last_task = Some(frame::with(|frame| frame.id));
         state.running.push(clock::to_date(now.wall));
         let job = Arc::clone(self);
         Some(Running {
@@ -104,13 +97,14 @@ impl Scheduled {
             began: now,
             metered: false,
             outcome: None,
+            is_recorded: false,
             next_try: None,
         })
     }
 }
 
 impl Dispatch {
-    fn begin(&mut self) -> Option<Pin<Box<dyn Future<Output = BodyResult<()>> + Send>>> {
+    fn begin(&mut self) -> Option<Pin<Box<dyn Future<Output = Ended<()>> + Send>>> {
         let job = self.0.take()?;
         let mut running = job.update(|state, now| {
             let running = job.begin(state, now);
@@ -121,16 +115,16 @@ impl Dispatch {
         })?;
         Some(match job.backend {
             Some(_) => Box::pin(running.run_locked()),
-            None => Box::pin(async move { running.run_body().await }),
+            None => Box::pin(async move { running.run_body(None).await }),
         })
     }
 
     /// The run itself is boxed as it begins, so that one which only waits in a queue stays small.
-    fn run(mut self) -> impl Future<Output = BodyResult<()>> {
+    fn run(mut self) -> impl Future<Output = Ended<()>> {
         let mut run = None;
         poll_fn(move |cx| {
             run = run.take().or_else(|| self.begin());
-            run.as_mut().map_or(Poll::Ready(Ok(())), |run| run.as_mut().poll(cx))
+            run.as_mut().map_or(Poll::Ready(Ended::first(Ok(()))), |run| run.as_mut().poll(cx))
         })
     }
 }
@@ -151,7 +145,7 @@ impl Drop for Dispatch {
 }
 
 impl Running {
-    async fn run_locked(mut self) -> BodyResult<()> {
+    async fn run_locked(mut self) -> Ended<()> {
         self.outcome = Some(Outcome::Skipped(SkipReason::Stopped));
         let acquired = self.job.acquire(self.turn, self.insists).await;
         if !matches!(acquired, Err(Refusal::Unreachable(_))) {
@@ -160,10 +154,9 @@ impl Running {
         let (reason, result) = match acquired {
             Ok(lease) => {
                 self.outcome = None;
-                frame::with(|frame| frame.revocation = Some(Arc::clone(&lease.lost)));
-                let result = self.run_body().await;
+                let ended = self.run_body(Some(Arc::clone(&lease.lost))).await;
                 lease.release().await;
-                return result;
+                return ended;
             }
             Err(Refusal::Taken { next_try }) => {
                 self.next_try = next_try;
@@ -179,16 +172,15 @@ impl Running {
             }
         };
         self.outcome = Some(Outcome::Skipped(reason));
-        result
+        Ended::first(result)
     }
 
-    async fn run_body(&mut self) -> BodyResult<()> {
+    async fn run_body(&mut self, lease_lost: Option<Arc<Signal>>) -> Ended<()> {
         let (job, body, tick) = (&self.job, &self.body, self.tick);
         job.meters.started(self.began.wall.saturating_sub(clock::from_date(tick)));
         self.metered = true;
-        let attempt = || {
-            let (attempt, stop) = frame::with(|frame| (frame.attempt, OwnSignals::of(frame)));
-            body(JobContext { job: Arc::clone(job), tick, attempt, stop })
+        let attempt = |attempt: &Attempt| {
+            body(JobContext { job: Arc::clone(job), tick, attempt: attempt.clone() })
         };
         let retryable = |result: &Result<(), ErrorValue>| {
             result.as_ref().is_err_and(|error| match (&job.spec.retry_if, &error.value) {
@@ -196,17 +188,36 @@ impl Running {
                 _ => !error.permanent,
             })
         };
-        let span = tracing::info_span!(target: crate::log::TARGET, parent: None, "job", name = %job.site.name, %tick);
-        let attempts = async {
-            if job.spec.attempts.is_one() {
-                return Ok(attempt().await);
-            }
-            Box::pin(job.spec.attempts.run(None, attempt, retryable)).await
+        let may_overrun = job.spec.blocking && job.spec.attempts.timeout.is_some();
+        let listener =
+            || Arc::new(RecordAtOnce { job: Arc::clone(job), tick, began: self.began }) as _;
+        let run = run::Run {
+            span: tracing::info_span!(target: log::TARGET, parent: None, "job", name = %job.site.name, %tick),
+            lease_lost,
+            listener: may_overrun.then(listener),
+            ..run::Run::new(job.spec.attempts)
         };
-        let result = flatten(unwind::catch_future(attempts.instrument(span)).await);
-        self.outcome =
-            Some(result.as_ref().map_or_else(|fault| failed(fault), |()| Outcome::Succeeded));
-        result
+        let ended = run.run(attempt, retryable).await.flatten();
+        let fault = ended.result.as_ref().err();
+        self.is_recorded = fault.is_some_and(|fault| fault.is_reported);
+        self.outcome = Some(fault.map_or(Outcome::Succeeded, |fault| failed(fault)));
+        ended
+    }
+}
+
+/// Records the failure of a plain `fn` at its deadline. Until it returns the job still counts as
+/// running, and keeps its lock, so that no other run begins beside it.
+struct RecordAtOnce {
+    job: Arc<Scheduled>,
+    tick: DateTime<Utc>,
+    began: Now,
+}
+
+impl OverrunListener for RecordAtOnce {
+    fn overran(self: Arc<Self>, overrun: &Overrun) {
+        let outcome = failed(&Box::from(Cause::TimedOut(overrun.limit)));
+        self.job.update(|state, now| state.record(self.tick, self.began, now, outcome));
+        overrun.report();
     }
 }
 
@@ -216,10 +227,11 @@ fn failed(fault: &Fault) -> Outcome {
 
 impl Drop for Running {
     fn drop(&mut self) {
-        let cancelled = || failed(&Fault { cause: Cause::BY_SHUTDOWN, error: None });
+        let cancelled = || failed(&Box::from(Cause::BY_SHUTDOWN));
         let outcome = self.outcome.take().unwrap_or_else(cancelled);
         let started = clock::to_date(self.began.wall);
-        let (duration, ended) = self.job.update(|state, now| {
+        let failure = if let Outcome::Failed { kind, .. } = outcome { Some(kind) } else { None };
+        let ended = self.job.update(|state, now| {
             if let Some(at) = state.running.iter().position(|began| *began == started) {
                 state.running.remove(at);
             }
@@ -229,16 +241,14 @@ impl Drop for Running {
                     trigger.plan(Some(now.monotonic + wait));
                 }
             }
-            let duration = now.monotonic - self.began.monotonic;
-            let ended = clock::to_date(now.wall);
-            state.record(
-                Run { tick: self.tick, started, duration, outcome: outcome.clone() },
-                ended,
-            );
-            (duration, ended)
+            if !self.is_recorded {
+                state.record(self.tick, self.began, now, outcome);
+            }
+            now
         });
         if self.metered {
-            self.job.meters.finished(&outcome, duration, ended);
+            let duration = ended.monotonic - self.began.monotonic;
+            self.job.meters.finished(failure, duration, clock::to_date(ended.wall));
         }
     }
 }

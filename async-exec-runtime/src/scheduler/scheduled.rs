@@ -6,19 +6,17 @@ use std::task::Wake;
 use async_exec_core::SkipReason;
 
 use super::Scheduler;
-use super::agenda::Trigger;
 use super::job::Job;
 use super::schedule::Cadence;
 use super::state::{JobState, TriggerId};
-use crate::backend::Backend;
-use crate::clock::{Axis, Now};
-use crate::env::Env;
-use crate::error::subject;
-use crate::executor::Executor;
-use crate::log::TARGET;
-use crate::meters::JobMeters;
-use crate::sync::Mutex;
-use crate::task::label::Site;
+use super::trigger::Trigger;
+use crate::executor::{Env, Executor};
+use crate::report::log::TARGET;
+use crate::report::meters::JobMeters;
+use crate::report::{Site, subject};
+use crate::spi::Backend;
+use crate::time::{Axis, Now};
+use crate::util::{Mutex, unwind};
 
 pub(crate) struct Scheduled {
     /// Its schedules and body have moved into `state`.
@@ -35,10 +33,10 @@ pub(crate) struct Scheduled {
 
 /// What is left to do once the lock is released.
 #[derive(Default)]
-struct Aftermath {
+struct Effects {
     dispatch: bool,
     questions: Vec<TriggerId>,
-    announce: bool,
+    report_skips: bool,
     room: Option<(usize, usize)>,
     done: bool,
 }
@@ -62,7 +60,7 @@ impl Scheduled {
             backend: scheduler.backend.clone().filter(|_| locked),
             scheduler: Arc::downgrade(scheduler),
             ticking: scheduler.ticking,
-            meters: JobMeters::new(&spec),
+            meters: JobMeters::new(spec.metrics_label(), spec.module),
             state: Mutex::new(state),
             spec,
         })
@@ -109,35 +107,35 @@ impl Scheduled {
 
     pub(super) fn release(&self) {
         let body = self.state.lock().body.take();
-        crate::unwind::contain(|| drop(body));
+        unwind::contain(|| drop(body));
     }
 
     pub(super) fn update<R>(self: &Arc<Self>, change: impl FnOnce(&mut JobState, Now) -> R) -> R {
         let mut state = self.state.lock();
         let now = self.env.timer.clock.now();
         let output = change(&mut state, now);
-        let mut aftermath = Aftermath::default();
+        let mut effects = Effects::default();
         if state.started {
-            self.settle(&mut state, now, &mut aftermath);
+            self.settle(&mut state, now, &mut effects);
         }
-        let is_idle = state.running.is_empty();
+        let predecessor = state.last_task.filter(|_| state.running.is_empty());
         drop(state);
-        if aftermath.room.is_some() || aftermath.done {
-            self.tell_scheduler(&aftermath);
+        if effects.room.is_some() || effects.done {
+            self.tell_scheduler(&effects);
         }
-        if aftermath.dispatch {
-            self.dispatch(is_idle);
+        if effects.dispatch {
+            self.dispatch(predecessor);
         }
-        for id in aftermath.questions {
+        for id in effects.questions {
             self.env.spawn(Arc::clone(self).ask_for_next_tick(id));
         }
-        if aftermath.announce {
-            self.env.spawn(Arc::clone(self).announce());
+        if effects.report_skips {
+            self.env.spawn(Arc::clone(self).report_skips());
         }
         output
     }
 
-    fn settle(self: &Arc<Self>, state: &mut JobState, now: Now, aftermath: &mut Aftermath) {
+    fn settle(self: &Arc<Self>, state: &mut JobState, now: Now, effects: &mut Effects) {
         if state.running.is_empty() {
             state.triggers.iter_mut().for_each(|trigger| trigger.awaits_idle = false);
         }
@@ -154,13 +152,13 @@ impl Scheduled {
                 trigger.plan(Some(now.monotonic + delay));
             } else {
                 trigger.suspended = true;
-                aftermath.questions.push(TriggerId { epoch: state.epoch, index });
+                effects.questions.push(TriggerId { epoch: state.epoch, index });
             }
         }
         self.rearm(state);
-        aftermath.dispatch = !state.dispatched
+        effects.dispatch = !state.dispatched
             && (state.request_may_start() || state.ready_triggers().next().is_some());
-        state.dispatched |= aftermath.dispatch;
+        state.dispatched |= effects.dispatch;
 
         let idle = !state.dispatched && state.running.is_empty();
         let waiting = state.triggers.iter().any(|trigger| !trigger.backlog.is_empty());
@@ -169,17 +167,17 @@ impl Scheduled {
         }
         let ran_out =
             |trigger: &Trigger| trigger.ended && !matches!(trigger.schedule.cadence, Cadence::Off);
-        aftermath.done = self.spec.transient
+        effects.done = self.spec.transient
             && self.ticking
             && idle
             && !waiting
             && state.triggers.iter().all(ran_out);
-        state.stopped |= aftermath.done;
+        state.stopped |= effects.done;
         let rooms = state.triggers.iter().map(|trigger| trigger.schedule.overlap_policy().room());
         let room = if state.stopped && idle { 0 } else { rooms.max().unwrap_or(1) };
-        aftermath.room =
+        effects.room =
             (room != state.room).then(|| (std::mem::replace(&mut state.room, room), room));
-        aftermath.announce = state.news.needs_a_herald();
+        effects.report_skips = state.unreported.needs_a_reporter();
     }
 
     fn rearm(self: &Arc<Self>, state: &mut JobState) {
@@ -195,12 +193,12 @@ impl Scheduled {
         }
     }
 
-    fn tell_scheduler(self: &Arc<Self>, aftermath: &Aftermath) {
+    fn tell_scheduler(self: &Arc<Self>, effects: &Effects) {
         let Some(scheduler) = self.scheduler.upgrade() else { return };
-        if let Some((old, new)) = aftermath.room {
+        if let Some((old, new)) = effects.room {
             scheduler.adjust_room(old, new);
         }
-        if aftermath.done && !scheduler.is_stopped() {
+        if effects.done && !scheduler.is_stopped() {
             scheduler.forget(self);
             // Its destructor is user code, and this may be the timer.
             let job = Arc::clone(self);

@@ -8,12 +8,12 @@ use async_exec_core::{Misfire, Overlap, SkipReason};
 use chrono::{DateTime, Utc};
 use smallvec::SmallVec;
 
-use super::agenda::Trigger;
 use super::job::MakeBody;
-use super::news::News;
+use super::skips::UnreportedSkips;
 use super::status::{Outcome, Run};
-use crate::clock::Now;
-use crate::timer::Alarm;
+use super::trigger::Trigger;
+use crate::executor::TaskId;
+use crate::time::{Alarm, Now, clock};
 
 const REMEMBERED_RUNS: usize = 10;
 
@@ -35,6 +35,8 @@ pub(super) struct JobState {
     pub(super) dispatched: bool,
     /// When each run that is going began.
     pub(super) running: SmallVec<[DateTime<Utc>; 1]>,
+    /// The task of the run that began last.
+    pub(super) last_task: Option<TaskId>,
     pub(super) started: bool,
     pub(super) paused: bool,
     pub(super) stopped: bool,
@@ -51,14 +53,14 @@ pub(super) struct JobState {
     pub(super) alarms: [Option<Alarm>; 2],
     /// Its share of the `scheduling` executor.
     pub(super) room: usize,
-    pub(super) news: News,
+    pub(super) unreported: UnreportedSkips,
 }
 
 impl JobState {
     pub(super) fn skip(&mut self, count: u64, reason: SkipReason) {
         if count > 0 {
             *self.skips.entry(reason).or_default() += count;
-            *self.news.skips.entry(reason).or_default() += count;
+            *self.unreported.skips.entry(reason).or_default() += count;
         }
     }
 
@@ -152,15 +154,16 @@ impl JobState {
         self.skip(count, reason);
     }
 
-    pub(super) fn record(&mut self, run: Run, ended: DateTime<Utc>) {
-        match run.outcome {
+    pub(super) fn record(&mut self, tick: DateTime<Utc>, began: Now, now: Now, outcome: Outcome) {
+        match outcome {
             Outcome::Skipped(reason) => return self.skip(1, reason),
-            Outcome::Succeeded => self.last_success = Some(ended),
+            Outcome::Succeeded => self.last_success = Some(clock::to_date(now.wall)),
             Outcome::Failed { .. } => self.failures += 1,
         }
         self.runs += 1;
         self.recent.truncate(REMEMBERED_RUNS - 1);
         self.recent.reserve_exact(REMEMBERED_RUNS - self.recent.len());
-        self.recent.push_front(run);
+        let (started, duration) = (clock::to_date(began.wall), now.monotonic - began.monotonic);
+        self.recent.push_front(Run { tick, started, duration, outcome });
     }
 }

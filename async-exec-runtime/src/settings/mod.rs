@@ -3,7 +3,6 @@
 //! There is no list of valid keys. Every key that start-up asks for is recorded, and a key under
 //! `task.` that nobody asked for is a misspelling of the nearest one that somebody did.
 
-pub(crate) mod executors;
 mod files;
 mod options;
 
@@ -14,8 +13,7 @@ use std::path::PathBuf;
 use async_exec_core::{ParseError, placeholder, suggest};
 
 pub(crate) use self::options::{Literals, Options};
-use crate::error::Faults;
-use crate::log;
+use crate::report::{Faults, log};
 
 /// Boot has these, and they mean nothing here.
 const WITHOUT_EFFECT: &[&str] = &[
@@ -165,6 +163,11 @@ impl Settings {
             self.fault(format_args!("`{key}` in {source}"), error);
             None
         })
+    }
+
+    /// The canonical form of each key in a file or a property, with its spelling there.
+    pub(crate) fn written_keys(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.written().map(|(name, setting)| (&**name, &*setting.key))
     }
 
     fn written(&self) -> impl Iterator<Item = (&String, &Setting)> {

@@ -1,9 +1,8 @@
 //! Reading options from an attribute or from a section of the settings, in the same way.
 
-use async_exec_core::{ParseError, options, parse_duration};
+use async_exec_core::ParseError;
 
 use super::Settings;
-use crate::task::attempts::Attempts;
 
 /// An attribute's options as written, placeholders unresolved.
 pub(crate) type Literals = &'static [(&'static str, &'static str)];
@@ -52,17 +51,5 @@ impl Options<'_> {
         if let Some(value) = self.get(option, parse) {
             *target = value.into();
         }
-    }
-
-    pub(crate) fn attempts(&self, Attempts { mut timeout, mut retry }: Attempts) -> Attempts {
-        self.set(&mut timeout, "timeout", options::period);
-        retry = self.get("retries", options::count).map_or(retry, |n| retry.with_retries(n as u32));
-        retry = self.get("retry_delay", parse_duration).map_or(retry, |d| retry.delay(d));
-        retry = self.get("retry_jitter", parse_duration).map_or(retry, |d| retry.jitter(d));
-        retry = self.get("retry_max_delay", parse_duration).map_or(retry, |d| retry.max_delay(d));
-        retry = self
-            .get("retry_multiplier", options::multiplier)
-            .map_or(retry, |m| retry.multiplier(m));
-        Attempts { timeout, retry }
     }
 }

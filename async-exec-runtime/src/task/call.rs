@@ -1,39 +1,80 @@
 //! From a call to a task in an executor.
 
 use std::panic::Location;
-use std::pin::Pin;
-use std::sync::{Arc, OnceLock};
-use std::task::{Context, Poll};
+use std::sync::{Arc, LazyLock, OnceLock};
 
-use super::attempts::Attempts;
-use super::error::{Cause, TaskError};
-use super::handle::TaskHandle;
-use super::label::{Label, Site};
-use super::outcome::Describe;
-use super::overrun::Overrun;
-use super::shell::{self, Baggage, BodyResult, Unguarded};
-use crate::executor::{Entry, Executor};
-use crate::instance::locate;
-use crate::log::{self, Throttle};
-use crate::settings::Literals;
+use async_exec_core::options;
+
+use super::caller_context::CallerContext;
+use super::decorator::Decorators;
+use super::handle::{TaskHandle, UnreadTimeout};
+use super::locate;
+use crate::executor::{Entry, Env, Executor, Executors, LimitId};
+use crate::report::log::{self, Throttle};
+use crate::report::{Cause, Label, Site, TaskError, sorted, subject};
+use crate::run::{Attempts, Describe, Ended, Run, allocate, single_attempt};
+use crate::settings::{Literals, Options, Settings};
 
 /// What `#[async_task]` records about a function.
 #[derive(Debug)]
 pub struct TaskDef {
     pub(crate) site: Site,
-    pub(crate) blocking: bool,
-    pub(crate) options: Literals,
+    blocking: bool,
+    options: Literals,
     /// Its place in every instance's table of routes.
-    pub(crate) index: OnceLock<usize>,
+    index: OnceLock<usize>,
     unheard_calls: Throttle,
 }
 
-/// Where one instance sends the calls of one function.
+#[doc(hidden)]
+pub struct TaskEntry(pub &'static TaskDef);
+
+inventory::collect!(TaskEntry);
+
+/// Every task, each knowing its index in this list.
+pub(crate) static TASKS: LazyLock<Vec<&'static TaskDef>> = LazyLock::new(|| {
+    let entries = sorted::<TaskEntry>(|entry| entry.0.site.location);
+    for (index, entry) in entries.iter().enumerate() {
+        entry.0.index.get_or_init(|| index);
+    }
+    entries.iter().map(|entry| entry.0).collect()
+});
+
+/// Where one instance sends the calls of each function.
+pub(crate) struct Routes {
+    pub(super) env: Arc<Env>,
+    by_index: Vec<(Route, Attempts)>,
+}
+
 #[derive(Clone)]
-pub(crate) struct Route {
-    pub(crate) executor: Arc<Executor>,
-    pub(crate) lane: Option<u32>,
-    pub(crate) attempts: Attempts,
+pub(super) struct Route {
+    pub(super) executor: Arc<Executor>,
+    pub(super) limit: Option<LimitId>,
+    pub(super) decorators: Option<Decorators>,
+}
+
+impl Routes {
+    /// Faults are recorded in `settings`.
+    pub(crate) fn new(
+        env: &Arc<Env>,
+        settings: &Settings,
+        executors: &Executors,
+        decorators: Option<&Decorators>,
+    ) -> Arc<Self> {
+        let routes = TASKS.iter().filter_map(|def| {
+            let subject = subject("task", &def.site.name, def.site.location);
+            let options = Options::Attribute(settings, def.options, &subject);
+            let attempts = Attempts::ONE.overridden_by(&options);
+            let permits = options.get("concurrency_limit", options::limit);
+            let executor = executors.for_task(&options, def.blocking, settings);
+            let executor = executor.map_err(|fault| settings.fault(&subject, fault)).ok()?;
+            let limit = permits.map(|permits| executor.add_limit(permits));
+            Some((Route { executor, limit, decorators: decorators.cloned() }, attempts))
+        });
+        let routes = Arc::new(Self { env: Arc::clone(env), by_index: routes.collect() });
+        env.routes.get_or_init(|| Arc::<Self>::downgrade(&routes));
+        routes
+    }
 }
 
 #[doc(hidden)]
@@ -51,10 +92,14 @@ impl TaskDef {
         future: impl Future<Output = T> + Send + 'static,
         inspect: impl Fn(&T) -> Option<Describe<T>> + Send + 'static,
     ) -> TaskHandle<T> {
-        match self.find_route(|route| (Arc::clone(&route.executor), route.lane)) {
-            Ok((executor, lane)) => {
-                self.submit(executor, lane, arguments, Unguarded { future }, inspect)
-            }
+        match self.find_route(|(route, _)| route.clone()) {
+            Ok(route) => route.submit(
+                Label::Function(&self.site),
+                self.blocking,
+                arguments,
+                single_attempt(future),
+                inspect,
+            ),
             Err(error) => TaskHandle::failed(error),
         }
     }
@@ -65,11 +110,9 @@ impl TaskDef {
         future: impl Future<Output = T> + Send + 'static,
         inspect: impl Fn(&T) -> Option<Describe<T>> + Send + 'static,
     ) -> TaskHandle<T> {
-        self.with_attempts(
-            arguments,
-            |attempts, overrun| attempts.once(overrun, || future),
-            inspect,
-        )
+        let mut future = Some(future);
+        let attempt = move || future.take().expect("it has no retries");
+        self.call_with_attempts(arguments, attempt, inspect, |_| false)
     }
 
     pub fn call_with_retries<T: Send + 'static, F: Future<Output = T> + Send + 'static>(
@@ -80,48 +123,35 @@ impl TaskDef {
         retry_if: impl Fn(&T) -> bool + Send + Sync + 'static,
     ) -> TaskHandle<T> {
         let retryable = move |value: &T| inspect(value).is_some() && retry_if(value);
-        self.with_attempts(
-            arguments,
-            |attempts, overrun| attempts.run(overrun, attempt, retryable),
-            inspect,
-        )
+        self.call_with_attempts(arguments, attempt, inspect, retryable)
     }
 
-    fn with_attempts<T: Send + 'static, B: Future<Output = BodyResult<T>> + Send + 'static>(
+    fn call_with_attempts<T: Send + 'static, F: Future<Output = T> + Send + 'static>(
         &'static self,
         arguments: Option<String>,
-        body: impl FnOnce(Attempts, Option<Arc<Overrun>>) -> B,
+        mut attempt: impl FnMut() -> F + Send + 'static,
         inspect: impl Fn(&T) -> Option<Describe<T>> + Send + 'static,
+        retryable: impl Fn(&T) -> bool + Send + 'static,
     ) -> TaskHandle<T> {
-        match self.find_route(Route::clone) {
-            Ok(Route { executor, lane, attempts }) => {
-                let may_overrun = self.blocking && attempts.timeout.is_some();
-                let overrun = may_overrun.then(|| Overrun::new(arguments.clone()));
-                let body = body(attempts, overrun.clone());
-                self.submit(executor, lane, arguments, body, inspect).with_overrun(overrun)
-            }
-            Err(error) => TaskHandle::failed(error),
-        }
+        let (route, attempts) = match self.find_route(Clone::clone) {
+            Ok(found) => found,
+            Err(error) => return TaskHandle::failed(error),
+        };
+        let may_overrun = self.blocking && attempts.timeout.is_some();
+        let timeout = may_overrun.then(|| UnreadTimeout::new(arguments.clone()));
+        let run =
+            Run { listener: timeout.clone().map(|timeout| timeout as _), ..Run::new(attempts) };
+        let body = run.run(move |_| attempt(), retryable);
+        let label = Label::Function(&self.site);
+        route.submit(label, self.blocking, arguments, body, inspect).with_timeout(timeout)
     }
 
     #[inline]
-    fn submit<T: Send + 'static>(
+    fn find_route<R>(
         &'static self,
-        executor: Arc<Executor>,
-        lane: Option<u32>,
-        arguments: Option<String>,
-        body: impl Future<Output = BodyResult<T>> + Send + 'static,
-        inspect: impl Fn(&T) -> Option<Describe<T>> + Send + 'static,
-    ) -> TaskHandle<T> {
-        let baggage = Baggage::capture(&executor.env, arguments);
-        let (runnable, task) = shell::allocate(body, inspect, baggage);
-        let entry = Entry::new(runnable, Label::Function(&self.site), self.blocking, lane);
-        TaskHandle::submit(executor, entry, task)
-    }
-
-    #[inline]
-    fn find_route<R>(&'static self, read: impl Fn(&Route) -> R) -> Result<R, TaskError> {
-        match locate::with_instance(|instance| instance.routes.get(*self.index.get()?).map(&read)) {
+        read: impl Fn(&(Route, Attempts)) -> R,
+    ) -> Result<R, TaskError> {
+        match locate::with_routes(|routes| routes.by_index.get(*self.index.get()?).map(&read)) {
             Ok(Some(route)) => Ok(route),
             Ok(None) => Err(self.not_enabled("it was linked in after `enable()`")),
             Err(why) => Err(self.not_enabled(why)),
@@ -138,25 +168,23 @@ impl TaskDef {
     }
 }
 
-/// A plain `fn` as a future that finishes in its first poll.
-#[derive(Debug)]
-pub struct Blocking<F>(Option<F>);
-
-#[doc(hidden)]
-impl<F> Blocking<F> {
+impl Route {
     #[inline]
-    pub fn new(body: F) -> Self {
-        Self(Some(body))
-    }
-}
-
-impl<F> Unpin for Blocking<F> {}
-
-impl<T, F: FnOnce() -> T> Future for Blocking<F> {
-    type Output = T;
-
-    #[inline]
-    fn poll(mut self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<T> {
-        Poll::Ready(self.0.take().expect("polled once")())
+    pub(super) fn submit<T: Send + 'static>(
+        self,
+        label: Label,
+        blocking: bool,
+        arguments: Option<String>,
+        body: impl Future<Output = Ended<T>> + Send + 'static,
+        inspect: impl Fn(&T) -> Option<Describe<T>> + Send + 'static,
+    ) -> TaskHandle<T> {
+        let context = CallerContext::capture(self.decorators, arguments);
+        let (runnable, task) = if context.is_empty() {
+            allocate(body, inspect, ())
+        } else {
+            allocate(body, inspect, context)
+        };
+        let entry = Entry::new(runnable, label, blocking, self.limit);
+        TaskHandle::submitted(self.executor.submit(entry, task))
     }
 }

@@ -2,7 +2,7 @@ use std::cell::RefCell;
 use std::fmt;
 use std::sync::Arc;
 
-use crate::unwind;
+use crate::util::unwind;
 
 /// Carries context, such as a request id, from a caller into its task.
 ///
@@ -77,6 +77,9 @@ impl<T: Clone + Send + 'static> TaskDecorator for ThreadLocal<T> {
         self.0.with_borrow_mut(|value| std::mem::swap(value, context));
     }
 }
+
+/// Never empty.
+pub(crate) type Decorators = Arc<[Arc<dyn Decorator>]>;
 
 pub(crate) trait Decorator: Send + Sync {
     fn decorate(self: Arc<Self>) -> Box<dyn Decoration>;

@@ -1,15 +1,13 @@
 use std::fmt;
 use std::future::poll_fn;
 use std::pin::Pin;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, ready};
 
-use super::error::{Cause, TaskError};
-use super::outcome::Outcome;
-use super::overrun::Overrun;
-use super::shell::FallibleTask;
-use crate::blocking;
-use crate::executor::{Entry, Executor, Receipt};
+use crate::executor::Submission;
+use crate::report::{Cause, Report, TaskError};
+use crate::run::{Outcome, Overrun, OverrunListener};
+use crate::util::blocking;
 
 /// The result of a task that has already been submitted.
 ///
@@ -23,24 +21,20 @@ use crate::executor::{Entry, Executor, Receipt};
 pub struct TaskHandle<T>(State<T>);
 
 enum State<T> {
-    Submitted(FallibleTask<Outcome<T>>, Receipt),
+    Submitted(Submission<Outcome<T>>, Option<Arc<UnreadTimeout>>),
     Failed(TaskError),
     Spent,
 }
 
 impl<T> TaskHandle<T> {
     #[inline]
-    pub(crate) fn submit(
-        executor: Arc<Executor>,
-        entry: Entry,
-        task: FallibleTask<Outcome<T>>,
-    ) -> Self {
-        Self(State::Submitted(task, executor.submit(entry)))
+    pub(super) fn submitted(submission: Submission<Outcome<T>>) -> Self {
+        Self(State::Submitted(submission, None))
     }
 
-    pub(super) fn with_overrun(mut self, overrun: Option<Arc<Overrun>>) -> Self {
-        if let State::Submitted(_, receipt) = &mut self.0 {
-            receipt.overrun = overrun;
+    pub(super) fn with_timeout(mut self, timeout: Option<Arc<UnreadTimeout>>) -> Self {
+        if let State::Submitted(_, unread) = &mut self.0 {
+            *unread = timeout;
         }
         self
     }
@@ -59,8 +53,8 @@ impl<T> TaskHandle<T> {
     /// The task was rejected or discarded, or its instance is missing or shutting down. The error
     /// handler is not told as well.
     pub fn accepted(mut self) -> Result<Self, TaskError> {
-        if let State::Submitted(_, receipt) = &mut self.0 {
-            receipt.block_for_room();
+        if let State::Submitted(submission, _) = &mut self.0 {
+            submission.block_for_room();
         }
         if self.is_refused() { blocking::block_on(self.refusal()) } else { Ok(self) }
     }
@@ -76,15 +70,15 @@ impl<T> TaskHandle<T> {
     ///
     /// Dropping the future while it waits rejects the call.
     pub async fn admitted(mut self) -> Result<Self, TaskError> {
-        if let State::Submitted(_, receipt) = &mut self.0 {
-            poll_fn(|cx| receipt.poll_room(cx)).await;
+        if let State::Submitted(submission, _) = &mut self.0 {
+            poll_fn(|cx| submission.poll_room(cx)).await;
         }
         if self.is_refused() { self.refusal().await } else { Ok(self) }
     }
 
     fn is_refused(&self) -> bool {
         match &self.0 {
-            State::Submitted(_, receipt) => receipt.is_refused(),
+            State::Submitted(submission, _) => submission.is_refused(),
             State::Failed(_) => true,
             State::Spent => false,
         }
@@ -101,10 +95,8 @@ impl<T> TaskHandle<T> {
     /// A running plain `fn` cannot be interrupted: [`should_stop`](crate::should_stop) turns true
     /// for it, and the handle resolves without waiting for it to return.
     pub fn cancel(&self) {
-        if let State::Submitted(task, receipt) = &self.0
-            && !task.is_finished()
-        {
-            receipt.executor.cancel(receipt.ticket, Cause::BY_HANDLE);
+        if let State::Submitted(submission, _) = &self.0 {
+            submission.cancel();
         }
     }
 
@@ -120,56 +112,20 @@ impl<T> TaskHandle<T> {
     /// runtime, which would never get to run it.
     #[track_caller]
     pub fn blocking_join(mut self) -> Result<T, TaskError> {
-        let mut needs_this_thread = false;
-        if let State::Submitted(task, receipt) = &mut self.0 {
-            receipt.spin_briefly(|| task.is_finished());
-            if task.is_finished() {
-                return blocking::block_on(self);
-            }
-            needs_this_thread = receipt.may_need_this_thread();
-        }
-        let join = move || blocking::block_on(poll_fn(|cx| self.poll_result(cx, true)));
-        if !needs_this_thread {
-            return blocking::block(join);
-        }
-        match blocking::try_block_in_place(join) {
-            Ok(result) => result,
-            Err(_) => panic!(
+        let State::Submitted(submission, _) = &mut self.0 else { return blocking::block_on(self) };
+        let Some(joined) = submission.join() else {
+            panic!(
                 "`blocking_join()` would stop the only thread of the runtime that this task needs; \
                  await the handle instead"
-            ),
-        }
-    }
-
-    #[inline]
-    fn poll_result(&mut self, cx: &mut Context<'_>, may_block: bool) -> Poll<Result<T, TaskError>> {
-        let result = match &mut self.0 {
-            State::Submitted(task, receipt) => {
-                receipt.spin_briefly(|| task.is_finished());
-                if !task.is_finished() {
-                    receipt.help(cx, may_block);
-                }
-                match Pin::new(task).poll(cx) {
-                    Poll::Ready(outcome) => {
-                        outcome.expect("every task is run to its end").observe()
-                    }
-                    Poll::Pending => Err(ready!(receipt.poll_verdict(cx))),
-                }
-            }
-            State::Failed(error) => Err(error.clone()),
-            State::Spent => panic!("a `TaskHandle` was polled after it resolved"),
+            );
         };
-        self.detach();
-        Poll::Ready(result)
+        observe(joined)
     }
+}
 
-    #[inline]
-    fn detach(&mut self) {
-        if let State::Submitted(task, receipt) = std::mem::replace(&mut self.0, State::Spent) {
-            task.detach();
-            drop(receipt);
-        }
-    }
+#[inline]
+fn observe<T>(end: Result<Outcome<T>, Arc<Report>>) -> Result<T, TaskError> {
+    end.map_err(|halt| halt.observe())?.observe()
 }
 
 impl<T, E: From<TaskError>> TaskHandle<Result<T, E>> {
@@ -193,20 +149,50 @@ impl<T> Future for TaskHandle<T> {
     type Output = Result<T, TaskError>;
 
     #[inline]
-    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        self.get_mut().poll_result(cx, false)
-    }
-}
-
-impl<T> Drop for TaskHandle<T> {
-    #[inline]
-    fn drop(&mut self) {
-        self.detach();
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let result = match &mut self.0 {
+            State::Submitted(submission, _) => observe(ready!(submission.poll(cx))),
+            State::Failed(error) => Err(error.clone()),
+            State::Spent => panic!("a `TaskHandle` was polled after it resolved"),
+        };
+        self.0 = State::Spent;
+        Poll::Ready(result)
     }
 }
 
 impl<T> fmt::Debug for TaskHandle<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("TaskHandle").finish_non_exhaustive()
+    }
+}
+
+/// Reports the timeout of a plain `fn` without waiting for its body. The handle and the deadline
+/// share it; once both have let go, a timeout that the handle has not read goes to the handler.
+pub(super) struct UnreadTimeout {
+    arguments: Option<String>,
+    report: OnceLock<Arc<Report>>,
+}
+
+impl UnreadTimeout {
+    pub(super) fn new(arguments: Option<String>) -> Arc<Self> {
+        Arc::new(Self { arguments, report: OnceLock::new() })
+    }
+}
+
+impl OverrunListener for UnreadTimeout {
+    fn overran(self: Arc<Self>, Overrun { executor, id, attempt, limit, .. }: &Overrun) {
+        let Some(report) = executor.halt(*id, Cause::TimedOut(*limit)) else { return };
+        report.amend(|failure| {
+            (failure.attempt, failure.arguments) = (*attempt, self.arguments.clone())
+        });
+        self.report.get_or_init(|| report);
+        // Letting go may call the error handler, which must stay off the timer.
+        executor.env.spawn_chore(async move { drop(self) });
+    }
+}
+
+impl Drop for UnreadTimeout {
+    fn drop(&mut self) {
+        self.report.get().inspect(|report| report.deliver());
     }
 }

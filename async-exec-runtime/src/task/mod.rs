@@ -1,15 +1,17 @@
-//! One call: its allocation, its handle, and what becomes of its failure.
+//! Calls of `#[async_task]` functions: finding their executor, their context and their handle.
 
-pub(crate) mod attempts;
-pub(crate) mod call;
-pub(crate) mod current;
-pub(crate) mod decorator;
-pub(crate) mod error;
-pub(crate) mod failure;
-pub(crate) mod frame;
-pub(crate) mod handle;
-pub(crate) mod label;
-pub(crate) mod outcome;
-pub(crate) mod overrun;
-pub(crate) mod reporter;
-pub(crate) mod shell;
+mod after_commit;
+mod call;
+mod caller_context;
+mod decorator;
+mod executor;
+mod handle;
+pub(crate) mod locate;
+
+pub use self::after_commit::AfterCommit;
+pub(crate) use self::call::{Routes, TASKS};
+pub use self::call::{TaskDef, TaskEntry};
+pub(crate) use self::decorator::{Decorator, Decorators};
+pub use self::decorator::{Step, TaskDecorator, TaskLocal, ThreadLocal};
+pub use self::executor::TaskExecutor;
+pub use self::handle::TaskHandle;

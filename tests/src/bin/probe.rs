@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use async_exec_runtime::{Job, Schedule, async_task, builder, enable, stop_requested};
+use async_exec_runtime::{
+    ExecutorConfig, Job, Schedule, async_task, builder, enable, stop_requested,
+};
 
 #[async_task]
 fn fail() -> Result<(), &'static str> {
@@ -50,9 +52,24 @@ fn main() -> anyhow::Result<()> {
             let runtime = builder().job(Job::blocking("job", schedule, |_| ())).enable()?;
             println!("{}", runtime.job("job").unwrap().status().next_run().unwrap().time());
         }
+        "few-threads" => few_threads()?,
         "serve" => serve()?,
         other => anyhow::bail!("unknown mode `{other}`"),
     }
+    Ok(())
+}
+
+/// For a process whose address space holds only some of the pool's stacks.
+#[tokio::main(flavor = "current_thread")]
+async fn few_threads() -> anyhow::Result<()> {
+    let pool = ExecutorConfig::thread_pool().core_size(50).stack_size(1 << 30);
+    let runtime = builder().executor("blocking", pool).enable()?;
+    let (pool, gate) = (runtime.executor("blocking").unwrap(), async_exec_tests::Gate::default());
+    let calls = [(); 100].map(|()| gate.clone()).map(|gate| pool.submit(move || gate.wait()));
+    let threads = pool.stats().pool_size;
+    gate.open();
+    let finished = calls.into_iter().filter_map(|call| call.blocking_join().ok()).count();
+    println!("{finished} {}", threads < 10);
     Ok(())
 }
 

@@ -1,11 +1,15 @@
-//! Executors: kinds, growth, overload, lending and shutdown.
+//! Executors: kinds, growth, overload, lending, fairness and shutdown.
 
+mod bounds;
+mod fairness;
 mod kinds;
 mod lending;
 mod overload;
 mod shutdown;
+mod stacks;
 mod stress;
 mod traces;
+mod trees;
 
 use async_exec_runtime::{AsyncExec, Builder, ExecutorConfig, TaskExecutor, TaskHandle, builder};
 use async_exec_tests::Gate;

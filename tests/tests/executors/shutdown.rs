@@ -98,7 +98,9 @@ fn handles_resolve_when_the_tokio_runtime_goes_first() {
     }
     assert!(executor.spawn(async {}).blocking_join().unwrap_err().is_shutting_down());
     assert_eq!(executor.submit(|| 1).blocking_join().unwrap(), 1);
-    assert!(runtime.shutdown_blocking().is_clean());
+    let report = runtime.shutdown_blocking();
+    assert_eq!((report.is_clean(), report.cancelled.len()), (false, 3));
+    assert_mentions!(report, "3 cancelled", "shutdown.rs:");
 }
 
 #[test]

@@ -11,7 +11,7 @@ use async_exec_runtime::{
     ExecutorConfig, Rejection, TaskError, TaskExecutor, TaskHandle, async_task, builder,
     current_task,
 };
-use async_exec_tests::{bounded_kinds, eventually};
+use async_exec_tests::{Gauge, Inside, bounded_kinds, eventually};
 
 const PRODUCERS: usize = 4;
 const CALLS_EACH: usize = 60;
@@ -26,9 +26,9 @@ struct Ledger {
     ran: Vec<AtomicUsize>,
     dropped: Vec<AtomicUsize>,
     reported: Vec<AtomicUsize>,
-    /// On the executor's own workers, and in the function with a limit: now, and at most.
-    on_workers: [AtomicUsize; 2],
-    in_limited: [AtomicUsize; 2],
+    /// On the executor's own workers, and in the function with a limit.
+    on_workers: Gauge,
+    in_limited: Gauge,
 }
 
 struct Argument {
@@ -58,22 +58,9 @@ impl std::fmt::Debug for Argument {
     }
 }
 
-struct Present<'a>(&'a AtomicUsize);
-
-fn present([now, most]: &[AtomicUsize; 2]) -> Present<'_> {
-    most.fetch_max(now.fetch_add(1, SeqCst) + 1, SeqCst);
-    Present(now)
-}
-
-impl Drop for Present<'_> {
-    fn drop(&mut self) {
-        self.0.fetch_sub(1, SeqCst);
-    }
-}
-
 impl Argument {
-    fn begin(&self) -> Option<Present<'_>> {
-        (std::thread::current().id() != self.caller).then(|| present(&self.ledger.on_workers))
+    fn begin(&self) -> Option<Inside> {
+        (std::thread::current().id() != self.caller).then(|| self.ledger.on_workers.enter())
     }
 
     fn end(&self) -> Result<usize, ()> {
@@ -113,7 +100,7 @@ async fn asynchronous(call: Argument) -> Result<usize, ()> {
     report_args
 )]
 async fn limited(call: Arc<Argument>) -> Result<usize, ()> {
-    let _present = (call.begin(), present(&call.ledger.in_limited));
+    let _present = (call.begin(), call.ledger.in_limited.enter());
     tokio::task::yield_now().await;
     call.end()
 }
@@ -192,8 +179,8 @@ fn stress(config: ExecutorConfig, seed: u64) {
     });
     let stats = executor.stats();
     assert_eq!((stats.active, stats.queued, stats.waiting), (0, 0, 0), "{context}");
-    assert!(ledger.on_workers[1].load(SeqCst) <= MOST_AT_ONCE, "{context}");
-    assert!(ledger.in_limited[1].load(SeqCst) <= 2, "{context}");
+    assert!(ledger.on_workers.most() <= MOST_AT_ONCE, "{context}");
+    assert!(ledger.in_limited.most() <= 2, "{context}");
     assert_eq!(seen.len(), CALLS);
     for (id, result) in seen {
         let [ran, dropped, reported] =

@@ -101,3 +101,17 @@ async fn a_rate_of_100_ms_runs_ten_times_a_second() {
     job.advance(seconds(1)).await;
     assert_eq!(job.runs.count(), 20);
 }
+
+#[tokio::test(start_paused = true)]
+async fn jobs_go_on_after_a_step_of_fifty_years() {
+    let berlin = async_exec_runtime::chrono_tz::Europe::Berlin;
+    for schedule in
+        [cron("* * * * * *"), cron("* * * * * *").zone(berlin), Schedule::fixed_rate(seconds(1))]
+    {
+        let job = Watched::new(START, schedule, 0);
+        job.set_wall_clock(time("2076-01-01T00:00:00Z")).await;
+        let before = job.runs.count();
+        job.advance(seconds(5)).await;
+        assert_eq!(job.runs.count() - before, 5);
+    }
+}

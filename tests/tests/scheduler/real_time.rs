@@ -7,7 +7,7 @@ use async_exec_runtime::{
     ExecutorConfig, Job, JobContext, Outcome, Schedule, SkipReason, async_task, builder,
     current_task,
 };
-use async_exec_tests::{Gate, Record, assert_mentions, eventually};
+use async_exec_tests::{Gate, Record, assert_mentions, eventually, recording};
 
 use crate::{cron, only};
 
@@ -64,6 +64,26 @@ fn a_held_tick_runs_even_on_an_executor_with_one_slot_and_no_queue() {
     gate.open();
     eventually(|| job.status().runs + job.status().skipped(SkipReason::Rejected) == 2);
     assert_eq!(job.status().runs, 2);
+}
+
+#[test]
+fn a_plain_job_that_hangs_is_known_at_its_timeout_and_runs_beside_no_other() {
+    let ((builder, failures), gate) = (recording(), Gate::default());
+    let held = gate.clone();
+    let job = Job::blocking("job", cron("-"), move |_| held.wait());
+    let runtime = only(builder, "none").enable().unwrap();
+    let job = runtime.add_job(job.timeout(Duration::from_millis(10))).unwrap();
+    job.run_now().unwrap();
+    assert_mentions!(failures.wait_for(1)[0], "`job`", "timed out after 10ms");
+    let status = job.status();
+    assert!(matches!(status.recent[0].outcome, Outcome::Failed { kind: "timeout", .. }));
+    assert_eq!((status.failures, status.running_since.is_some()), (1, true));
+    assert_eq!(runtime.timed_out_runs(), ["job"]);
+    gate.open();
+    let exec = runtime.handle();
+    assert!(runtime.shutdown_blocking().is_clean());
+    assert_eq!((job.status().runs, failures.count(), exec.timed_out_runs()), (1, 1, vec![]));
+    assert_eq!(exec.executor("scheduling").unwrap().stats().failed, 1);
 }
 
 #[async_task]

@@ -189,3 +189,26 @@ async fn a_decorated_task_that_outlasts_the_drain_is_cancelled() {
     assert!(queued.await.unwrap_err().is_cancelled());
     assert_eq!(record.all(), ["capture a", "capture a", "enter a", "leave a"]);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_endless_chain_of_spans_starts_afresh_before_it_overflows_a_stack() {
+    #[async_task]
+    #[instrument(skip_all)]
+    async fn again(left: u32, done: Gate) {
+        if left == 0 { done.open() } else { drop(again(left - 1, done)) }
+    }
+    #[async_task]
+    async fn uninstrumented(left: u32) -> Option<&'static str> {
+        match left {
+            0 => Span::current().metadata().map(|span| span.name()),
+            _ => uninstrumented(left - 1).await.unwrap(),
+        }
+    }
+    LazyLock::force(&LINES);
+    let (runtime, done) = (builder().enable().unwrap(), Gate::default());
+    again(50_000, done.clone());
+    done.opened().await;
+    let deep = info_span!("request").in_scope(|| uninstrumented(500));
+    assert_eq!(deep.await.unwrap(), Some("request"));
+    assert!(runtime.shutdown().await.is_clean());
+}

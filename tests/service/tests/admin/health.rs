@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use async_exec_runtime::{Job, Schedule};
-use async_exec_service_tests::{FakeStore, Gate, Link, Service, wait_until};
+use async_exec_service_tests::{FakeStore, Gate, Link, Service, manual, wait_until};
 use serde_json::json;
 
 use crate::{failing, with_jobs};
@@ -43,6 +43,20 @@ fn overdue_jobs_are_named_up_to_five_until_they_recover() {
     assert_eq!(found.len(), 6);
     assert!(found[0].starts_with("job `stuck-1` is overdue by "), "{found:?}");
     gate.open();
+    wait_until("health to return", || reasons(&service).is_empty());
+}
+
+#[test]
+fn a_plain_job_that_hangs_past_its_timeout_fails_it_until_it_returns() {
+    let (release, released) = std::sync::mpsc::channel::<()>();
+    let released = std::sync::Mutex::new(released);
+    let job = Job::blocking("hung", manual(), move |_| released.lock().unwrap().recv());
+    let service = Service::start(with_jobs([job.timeout(Duration::from_millis(10))]));
+    service.handle.job("hung").unwrap().run_now().unwrap();
+    wait_until("the timeout", || {
+        reasons(&service) == ["`hung` has timed out, and is still running"]
+    });
+    drop(release);
     wait_until("health to return", || reasons(&service).is_empty());
 }
 

@@ -15,6 +15,7 @@ conformance!(sql:
     arguments_arrive_unchanged,
     failures_are_retried_until_dead_and_can_be_revived,
     panics_timeouts_and_permanent_errors_are_failures,
+    a_plain_function_that_hangs_is_reported_at_its_timeout_and_keeps_its_claim,
     a_delayed_task_starts_on_time_without_polling,
     a_key_holds_until_its_task_ends,
     input_past_a_limit_is_refused,
@@ -109,6 +110,22 @@ async fn panics_timeouts_and_permanent_errors_are_failures(kind: Kind) {
         assert!(task.error.contains(cause), "{}", task.error);
     }
     assert_eq!(store.dead_tasks(2).await.unwrap().len(), 2);
+}
+
+async fn a_plain_function_that_hangs_is_reported_at_its_timeout_and_keeps_its_claim(kind: Kind) {
+    #[durable_task(retries = 0, timeout = "20ms")]
+    fn hangs(Inject(probe): Inject<Probe>) {
+        tokio::runtime::Handle::current().block_on(probe.pass());
+    }
+    let (bed, probe, errors) = (Bed::new(kind).await, Probe::new(), Probe::new());
+    let (store, handler) = (bed.store().await, errors.clone());
+    let runtime = probe.builder(&store).on_error(move |failure| handler.say(failure)).enable().unwrap();
+    hangs().enqueue(&store).await.unwrap();
+    assert!(errors.next().await.contains("timed out after 20ms"));
+    assert_eq!((runtime.timed_out_runs(), bed.count("state = 'running'").await), (vec!["hangs".to_owned()], 1));
+    probe.open(1);
+    bed.until_count("state = 'dead' AND attempts = 1", 1).await;
+    assert!(errors.rest().await.is_empty() && runtime.timed_out_runs().is_empty());
 }
 
 async fn a_delayed_task_starts_on_time_without_polling(kind: Kind) {

@@ -1,0 +1,164 @@
+//! The thread-local through which a task and whoever polls it talk to each other.
+//!
+//! A frame is installed for exactly one poll, so nothing in it outlives its task on a thread.
+
+use std::cell::RefCell;
+use std::mem::ManuallyDrop;
+use std::panic::Location;
+use std::sync::Arc;
+use std::task::Waker;
+use std::time::Duration;
+
+use super::halt::Status;
+use super::waits::Wait;
+use super::{Executor, Runnable, TaskId};
+use crate::report::{Cause, Label, Report, TaskFailure};
+use crate::util::sync::thread_local;
+
+thread_local! {
+    // Always `None` at thread exit. Having no destructor keeps it usable from other destructors.
+    static CURRENT: RefCell<ManuallyDrop<Option<Box<Frame>>>> =
+        const { RefCell::new(ManuallyDrop::new(None)) };
+}
+
+pub(crate) struct Frame {
+    pub(crate) executor: Arc<Executor>,
+    pub(crate) id: TaskId,
+    pub(crate) label: Label,
+    pub(crate) blocking: bool,
+    /// Absent while a task is polled only to be refused.
+    pub(super) status: Option<Arc<Status>>,
+    pub(super) has_handle: bool,
+    pub(super) has_gone_on_once: bool,
+    /// Its last poll left it waiting for a child.
+    pub(super) has_waits: bool,
+
+    /// To the task: the waker of whoever polls it, which the body is given directly. The task takes
+    /// the first for the length of a poll, and leaves the second to compare others with.
+    pub(crate) waker: Option<Waker>,
+    pub(super) waker_copy: Waker,
+    /// To the task: end like this without polling the body.
+    pub(super) refusal: Option<Cause>,
+    /// To the task: its permit or its slot is lent out, so the body must not be polled.
+    pub(crate) is_held_back: bool,
+
+    /// From the task: poll it again after this long, and not before.
+    pub(crate) delay: Option<Duration>,
+    /// From the task: what it did, in this poll, with handles of its own executor.
+    pub(super) handles: Vec<HandleUse>,
+    /// From the task: it has ended well, and that has not been counted yet.
+    pub(super) has_succeeded: bool,
+    /// From the task: it has not ended.
+    pub(super) unfinished: Option<Runnable>,
+}
+
+pub(super) enum HandleUse {
+    Polled(Wait),
+    Dropped(TaskId),
+}
+
+impl Frame {
+    pub(super) fn new(executor: Arc<Executor>, status: Option<Arc<Status>>) -> Box<Self> {
+        Box::new(Self {
+            executor,
+            id: 0,
+            label: Label::Submitted(Location::caller()),
+            blocking: false,
+            status,
+            has_handle: false,
+            has_gone_on_once: false,
+            has_waits: false,
+            waker: None,
+            waker_copy: Waker::noop().clone(),
+            refusal: None,
+            is_held_back: false,
+            delay: None,
+            handles: Vec::new(),
+            has_succeeded: false,
+            unfinished: None,
+        })
+    }
+
+    /// Polls the task once with this frame installed.
+    #[inline]
+    pub(super) fn run(self: Box<Self>, task: Runnable) -> Box<Self> {
+        let outer = replace(Some(self));
+        task.run();
+        replace(outer).expect("frames nest")
+    }
+
+    #[inline]
+    pub(crate) fn is_halted(&self) -> bool {
+        self.status.as_ref().is_some_and(|status| status.is_halted())
+    }
+
+    pub(super) fn runs_on(&self, executor: &Executor) -> bool {
+        self.status.is_some() && std::ptr::eq(&*self.executor, executor)
+    }
+
+    pub(crate) fn failure(&self, cause: Cause) -> TaskFailure {
+        TaskFailure::new(self.executor.error(self.label.clone(), cause))
+    }
+
+    /// The waker to poll the body with, or why the task ends without that.
+    #[inline]
+    pub(crate) fn begin_poll(&mut self) -> Result<Waker, Cause> {
+        match self.refusal.take() {
+            Some(cause) => Err(cause),
+            // `conclude` puts the true cause in its place.
+            None if self.is_halted() => Err(Cause::BY_HANDLE),
+            None => Ok(self.waker.take().expect("a runner lends its waker for each poll")),
+        }
+    }
+}
+
+/// The current task has ended, with this cause if it failed. If it was halted first, the halt
+/// decides its outcome, and its report is returned.
+#[inline]
+pub(crate) fn conclude(cause: Option<&Cause>) -> Option<Arc<Report>> {
+    let (halt, is_awaited) = with(|frame| (frame.executor.take_halt(frame), frame.has_handle));
+    let cause = halt.as_deref().map(Report::cause).or(cause);
+    if cause.is_none() && !is_awaited {
+        with(|frame| frame.has_succeeded = true);
+    } else if let Some(frame) = replace(None) {
+        // Whoever has seen the outcome finds it counted, and the slot free.
+        frame.executor.update(|state| {
+            state.outcomes.count(cause);
+            state.end_early(frame.id);
+        });
+        replace(Some(frame));
+    }
+    halt
+}
+
+/// Takes back a task that has woken itself, which every task does that returns `Pending`.
+pub(crate) fn take_back(task: Runnable) {
+    with(|frame| frame.unfinished = Some(task));
+}
+
+/// Once in its run, a task may go on from a call that would otherwise hold it.
+pub(super) fn take_leave_to_go_on() -> bool {
+    try_with(|frame| !std::mem::replace(&mut frame.has_gone_on_once, true)).unwrap_or(false)
+}
+
+/// `f` must not run user code, which could start a task of its own.
+#[inline]
+pub(crate) fn try_with<R>(f: impl FnOnce(&mut Frame) -> R) -> Option<R> {
+    access(|current| current.as_deref_mut().map(f))
+}
+
+#[inline]
+pub(crate) fn with<R>(f: impl FnOnce(&mut Frame) -> R) -> R {
+    try_with(f).expect("a task is polled inside a frame")
+}
+
+#[inline]
+fn replace(frame: Option<Box<Frame>>) -> Option<Box<Frame>> {
+    access(|current| std::mem::replace(current, frame))
+}
+
+/// `LocalKey::try_with` is inlined, and `with` is not.
+#[inline]
+fn access<R>(f: impl FnOnce(&mut Option<Box<Frame>>) -> R) -> R {
+    CURRENT.try_with(|current| f(&mut current.borrow_mut())).expect("it has no destructor")
+}

@@ -1,0 +1,99 @@
+//! The permits of each function's `concurrency_limit`.
+
+use std::collections::BTreeMap;
+use std::ops::{Index, IndexMut};
+use std::task::Waker;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::queue::Queue;
+use super::{Entry, TaskId};
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct LimitId(u32);
+
+#[derive(Default)]
+pub(super) struct Limit {
+    permits: usize,
+    pub(super) holders: FxHashSet<TaskId>,
+    /// From whom each borrower has its permit. It stays listed while it lends the permit on.
+    pub(super) lenders: FxHashMap<TaskId, TaskId>,
+    /// Running tasks that lent their permit and need one again. They come before the line.
+    pub(super) resuming: BTreeMap<TaskId, Waker>,
+    line: Queue,
+}
+
+impl Limit {
+    #[inline]
+    pub(super) fn has_free_permit(&self) -> bool {
+        self.holders.len() < self.permits
+    }
+
+    /// Admitted calls that wait for a permit.
+    pub(super) fn line(&self) -> &Queue {
+        &self.line
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Limits {
+    all: Vec<Limit>,
+    in_lines: usize,
+}
+
+impl Limits {
+    pub(super) fn add(&mut self, permits: usize) -> LimitId {
+        self.all.push(Limit { permits, ..Limit::default() });
+        LimitId(self.all.len() as u32 - 1)
+    }
+
+    pub(super) fn ids(&self) -> impl Iterator<Item = LimitId> + use<> {
+        (0..self.all.len() as u32).map(LimitId)
+    }
+
+    pub(super) fn lines(&self) -> impl Iterator<Item = &Queue> {
+        self.all.iter().map(Limit::line)
+    }
+
+    #[inline]
+    pub(super) fn in_lines(&self) -> usize {
+        self.in_lines
+    }
+
+    #[inline]
+    pub(super) fn has_permit_for(&self, entry: &Entry) -> bool {
+        entry.limit.is_none_or(|limit| self[limit].has_free_permit())
+    }
+
+    #[inline]
+    pub(super) fn take_permit(&mut self, entry: &Entry) {
+        if let Some(limit) = entry.limit {
+            self[limit].holders.insert(entry.id);
+        }
+    }
+
+    pub(super) fn join_line(&mut self, limit: LimitId, entry: Entry) {
+        self[limit].line.push(entry);
+        self.in_lines += 1;
+    }
+
+    pub(super) fn leave_line(&mut self, id: TaskId) -> Option<Entry> {
+        let entry = self.all.iter_mut().find_map(|limit| limit.line.remove(id))?;
+        self.in_lines -= 1;
+        Some(entry)
+    }
+}
+
+impl Index<LimitId> for Limits {
+    type Output = Limit;
+
+    fn index(&self, id: LimitId) -> &Limit {
+        &self.all[id.0 as usize]
+    }
+}
+
+impl IndexMut<LimitId> for Limits {
+    fn index_mut(&mut self, id: LimitId) -> &mut Limit {
+        &mut self.all[id.0 as usize]
+    }
+}

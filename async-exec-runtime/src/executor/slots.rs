@@ -1,0 +1,99 @@
+//! The executor's slots: how many are taken, and who shares one that has been lent.
+
+use std::collections::BTreeMap;
+use std::task::Waker;
+
+use rustc_hash::FxHashMap;
+use slab::Slab;
+
+use super::TaskId;
+
+#[derive(Default)]
+pub(super) struct Slots {
+    pub(super) taken: usize,
+    shared: Slab<SharedSlot>,
+    /// The key of each sharer's slot, and its own key in that slot's chain.
+    sharers: FxHashMap<TaskId, (usize, u64)>,
+}
+
+/// A slot that has been lent. It is free when all of its chain have ended.
+pub(super) struct SharedSlot {
+    is_outside_bound: bool,
+    /// Each has lent the slot to the next. Only the last may lend it again.
+    chain: BTreeMap<u64, Sharer>,
+    /// The one lender that may work beside the last of the chain.
+    pub(super) working_lender: Option<TaskId>,
+    /// Lenders that want to go on.
+    pub(super) resuming: BTreeMap<TaskId, Waker>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Sharer {
+    pub(super) id: TaskId,
+    /// Its lender does not await it, but a permit that it holds.
+    pub(super) is_unrelated: bool,
+}
+
+impl SharedSlot {
+    pub(super) fn last(&self) -> TaskId {
+        self.chain.values().next_back().expect("an empty chain is removed").id
+    }
+
+    pub(super) fn depth(&self) -> usize {
+        self.chain.len()
+    }
+}
+
+impl Slots {
+    pub(super) fn shared_by(&self, id: TaskId) -> Option<&SharedSlot> {
+        Some(&self.shared[self.sharers.get(&id)?.0])
+    }
+
+    pub(super) fn shared_by_mut(&mut self, id: TaskId) -> Option<&mut SharedSlot> {
+        Some(&mut self.shared[self.sharers.get(&id)?.0])
+    }
+
+    pub(super) fn borrower_of(&self, id: TaskId) -> Option<Sharer> {
+        let &(slot, rank) = self.sharers.get(&id)?;
+        self.shared[slot].chain.range(rank + 1..).next().map(|(_, sharer)| *sharer)
+    }
+
+    /// `lender` must have no borrower.
+    pub(super) fn lend(&mut self, lender: TaskId, is_outside_bound: bool, borrower: Sharer) {
+        let &mut (slot, rank) = self.sharers.entry(lender).or_insert_with(|| {
+            let chain = BTreeMap::from([(0, Sharer { id: lender, is_unrelated: false })]);
+            let (working_lender, resuming) = Default::default();
+            (
+                self.shared.insert(SharedSlot {
+                    is_outside_bound,
+                    chain,
+                    working_lender,
+                    resuming,
+                }),
+                0,
+            )
+        });
+        self.shared[slot].chain.insert(rank + 1, borrower);
+        self.sharers.insert(borrower.id, (slot, rank + 1));
+    }
+
+    /// If others still share the slot, returns the last of them.
+    #[inline]
+    pub(super) fn release(&mut self, id: TaskId, mut is_outside_bound: bool) -> Option<TaskId> {
+        if !self.sharers.is_empty()
+            && let Some((key, rank)) = self.sharers.remove(&id)
+        {
+            let slot = &mut self.shared[key];
+            slot.chain.remove(&rank);
+            slot.resuming.remove(&id);
+            if !slot.chain.is_empty() {
+                let last = slot.last();
+                slot.working_lender.take_if(|lender| *lender == id || *lender == last);
+                return Some(last);
+            }
+            is_outside_bound = self.shared.remove(key).is_outside_bound;
+        }
+        self.taken -= usize::from(!is_outside_bound);
+        None
+    }
+}

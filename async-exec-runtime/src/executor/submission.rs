@@ -1,0 +1,352 @@
+//! The executor's side of a handle: waiting for room, for the result, and as a parent.
+
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use tokio::runtime::{Handle, RuntimeFlavor};
+
+use super::frame::{self, Frame, HandleUse};
+use super::rejection::CANNOT_BLOCK;
+use super::state::State;
+use super::waits::{Manner, Wait};
+use super::{Entry, Executor, LimitId, Task, TaskId};
+use crate::report::{Cause, Report};
+use crate::time::Sleep;
+use crate::util::sync::atomic::Ordering::{Acquire, Relaxed};
+use crate::util::{blocking, sync};
+
+const SPIN_FOR_RESULT: Duration = Duration::from_micros(20);
+/// After this many vain spins in a row, only one handle in `SPIN_PROBE` tries.
+const SPIN_PATIENCE: usize = 4;
+const SPIN_PROBE: u64 = 64;
+
+/// From this many tasks in one slot, the last no longer stays in a call that waits for room.
+const DEEP_CHAIN: usize = 16;
+/// How many such calls may wait without their callers, beside one for each slot.
+const MOST_UNATTENDED: usize = 1024;
+
+/// A call that has been submitted. Dropping it detaches the task.
+pub(crate) struct Submission<O> {
+    pub(super) executor: Arc<Executor>,
+    pub(super) id: TaskId,
+    pub(super) is_worth_a_spin: bool,
+    /// `None` only during the drop.
+    task: Option<Task<O>>,
+    blocking: bool,
+    limit: Option<LimitId>,
+    is_watching: bool,
+    /// The task, of the same executor, that awaits it.
+    parent: Option<TaskId>,
+    room: Option<Box<WaitForRoom>>,
+}
+
+struct WaitForRoom {
+    time_limit: Option<Sleep>,
+    was_awaited: bool,
+}
+
+impl<O> Submission<O> {
+    #[inline]
+    pub(super) fn new(executor: Arc<Executor>, task: Task<O>, entry: &Entry) -> Self {
+        let Entry { id, blocking, limit, .. } = *entry;
+        let (task, is_worth_a_spin, is_watching) = (Some(task), false, false);
+        Self {
+            executor,
+            id,
+            is_worth_a_spin,
+            task,
+            blocking,
+            limit,
+            is_watching,
+            parent: None,
+            room: None,
+        }
+    }
+
+    #[inline]
+    fn is_finished(&self) -> bool {
+        self.task.as_ref().is_none_or(Task::is_finished)
+    }
+
+    pub(crate) fn is_refused(&self) -> bool {
+        self.task.as_ref().is_some_and(|task| task.metadata().is_refused.load(Acquire))
+    }
+
+    pub(crate) fn cancel(&self) {
+        if !self.is_finished() {
+            self.executor.cancel(self.id, Cause::BY_HANDLE);
+        }
+    }
+
+    /// The error is the report of a halted task that may never end.
+    #[inline]
+    pub(crate) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<O, Arc<Report>>> {
+        self.spin_briefly();
+        let polled = self.poll_result(cx);
+        if polled.is_pending() {
+            self.wait_as_parent(cx);
+        }
+        polled
+    }
+
+    #[inline]
+    fn poll_result(&mut self, cx: &mut Context<'_>) -> Poll<Result<O, Arc<Report>>> {
+        let _has_room = self.poll_admission(cx, |_| true);
+        let task = self.task.as_mut().expect("it is not being dropped");
+        if let Poll::Ready(output) = Pin::new(task).poll(cx) {
+            return Poll::Ready(Ok(output));
+        }
+        // A drain that waits for a plain parent may be what keeps Tokio from its async child.
+        if !self.blocking && frame::try_with(|frame| frame.blocking) != Some(true) {
+            return Poll::Pending;
+        }
+        self.is_watching = true;
+        self.executor.watch(self.id, self.blocking, cx.waker()).map(Err)
+    }
+
+    /// `None` if the task needs this very thread, that of a current-thread runtime.
+    pub(crate) fn join(&mut self) -> Option<Result<O, Arc<Report>>> {
+        self.spin_briefly();
+        if self.is_finished() {
+            return Some(blocking::block_on(poll_fn(|cx| self.poll_result(cx))));
+        }
+        let own = self.executor.env.tokio.as_ref().map(Handle::id);
+        let may_need_this_thread = !self.blocking
+            && blocking::hosting_runtime().is_some_and(|here| {
+                here.runtime_flavor() == RuntimeFlavor::CurrentThread && Some(here.id()) == own
+            });
+        let join = || self.block_on(Self::poll_result);
+        if may_need_this_thread {
+            blocking::try_block_in_place(join).ok()
+        } else {
+            Some(blocking::block(join))
+        }
+    }
+
+    fn block_on<R>(&mut self, mut poll: impl FnMut(&mut Self, &mut Context<'_>) -> Poll<R>) -> R {
+        let (executor, id, limit) = (Arc::clone(&self.executor), self.id, self.limit);
+        executor.while_blocked_on(id, limit, || blocking::block_on(poll_fn(|cx| poll(self, cx))))
+    }
+
+    /// Waits a few microseconds for a plain `fn` that has just been handed to a worker, as long
+    /// as that has been paying off.
+    #[inline]
+    fn spin_briefly(&mut self) {
+        if !std::mem::take(&mut self.is_worth_a_spin) || !sync::may_spin() || self.is_finished() {
+            return;
+        }
+        let vain = self.executor.vain_spins.load(Relaxed);
+        if vain < SPIN_PATIENCE || self.id.is_multiple_of(SPIN_PROBE) {
+            let paid_off = blocking::spin_until(SPIN_FOR_RESULT, || self.is_finished());
+            self.executor.vain_spins.store(if paid_off { 0 } else { vain + 1 }, Relaxed);
+        }
+    }
+
+    pub(super) fn begin_waiting_for_room(&mut self, time_limit: Option<Duration>) {
+        let time_limit = time_limit.map(|limit| self.executor.env.timer.sleep(limit));
+        self.room = Some(Box::new(WaitForRoom { time_limit, was_awaited: false }));
+        let in_async_task = frame::try_with(|frame| !frame.blocking);
+        if blocking::hosting_runtime().is_none() && in_async_task != Some(true) {
+            self.block_for_room();
+        }
+    }
+
+    pub(crate) fn poll_room(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        let polled = self.poll_admission(cx, |_| true);
+        if polled.is_pending() {
+            self.wait_as_parent(cx)
+        } else {
+            self.stop_waiting_as_parent()
+        }
+        polled
+    }
+
+    pub(crate) fn block_for_room(&mut self) {
+        let parent =
+            self.room.as_ref().and_then(|_| self.executor.with_own_frame(|frame| frame.id));
+        if parent.is_some_and(|parent| self.leave_unattended(parent)) {
+            self.room = None;
+        }
+        // A parent stays in the call for as long as the child runs in its slot.
+        let id = self.id;
+        let has_slot_back = |state: &State| {
+            parent
+                .and_then(|parent| state.slots.borrower_of(parent))
+                .is_none_or(|borrower| borrower.id != id)
+        };
+        if self.room.is_some()
+            && blocking::step_aside(|| {
+                self.block_on(|own, cx| own.poll_admission(cx, has_slot_back))
+            })
+            .is_err()
+        {
+            self.stop_waiting_for_room(CANNOT_BLOCK);
+        }
+    }
+
+    /// Tasks that each stayed in the call of the next would take a thread each, without end. So a
+    /// task that calls its own function, or is deep in such a chain, goes on while the call waits.
+    fn leave_unattended(&self, parent: TaskId) -> bool {
+        self.executor.update(|state| {
+            let Some(call) = state.waiters.get(self.id) else { return false };
+            let calls_itself = call.label.location() == state.running[&parent].label.location();
+            let is_deep =
+                state.slots.shared_by(parent).is_some_and(|slot| slot.depth() >= DEEP_CHAIN);
+            state.waiters.unattended.len() < state.bounds.max + MOST_UNATTENDED
+                && (is_deep || (calls_itself && frame::take_leave_to_go_on()))
+                && state.waiters.unattended.insert(self.id)
+        })
+    }
+
+    /// Ready when the call no longer waits for room, and `and` holds too.
+    #[inline]
+    fn poll_admission(&mut self, cx: &mut Context<'_>, and: impl Fn(&State) -> bool) -> Poll<()> {
+        let Some(room) = &mut self.room else { return Poll::Ready(()) };
+        room.was_awaited = true;
+        let id = self.id;
+        if room.time_limit.take_if(|limit| Pin::new(limit).poll(cx).is_ready()).is_some() {
+            self.executor
+                .turn_waiter_out(id, &Cause::Rejected("the executor stayed full for too long"));
+        }
+        ready!(
+            self.executor.poll_call(id, cx, |state| state.waiters.get(id).is_none() && and(state))
+        );
+        self.room = None;
+        Poll::Ready(())
+    }
+
+    fn stop_waiting_for_room(&mut self, cause: Cause) {
+        self.room = None;
+        self.executor.turn_waiter_out(self.id, &cause);
+    }
+
+    /// An async parent's waits are listed when its poll ends. A plain one that polls a handle has
+    /// no such moment, so it counts as waiting until it has let go of all such handles.
+    fn wait_as_parent(&mut self, cx: &Context<'_>) {
+        let (child, limit) = (self.id, self.limit);
+        let plain_parent = self.executor.with_own_frame(|frame| {
+            self.parent = Some(frame.id);
+            let waker = cx.waker().clone();
+            let is_direct = !frame.blocking && frame.waker_copy.will_wake(&waker);
+            let manner = if is_direct { Manner::Direct(waker) } else { Manner::Indirect(waker) };
+            let wait = Wait { child, limit, manner };
+            if frame.blocking {
+                return Some((frame.id, wait));
+            }
+            frame.handles.push(HandleUse::Polled(wait));
+            None
+        });
+        if let Some((parent, wait)) = plain_parent.flatten() {
+            self.executor.update(|state| {
+                state.add_wait(parent, wait);
+                state.begin_waiting(parent);
+            });
+        }
+    }
+
+    fn stop_waiting_as_parent(&mut self) {
+        let Some(parent) = self.parent.take() else { return };
+        let in_plain_parent = self.executor.with_own_frame(|frame| {
+            let is_parent = frame.id == parent;
+            if is_parent && !frame.blocking {
+                frame.handles.push(HandleUse::Dropped(self.id));
+            }
+            is_parent.then_some(frame.blocking)
+        });
+        if in_plain_parent.flatten() == Some(false) {
+            return;
+        }
+        let waits_for_others = self.executor.update(|state| {
+            state.waits.remove_from(parent, self.id);
+            state.waits.children(parent).next().is_some()
+        });
+        if in_plain_parent.flatten() == Some(true) && !waits_for_others {
+            self.executor.block_until_resumed(parent);
+        }
+    }
+
+    #[cold]
+    fn let_go(&mut self) {
+        if self.is_watching {
+            self.executor.unwatch(self.id);
+        }
+        match &self.room {
+            Some(room) if room.was_awaited || std::thread::panicking() => {
+                self.stop_waiting_for_room(Cause::Rejected("its caller stopped waiting for room"));
+            }
+            _ => self.block_for_room(),
+        }
+        self.stop_waiting_as_parent();
+    }
+}
+
+impl<O> Drop for Submission<O> {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(task) = self.task.take() {
+            task.metadata().has_handle.store(false, Relaxed);
+            task.detach();
+        }
+        if self.is_watching || self.room.is_some() || self.parent.is_some() {
+            self.let_go();
+        }
+    }
+}
+
+impl Executor {
+    /// Looks at the current task, if it is one of this executor's.
+    fn with_own_frame<R>(&self, f: impl FnOnce(&mut Frame) -> R) -> Option<R> {
+        frame::try_with(|frame| frame.runs_on(self).then(|| f(frame))).flatten()
+    }
+
+    /// Runs `block`, which waits for `child`. A task of this executor counts as waiting meanwhile.
+    pub(super) fn while_blocked_on<R>(
+        self: &Arc<Self>,
+        child: TaskId,
+        limit: Option<LimitId>,
+        block: impl FnOnce() -> R,
+    ) -> R {
+        let Some(parent) = self.with_own_frame(|frame| frame.id) else { return block() };
+        self.update(|state| {
+            state.add_wait(parent, Wait { child, limit, manner: Manner::Blocked });
+            state.begin_waiting(parent)
+        });
+        let output = block();
+        self.state.lock().waits.remove_from(parent, child);
+        self.block_until_resumed(parent);
+        output
+    }
+
+    fn block_until_resumed(self: &Arc<Self>, id: TaskId) {
+        blocking::block_on(poll_fn(|cx| {
+            let may_go_on = self.update(|state| state.try_resume(id, cx.waker()));
+            if may_go_on { Poll::Ready(()) } else { Poll::Pending }
+        }));
+    }
+
+    /// `is_over` is asked again when the task stops waiting for room, and when it leaves its slot.
+    pub(super) fn poll_call(
+        &self,
+        id: TaskId,
+        cx: &Context<'_>,
+        is_over: impl FnOnce(&State) -> bool,
+    ) -> Poll<()> {
+        let mut state = self.state.lock();
+        if is_over(&state) {
+            return Poll::Ready(());
+        }
+        state.callers.insert(id, cx.waker().clone());
+        Poll::Pending
+    }
+
+    fn turn_waiter_out(self: &Arc<Self>, id: TaskId, cause: &Cause) {
+        self.update(|state| {
+            if state.waiters.get(id).is_some() {
+                state.turn_out(id, cause);
+            }
+        });
+    }
+}

@@ -1,0 +1,137 @@
+//! Which running task waits for which call, within one executor.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::task::Waker;
+
+use rustc_hash::FxHashMap;
+
+use super::{LimitId, TaskId};
+
+/// A parent's wait for one child.
+pub(super) struct Wait {
+    pub(super) child: TaskId,
+    pub(super) limit: Option<LimitId>,
+    pub(super) manner: Manner,
+}
+
+pub(super) enum Manner {
+    /// The parent's thread is blocked until the wait is over.
+    Blocked,
+    /// The handle was polled with the parent's own waker, so it is polled in each of the parent's
+    /// polls for as long as it is awaited.
+    Direct(Waker),
+    /// By a combinator such as `FuturesUnordered`, which polls it again only when it is woken.
+    Indirect(Waker),
+}
+
+#[derive(Default)]
+struct Parent {
+    /// Each with the round in which its handle was last polled.
+    waits: BTreeMap<TaskId, (Wait, u64)>,
+    direct: Vec<TaskId>,
+    round: u64,
+    is_waiting: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Waits {
+    parents: FxHashMap<TaskId, Parent>,
+    parent_of: FxHashMap<TaskId, TaskId>,
+    /// The waits for calls of limited functions, as limit, parent and child.
+    by_limit: BTreeSet<(LimitId, TaskId, TaskId)>,
+}
+
+impl Waits {
+    #[inline]
+    pub(super) fn is_empty(&self) -> bool {
+        self.parents.is_empty()
+    }
+
+    /// From the end of a poll that left it waiting, until it has been allowed to go on.
+    pub(super) fn is_waiting(&self, id: TaskId) -> bool {
+        self.parents.get(&id).is_some_and(|parent| parent.is_waiting)
+    }
+
+    pub(super) fn set_waiting(&mut self, id: TaskId, is_waiting: bool) {
+        self.parents.entry(id).or_default().is_waiting = is_waiting;
+    }
+
+    pub(super) fn parents(&self) -> impl Iterator<Item = TaskId> {
+        self.parents.keys().copied()
+    }
+
+    pub(super) fn parent_of(&self, child: TaskId) -> Option<TaskId> {
+        self.parent_of.get(&child).copied()
+    }
+
+    pub(super) fn children(&self, id: TaskId) -> impl Iterator<Item = TaskId> {
+        self.parents.get(&id).into_iter().flat_map(|parent| parent.waits.keys().copied())
+    }
+
+    /// For each parent, the first of its awaited calls under this limit that is `chosen`.
+    pub(super) fn calls_of(
+        &self,
+        limit: LimitId,
+        chosen: impl Fn(TaskId) -> bool,
+    ) -> impl Iterator<Item = TaskId> {
+        let mut next_parent = 0;
+        std::iter::from_fn(move || {
+            let rest = (limit, next_parent, 0)..=(limit, TaskId::MAX, 0);
+            let &(_, parent, child) = self.by_limit.range(rest).find(|call| chosen(call.2))?;
+            next_parent = parent + 1;
+            Some(child)
+        })
+    }
+
+    pub(super) fn add(&mut self, id: TaskId, wait: Wait) {
+        self.remove(wait.child);
+        self.parent_of.insert(wait.child, id);
+        self.by_limit.extend(wait.limit.map(|limit| (limit, id, wait.child)));
+        let parent = self.parents.entry(id).or_default();
+        if let Manner::Direct(_) = wait.manner {
+            parent.direct.push(wait.child);
+        }
+        parent.waits.insert(wait.child, (wait, parent.round));
+    }
+
+    pub(super) fn remove(&mut self, child: TaskId) -> Option<Wait> {
+        let id = self.parent_of.remove(&child)?;
+        let (wait, _) = self.parents.get_mut(&id)?.waits.remove(&child)?;
+        wait.limit.map(|limit| self.by_limit.remove(&(limit, id, child)));
+        Some(wait)
+    }
+
+    /// Unless the handle has moved on to another parent.
+    pub(super) fn remove_from(&mut self, id: TaskId, child: TaskId) {
+        if self.parent_of(child) == Some(id) {
+            self.remove(child);
+        }
+    }
+
+    /// Forgets the direct waits of the parent's last poll. Those that go on are added again.
+    pub(super) fn remove_direct(&mut self, id: TaskId) {
+        let direct = self.parents.get_mut(&id).map(|parent| std::mem::take(&mut parent.direct));
+        direct.into_iter().flatten().for_each(|child| self.remove_from(id, child));
+    }
+
+    pub(super) fn remove_parent(&mut self, id: TaskId) {
+        for child in Vec::from_iter(self.children(id)) {
+            self.remove(child);
+        }
+        self.parents.remove(&id);
+    }
+
+    /// From now on, none of the parent's waits is certain until its handle is polled again.
+    pub(super) fn doubt(&mut self, id: TaskId) {
+        self.parents.entry(id).and_modify(|parent| parent.round += 1);
+    }
+
+    /// Whether the parent is known to wait for this child now, and has not merely kept its handle.
+    pub(super) fn is_certain(&self, id: TaskId, child: TaskId) -> bool {
+        self.parents.get(&id).is_some_and(|parent| {
+            (parent.waits.get(&child)).is_some_and(|(wait, round)| {
+                *round == parent.round || matches!(wait.manner, Manner::Blocked)
+            })
+        })
+    }
+}

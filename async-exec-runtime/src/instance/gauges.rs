@@ -1,0 +1,79 @@
+//! Publishing the metrics that are read, not recorded as they happen.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use metrics::{counter, gauge};
+
+use super::Instance;
+use crate::report::meters::descriptions;
+use crate::util::{unless, unwind};
+
+const PUBLISH_EVERY: Duration = Duration::from_secs(5);
+/// What Micrometer reports for a queue with no bound.
+const UNBOUNDED_ROOM: usize = i32::MAX as usize;
+
+pub(super) fn publish(instance: &Instance) {
+    for executor in instance.executors.all() {
+        let (stats, labels) = (executor.stats(), [("name", executor.name.to_string())]);
+        let counters = [
+            ("executor.completed", stats.completed),
+            ("executor.failed", stats.failed),
+            ("executor.rejected", stats.rejected),
+            ("executor.cancelled", stats.cancelled),
+        ];
+        counters.into_iter().for_each(|(name, value)| counter!(name, &labels).absolute(value));
+        let remaining = stats
+            .queue_capacity
+            .map_or(UNBOUNDED_ROOM, |capacity| capacity.saturating_sub(stats.queued));
+        let gauges = [
+            ("executor.active", stats.active),
+            ("executor.queued", stats.queued),
+            ("executor.queue.remaining", remaining),
+            ("executor.pool.size", stats.pool_size),
+            ("executor.pool.core", stats.core_size),
+            ("executor.pool.max", stats.max_size),
+        ];
+        gauges.into_iter().for_each(|(name, value)| gauge!(name, &labels).set(value as f64));
+    }
+}
+
+async fn publish_backlog(instance: &Instance) {
+    let Some(backend) = &instance.backend else { return };
+    // An unreachable store is reported by those who need it.
+    let Ok(Some(backlog)) = backend.backlog().await else { return };
+    let states = [
+        ("ready", backlog.ready),
+        ("delayed", backlog.delayed),
+        ("running", backlog.running),
+        ("dead", backlog.dead),
+    ];
+    for (state, count) in states {
+        gauge!("tasks.durable.backlog", "state" => state).set(count as f64);
+    }
+    gauge!("tasks.durable.backlog.age").set(backlog.oldest_ready);
+}
+
+pub(super) fn publish_periodically(instance: &Arc<Instance>) {
+    unwind::contain(descriptions::describe);
+    // A year on the paused clock would be millions of rounds.
+    if instance.env.is_threadless() {
+        return;
+    }
+    let (env, instance) = (&instance.env, Arc::clone(instance));
+    env.spawn(async move {
+        let rounds = async {
+            loop {
+                // One deadline for both, so that a store which hangs does not stretch the round.
+                let timer = &instance.env.timer;
+                let next_round = timer.deadline(PUBLISH_EVERY);
+                unwind::contain(|| publish(&instance));
+                let backlog = unwind::catch_future(publish_backlog(&instance));
+                unless(timer.sleep_until(next_round), backlog).await;
+                timer.sleep_until(next_round).await;
+            }
+        };
+        unless(instance.env.closed.raised(), rounds).await;
+        unwind::contain(|| publish(&instance));
+    });
+}

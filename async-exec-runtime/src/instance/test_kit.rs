@@ -1,0 +1,146 @@
+//! Testing jobs and tasks without waiting.
+
+use std::ops::Deref;
+use std::sync::Arc;
+use std::time::Duration;
+
+use chrono::{DateTime, TimeZone, Utc};
+use tokio::runtime::{Handle, RuntimeFlavor};
+use tokio::time::Instant;
+
+use super::startup::Mode;
+use super::{AsyncExec, Builder, ExecHandle, ShutdownReport};
+use crate::report::EnableError;
+use crate::task::TaskExecutor;
+use crate::time::clock::{self, Axis, Clock, PausedClock};
+
+/// Rounds of Tokio's scheduler in which nothing of ours moves before work counts as settled.
+const QUIET_ROUNDS: usize = 32;
+/// A body that yields for ever must not hang the test.
+const MOST_ROUNDS: usize = 100_000;
+
+/// An instance on Tokio's paused clock, driven by the real scheduler. It has all the methods of
+/// [`ExecHandle`].
+///
+/// Every executor is [`inline`](crate::ExecutorConfig::inline), so a task that does not wait has
+/// finished when its call returns. Settings come only from the builder, and no other test's calls
+/// can reach it. A body's own `tokio::time::sleep` follows the same clock.
+///
+/// ```
+/// use async_exec_runtime::chrono::{TimeZone, Utc};
+/// use async_exec_runtime::{TestKit, builder, scheduled};
+///
+/// #[scheduled(cron = "0 30 2 * * *", zone = "Europe/Berlin")]
+/// async fn nightly() {}
+///
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() {
+/// // In a `#[tokio::test(start_paused = true)]`:
+/// let new_year = Utc.with_ymd_and_hms(2027, 1, 1, 0, 0, 0).unwrap();
+/// let kit = TestKit::start(builder().filter_jobs(|job| job == "nightly"), new_year).unwrap();
+/// kit.advance(std::time::Duration::from_secs(365 * 86_400)).await;
+/// assert_eq!(kit.job("nightly").unwrap().status().runs, 365);
+/// # }
+/// ```
+#[derive(Debug)]
+#[must_use = "dropping this shuts the instance down"]
+pub struct TestKit(AsyncExec);
+
+impl TestKit {
+    /// Enables `builder` with the wall clock at `now`.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Builder::enable`], or Tokio's clock is not paused.
+    pub fn start<Z: TimeZone>(builder: Builder, now: DateTime<Z>) -> Result<Self, EnableError> {
+        let tokio = Handle::try_current()
+            .ok()
+            .filter(|tokio| tokio.runtime_flavor() == RuntimeFlavor::CurrentThread);
+        let (origin, real) = (Instant::now(), std::time::Instant::now());
+        while real.elapsed().is_zero() {}
+        let tokio = tokio.filter(|_| origin.elapsed().is_zero()).ok_or_else(|| {
+            EnableError::one(
+                "the test kit needs a paused clock: use `#[tokio::test(start_paused = true)]`",
+            )
+        })?;
+        let clock = Clock::Paused(PausedClock::new(tokio, clock::from_date(now.to_utc())));
+        let runtime = builder.start(clock, Mode::Service)?;
+        let env = &runtime.instance.env;
+        env.spawn(Arc::clone(&env.timer).run_on_paused_clock());
+        Ok(Self(runtime))
+    }
+
+    /// The time on the wall clock.
+    pub fn now(&self) -> DateTime<Utc> {
+        clock::to_date(self.instance.env.timer.clock.read(Axis::Wall))
+    }
+
+    /// Lets `duration` pass. Every tick on the way runs at its own time, the one at the very end
+    /// included. Tokio's clock counts in milliseconds.
+    ///
+    /// # Cancel safety
+    ///
+    /// The time that has passed stays passed.
+    pub async fn advance(&self, duration: Duration) {
+        tokio::time::sleep(duration).await;
+        self.settle().await;
+    }
+
+    /// Lets `duration` pass with nothing running, as in a stalled process.
+    ///
+    /// # Cancel safety
+    ///
+    /// The time that has passed stays passed.
+    pub async fn stall(&self, duration: Duration) {
+        self.settle().await;
+        tokio::time::advance(duration).await;
+        self.settle().await;
+    }
+
+    /// Sets the wall clock while the monotonic one stands still, as a clock step or a suspend does.
+    ///
+    /// # Cancel safety
+    ///
+    /// The clock may or may not have been set.
+    pub async fn set_wall_clock<Z: TimeZone>(&self, now: DateTime<Z>) {
+        self.settle().await;
+        let timer = &self.instance.env.timer;
+        if let Clock::Paused(paused) = &timer.clock {
+            paused.set_wall(clock::from_date(now.to_utc()));
+        }
+        timer.interrupt();
+        self.settle().await;
+    }
+
+    /// Drains as [`AsyncExec::shutdown`] does, on the paused clock.
+    ///
+    /// # Cancel safety
+    ///
+    /// If the future is dropped, what is left is cancelled.
+    pub async fn shutdown(self) -> ShutdownReport {
+        self.0.shutdown().await
+    }
+
+    /// Runs all that can run without time passing. Sleeping would make the clock jump ahead.
+    async fn settle(&self) {
+        let snapshot = || self.executors().iter().map(TaskExecutor::stats).collect::<Vec<_>>();
+        let (mut last, mut quiet) = (snapshot(), 0);
+        for _ in 0..MOST_ROUNDS {
+            tokio::task::yield_now().await;
+            let now = snapshot();
+            quiet = if now == last { quiet + 1 } else { 0 };
+            last = now;
+            if quiet == QUIET_ROUNDS {
+                break;
+            }
+        }
+    }
+}
+
+impl Deref for TestKit {
+    type Target = ExecHandle;
+
+    fn deref(&self) -> &ExecHandle {
+        &self.0
+    }
+}

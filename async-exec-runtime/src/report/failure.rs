@@ -1,0 +1,131 @@
+use std::any::Any;
+use std::fmt;
+use std::panic::Location;
+
+use super::task_error::{Cause, TaskError};
+
+/// The `Err` of a body, with its type erased.
+pub struct ErrorValue {
+    pub(crate) message: String,
+    pub(crate) type_name: &'static str,
+    pub(crate) value: Option<Box<dyn Any + Send>>,
+    /// `retry_if` has ruled out another attempt.
+    pub(crate) permanent: bool,
+}
+
+impl ErrorValue {
+    pub(crate) fn new<E>(message: String, value: Option<Box<dyn Any + Send>>) -> Self {
+        Self { message, type_name: std::any::type_name::<E>(), value, permanent: false }
+    }
+
+    pub(crate) fn display<E: fmt::Display + Send + 'static>(error: E) -> Self {
+        // The alternate form makes anyhow and eyre show the chain of causes.
+        Self::new::<E>(format!("{error:#}"), Some(Box::new(error)))
+    }
+}
+
+/// How a body ended without a value.
+pub(crate) struct Fault {
+    pub(crate) cause: Cause,
+    pub(crate) error: Option<ErrorValue>,
+    /// It was reported when it happened, before the body returned.
+    pub(crate) is_reported: bool,
+}
+
+impl Fault {
+    pub(crate) fn message(&self) -> String {
+        match &self.cause {
+            Cause::Failed(message) => message.clone(),
+            other => other.to_string(),
+        }
+    }
+
+    pub(crate) fn type_name(&self) -> &'static str {
+        match (&self.error, &self.cause) {
+            (Some(error), _) => error.type_name,
+            (None, Cause::Panicked(_)) => "panic",
+            (None, Cause::TimedOut(_)) => "timeout",
+            (None, _) => "cancelled",
+        }
+    }
+}
+
+impl From<Cause> for Box<Fault> {
+    fn from(cause: Cause) -> Self {
+        Self::new(Fault { cause, error: None, is_reported: false })
+    }
+}
+
+impl From<ErrorValue> for Box<Fault> {
+    fn from(error: ErrorValue) -> Self {
+        let cause = Cause::Failed(error.message.clone());
+        Self::new(Fault { cause, error: Some(error), is_reported: false })
+    }
+}
+
+/// What [`Builder::on_error`](crate::Builder::on_error) receives: a failure that no handle
+/// reported, or a failed run of a job or durable task.
+pub struct TaskFailure {
+    pub(crate) error: TaskError,
+    pub(crate) attempt: u32,
+    pub(crate) arguments: Option<String>,
+    pub(crate) value: Option<Box<dyn Any + Send>>,
+}
+
+impl TaskFailure {
+    pub(crate) fn new(error: TaskError) -> Self {
+        Self { error, attempt: 1, arguments: None, value: None }
+    }
+
+    /// The name of the task or job.
+    pub fn name(&self) -> &str {
+        self.error.name()
+    }
+
+    /// Where the task or job is defined.
+    pub fn location(&self) -> &'static Location<'static> {
+        self.error.location()
+    }
+
+    /// The name of its executor.
+    pub fn executor(&self) -> &str {
+        self.error.executor()
+    }
+
+    /// The attempt that failed, counted from 1.
+    pub fn attempt(&self) -> u32 {
+        self.attempt
+    }
+
+    /// The call's arguments as `name = value` pairs, if the task has the `report_args` option.
+    pub fn arguments(&self) -> Option<&str> {
+        self.arguments.as_deref()
+    }
+
+    /// The panic, timeout or rejection, or `None` if the body returned `Err`.
+    pub fn task_error(&self) -> Option<&TaskError> {
+        Some(&self.error).filter(|error| !matches!(error.cause(), Cause::Failed(_)))
+    }
+
+    /// The `Err` that the body returned, if `E` is its declared type. For an `anyhow::Result`,
+    /// ask for `anyhow::Error`, and downcast that.
+    pub fn downcast_ref<E: 'static>(&self) -> Option<&E> {
+        self.value.as_ref()?.downcast_ref()
+    }
+}
+
+impl fmt::Display for TaskFailure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.error.fmt(f)?;
+        if self.attempt > 1 {
+            write!(f, " (attempt {})", self.attempt)?;
+        }
+        self.arguments.iter().try_for_each(|arguments| write!(f, " [{arguments}]"))
+    }
+}
+
+impl fmt::Debug for TaskFailure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "TaskFailure({self})")
+    }
+}

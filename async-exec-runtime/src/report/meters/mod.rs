@@ -1,0 +1,13 @@
+//! Metrics, or stand-ins of no size when the feature is off.
+
+#[cfg(feature = "metrics")]
+pub(crate) mod descriptions;
+#[cfg(not(feature = "metrics"))]
+mod off;
+#[cfg(feature = "metrics")]
+mod on;
+
+#[cfg(not(feature = "metrics"))]
+pub(crate) use self::off::*;
+#[cfg(feature = "metrics")]
+pub(crate) use self::on::*;

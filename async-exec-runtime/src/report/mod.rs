@@ -1,0 +1,20 @@
+//! How the application learns what happened: errors, the error handler, the log and metrics.
+
+mod failure;
+mod label;
+pub(crate) mod log;
+pub(crate) mod meters;
+mod reporter;
+mod setup_error;
+mod task_error;
+
+pub(crate) use self::failure::Fault;
+pub use self::failure::{ErrorValue, TaskFailure};
+pub use self::label::sorted;
+pub(crate) use self::label::{Label, Site};
+pub use self::reporter::RecentFailure;
+pub(crate) use self::reporter::{ErrorHandler, Report, Reporter, shortened};
+pub use self::setup_error::{ControlError, EnableError};
+pub(crate) use self::setup_error::{Faults, subject};
+pub(crate) use self::task_error::Cause;
+pub use self::task_error::TaskError;

@@ -1,0 +1,113 @@
+//! What the code inside a task can ask about itself.
+
+use std::sync::Arc;
+
+use crate::executor::frame::{self, Frame};
+use crate::executor::{Env, TaskId};
+use crate::report::Label;
+use crate::util::{Signal, unless};
+
+/// The task or job run that this code is part of, or `None` outside of one.
+pub fn current_task() -> Option<CurrentTask> {
+    frame::try_with(|frame| CurrentTask {
+        label: frame.label.clone(),
+        executor: Arc::clone(&frame.executor.name),
+        attempt: Attempt::of(frame).number,
+    })
+}
+
+/// Whether the current task or job run should wind down: a shutdown has begun, or it was
+/// cancelled, timed out or lost its lease. Always `false` outside of one.
+///
+/// A plain `fn` cannot be interrupted, so a long one should check this now and then.
+pub fn should_stop() -> bool {
+    frame::try_with(|frame| frame.is_halted() || Attempt::of(frame).must_stop(&frame.executor.env))
+        .unwrap_or(false)
+}
+
+/// Resolves when a shutdown begins, or the current run loses its lease. Never resolves outside of
+/// a task or job run. Cancelling an `async fn` simply drops it, so that needs no signal.
+///
+/// # Cancel safety
+///
+/// Dropping the future loses nothing.
+pub async fn stop_requested() {
+    match frame::try_with(|frame| (Attempt::of(frame), Arc::clone(&frame.executor.env))) {
+        Some((attempt, env)) => attempt.told_to_stop(&env).await,
+        None => std::future::pending().await,
+    }
+}
+
+/// See [`current_task`].
+#[derive(Clone, Debug)]
+pub struct CurrentTask {
+    label: Label,
+    executor: Arc<str>,
+    attempt: u32,
+}
+
+impl CurrentTask {
+    /// The name of the function or job, or `submitted` for work handed straight to an executor.
+    pub fn name(&self) -> &str {
+        self.label.name()
+    }
+
+    /// The name of its executor.
+    pub fn executor(&self) -> &str {
+        &self.executor
+    }
+
+    /// Which attempt this is, counted from 1.
+    pub fn attempt(&self) -> u32 {
+        self.attempt
+    }
+}
+
+tokio::task_local!(static ATTEMPT: Attempt);
+
+/// One attempt of a body, and what can tell it to stop beside a shutdown.
+#[derive(Clone)]
+pub(crate) struct Attempt {
+    pub(crate) number: u32,
+    timed_out: Option<Arc<Signal>>,
+    lease_lost: Option<Arc<Signal>>,
+    /// A task that runs inside this one's call must not take the attempt for its own.
+    task: (usize, TaskId),
+}
+
+fn identify(frame: &Frame) -> (usize, TaskId) {
+    (Arc::as_ptr(&frame.executor).addr(), frame.id)
+}
+
+impl Attempt {
+    pub(super) fn new(
+        number: u32,
+        timed_out: Option<Arc<Signal>>,
+        lease_lost: Option<Arc<Signal>>,
+    ) -> Self {
+        Self { number, timed_out, lease_lost, task: frame::with(|frame| identify(frame)) }
+    }
+
+    fn of(frame: &Frame) -> Self {
+        let task = identify(frame);
+        let own = ATTEMPT.try_get().ok().filter(|attempt| attempt.task == task);
+        own.unwrap_or(Self { number: 1, timed_out: None, lease_lost: None, task })
+    }
+
+    pub(super) fn scope<F: Future>(self, body: F) -> impl Future<Output = F::Output> {
+        ATTEMPT.scope(self, body)
+    }
+
+    fn signals<'a>(&'a self, env: &'a Env) -> [&'a Signal; 2] {
+        [&self.timed_out, &self.lease_lost].map(|own| own.as_deref().unwrap_or(&env.stopping))
+    }
+
+    pub(crate) fn must_stop(&self, env: &Env) -> bool {
+        env.stopping.is_raised() || self.signals(env).into_iter().any(Signal::is_raised)
+    }
+
+    pub(crate) async fn told_to_stop(&self, env: &Env) {
+        let [first, second] = self.signals(env).map(Signal::raised);
+        unless(first, unless(second, env.stopping.raised())).await;
+    }
+}
