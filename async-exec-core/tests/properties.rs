@@ -121,8 +121,8 @@ fn counting_missed_ticks_agrees_with_stepping() {
         let cron = format!("{second} {minute} {hour} * * *").parse::<Cron>().unwrap().with_dst(dst);
         let series = Series::Cron(&cron, zone.into());
         let start = Duration::from_secs(near_a_change(&mut rng, zone).timestamp() as u64);
-        let first = series.after(start).unwrap();
-        let now = first + Duration::from_secs(rng.u64(..150_000));
+        let first = series.after(start - Duration::from_secs(rng.u64(..100_000))).unwrap();
+        let now = first + Duration::from_secs(rng.u64(..300_000));
         let stepped: Vec<_> = std::iter::successors(Some(first), |&tick| series.after(tick))
             .take_while(|&tick| tick <= now)
             .collect();

@@ -71,7 +71,7 @@ fn flood<const PRODUCERS: usize>(name: &'static str, java: &'static [&'static st
 /// Each producer is inside a span of its own, as a request's handler is.
 fn flood_in_a_span<const PRODUCERS: usize>(name: &'static str) -> Contest {
     fn traced(tokio: &Runtime, producers: usize, call: impl Fn() + Send + Copy) -> Figures {
-        tracing_subscriber::fmt().init();
+        tracing_subscriber::fmt().with_writer(std::io::sink).init();
         produce(tokio, producers, || call)
     }
     let ours = || with_our_pool(|tokio| traced(tokio, PRODUCERS, || drop(empty(one()))));

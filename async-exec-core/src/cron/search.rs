@@ -82,7 +82,8 @@ impl Cron {
         until: i64,
         offset_at: impl Fn(i64) -> Option<i64>,
     ) -> Option<(u64, i64)> {
-        let (seconds, minutes, hours) = (self.fields.seconds, self.fields.minutes, self.fields.hours);
+        let (seconds, minutes, hours) =
+            (self.fields.seconds, self.fields.minutes, self.fields.hours);
         let lowest = |mask: u64| i64::from(mask.trailing_zeros());
         let spread = |mask: u64| i64::from(mask.ilog2()) - lowest(mask);
         if tick + spread(seconds) > until || tick == until {
@@ -99,7 +100,9 @@ impl Cron {
         let opens_hour = wall / 60 % 60 == lowest(minutes);
         let day = (hour.0 * u64::from(hours.count_ones()), hour.1 + spread(hours) * 3600);
         let opens_day = opens_hour && wall / 3600 % 24 == lowest(hours);
-        let mut blocks = [opens_day.then_some(day), opens_hour.then_some(hour), Some(minute)].into_iter().flatten();
+        let mut blocks = [opens_day.then_some(day), opens_hour.then_some(hour), Some(minute)]
+            .into_iter()
+            .flatten();
         blocks.find(|&(_, end)| end <= until && offset_at(end) == Some(offset))
     }
 }

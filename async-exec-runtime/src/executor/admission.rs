@@ -13,7 +13,7 @@ use crate::report::Cause;
 use crate::util::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 impl Executor {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn submit<O>(self: Arc<Self>, entry: Entry, task: Task<O>) -> Submission<O> {
         task.metadata().has_handle.store(true, Relaxed);
         let mut submission = Submission::new(self, task, &entry);
@@ -71,9 +71,14 @@ impl Executor {
                 Some(cause) => Err((entry, cause)),
                 None => {
                     let id = state.number(&mut entry);
-                    let takes_over = predecessor.is_some_and(|id| state.running.contains_key(&id));
+                    let is_running = |state: &mut State, id| {
+                        state.running.update_index();
+                        state.running.get(&id).is_some()
+                    };
                     match state.admit(entry) {
-                        Err(entry) if !takes_over => Err((entry, FULL)),
+                        Err(entry) if !predecessor.is_some_and(|id| is_running(&mut state, id)) => {
+                            Err((entry, FULL))
+                        }
                         admitted => {
                             admitted.unwrap_or_else(|entry| state.enqueue(entry));
                             Ok(id)

@@ -80,7 +80,7 @@ impl Frame {
     }
 
     /// Polls the task once with this frame installed.
-    #[inline]
+    #[inline(always)]
     pub(super) fn run(self: Box<Self>, task: Runnable) -> Box<Self> {
         let outer = replace(Some(self));
         task.run();
@@ -147,7 +147,7 @@ pub(crate) fn try_with<R>(f: impl FnOnce(&mut Frame) -> R) -> Option<R> {
     access(|current| current.as_deref_mut().map(f))
 }
 
-#[inline]
+#[inline(always)]
 pub(crate) fn with<R>(f: impl FnOnce(&mut Frame) -> R) -> R {
     try_with(f).expect("a task is polled inside a frame")
 }

@@ -150,8 +150,8 @@ impl Executor {
         cause: &Cause,
         chosen: impl Fn(bool) -> bool,
     ) -> Vec<(Label, bool)> {
-        let running = state.running.iter().filter(|(_, task)| chosen(task.blocking));
-        let running = Vec::from_iter(running.map(|(&id, task)| (id, task.label.clone())));
+        let running = state.running.values().filter(|task| chosen(task.blocking));
+        let running = Vec::from_iter(running.map(|task| (task.id, task.label.clone())));
         let waiting = state.entries().filter(|entry| chosen(entry.blocking));
         let waiting = Vec::from_iter(waiting.map(|entry| (entry.id, entry.label.clone())));
         let halted =

@@ -1,4 +1,5 @@
-//! The way in for a burst of calls, which keeps their callers off the workers' lock.
+//! The way in for a burst of calls, which keeps their callers off the workers' lock. Without it
+//! the benchmark's floods take about half as long again.
 
 use super::queue::Queue;
 use super::state::State;
@@ -31,7 +32,7 @@ impl State {
     /// group could start.
     #[inline]
     pub(super) fn is_attended(&self, group: Group) -> bool {
-        self.workers[group].searching >= self.workers[group].enough_searching
+        self.workers.searching(group) >= self.workers[group].enough_searching
             || self.slots.taken >= self.slot_count()
     }
 }

@@ -109,7 +109,7 @@ impl Executor {
             if task.status.is_halted() {
                 return Some(task);
             }
-            state.running.remove(&task.entry.id);
+            state.running.remove(task.worker);
             state.workers.remove(task.worker);
             state.workers[Group::Extra].ready.push(task.entry);
             None

@@ -1,6 +1,7 @@
 //! The permits of each function's `concurrency_limit`.
 
 use std::collections::BTreeMap;
+use std::num::NonZeroU32;
 use std::ops::{Index, IndexMut};
 use std::task::Waker;
 
@@ -10,7 +11,7 @@ use super::queue::Queue;
 use super::{Entry, TaskId};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct LimitId(u32);
+pub(crate) struct LimitId(NonZeroU32);
 
 #[derive(Default)]
 pub(super) struct Limit {
@@ -44,11 +45,11 @@ pub(super) struct Limits {
 impl Limits {
     pub(super) fn add(&mut self, permits: usize) -> LimitId {
         self.all.push(Limit { permits, ..Limit::default() });
-        LimitId(self.all.len() as u32 - 1)
+        self.ids().last().expect("it has just been added")
     }
 
     pub(super) fn ids(&self) -> impl Iterator<Item = LimitId> + use<> {
-        (0..self.all.len() as u32).map(LimitId)
+        (1..=self.all.len() as u32).filter_map(NonZeroU32::new).map(LimitId)
     }
 
     pub(super) fn lines(&self) -> impl Iterator<Item = &Queue> {
@@ -88,12 +89,12 @@ impl Index<LimitId> for Limits {
     type Output = Limit;
 
     fn index(&self, id: LimitId) -> &Limit {
-        &self.all[id.0 as usize]
+        &self.all[id.0.get() as usize - 1]
     }
 }
 
 impl IndexMut<LimitId> for Limits {
     fn index_mut(&mut self, id: LimitId) -> &mut Limit {
-        &mut self.all[id.0 as usize]
+        &mut self.all[id.0.get() as usize - 1]
     }
 }

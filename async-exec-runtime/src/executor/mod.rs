@@ -13,6 +13,7 @@ mod named;
 mod queue;
 mod rejection;
 mod runner;
+mod running;
 mod settings;
 mod slots;
 mod state;
@@ -100,16 +101,20 @@ pub(crate) struct Executor {
     /// How many spins for a result in a row have been in vain.
     vain_spins: CachePadded<AtomicUsize>,
     threads_named: AtomicUsize,
+    /// Shared with the workers' state.
+    yielded: Arc<CachePadded<AtomicUsize>>,
 }
 
 impl Executor {
     /// `config` must have passed its check.
     pub(crate) fn new(name: &str, config: ExecutorConfig, env: &Arc<Env>) -> Arc<Self> {
+        let state = State::new(&config, env);
         Arc::new(Self {
+            yielded: Arc::clone(&state.workers.yielded),
             name: name.into(),
             env: Arc::clone(env),
             meters: ExecutorMeters::new(name),
-            state: CachePadded::new(Mutex::new(State::new(&config, env))),
+            state: CachePadded::new(Mutex::new(state)),
             config,
             inbox: CachePadded::default(),
             halts: CachePadded::default(),
@@ -135,6 +140,7 @@ impl Executor {
     #[inline]
     fn update<R>(self: &Arc<Self>, change: impl FnOnce(&mut State) -> R) -> R {
         let mut state = self.whole_state();
+        state.running.update_index();
         let output = change(&mut state);
         state.rebalance();
         self.unlock(state);

@@ -51,7 +51,6 @@ impl Queue {
         self.in_order.is_empty() && self.late.is_empty()
     }
 
-    #[inline]
     pub(super) fn oldest(&self) -> Option<TaskId> {
         self.in_order
             .front()
@@ -65,13 +64,18 @@ impl Queue {
         self.late.values().chain(self.in_order.iter().filter_map(Place::entry))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn push(&mut self, entry: Entry) {
         if self.in_order.back().is_none_or(|last| last.id() < entry.id) {
             self.in_order.push_back(Place::Taken(entry));
         } else {
-            self.late.insert(entry.id, entry);
+            self.push_late(entry);
         }
+    }
+
+    #[cold]
+    fn push_late(&mut self, entry: Entry) {
+        self.late.insert(entry.id, entry);
     }
 
     pub(super) fn append(&mut self, other: &mut Self) {
@@ -83,14 +87,24 @@ impl Queue {
         }
     }
 
+    /// Whether it holds only tasks that came in order, so that the first is the oldest.
     #[inline]
+    fn is_plain(&self) -> bool {
+        self.gaps == 0 && self.late.is_empty()
+    }
+
+    #[inline]
+    pub(super) fn peek(&self) -> Option<&Entry> {
+        if self.is_plain() { self.in_order.front()?.entry() } else { self.get(self.oldest()?) }
+    }
+
+    #[inline(always)]
     pub(super) fn pop(&mut self) -> Option<Entry> {
-        if !self.late.is_empty() {
-            return self.remove(self.oldest()?);
+        if self.is_plain() {
+            self.in_order.pop_front()?.into_entry()
+        } else {
+            self.remove(self.oldest()?)
         }
-        let entry = self.in_order.pop_front()?.into_entry();
-        self.close_gaps();
-        entry
     }
 
     pub(super) fn get(&self, id: TaskId) -> Option<&Entry> {
@@ -111,7 +125,6 @@ impl Queue {
         self.in_order.binary_search_by_key(&id, Place::id).ok()
     }
 
-    #[inline]
     fn close_gaps(&mut self) {
         while self.gaps > 0 && self.in_order[0].entry().is_none() {
             self.in_order.pop_front();

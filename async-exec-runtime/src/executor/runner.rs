@@ -34,7 +34,7 @@ struct Loaded {
     started: Stamp,
     is_waiting: bool,
     /// A caller waits for its task anyway, so it sits out a delay itself.
-    delay: Option<Sleep>,
+    delay: Option<Box<Sleep>>,
 }
 
 impl Runner {
@@ -54,14 +54,14 @@ impl Runner {
         self.frame.as_mut().expect("the frame is back after each poll")
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn load(&mut self, entry: Entry) {
         let started = self.executor.meters.started(entry.submitted);
         self.task = Some(Loaded { limit: entry.limit, started, is_waiting: false, delay: None });
         let frame = self.frame();
         (frame.id, frame.label, frame.blocking) = (entry.id, entry.label, entry.blocking);
         (frame.unfinished, frame.has_gone_on_once) = (Some(entry.runnable), false);
-        frame.has_waits = false;
+        (frame.has_waits, frame.has_succeeded) = (false, false);
         frame.handles.clear();
     }
 
@@ -113,11 +113,9 @@ impl Runner {
             });
             self.is_waker_listed = true;
         }
-        task.delay = frame
-            .delay
-            .take()
-            .map(|delay| self.executor.env.timer.sleep(delay))
-            .or(task.delay.take());
+        if let Some(delay) = frame.delay.take() {
+            task.delay = Some(Box::new(self.executor.env.timer.sleep(delay)));
+        }
         // A halt that came before the waker was listed has woken nobody.
         let is_due = task.delay.as_mut().is_some_and(|delay| Pin::new(delay).poll(cx).is_ready());
         if is_due || frame.is_halted() {
@@ -140,12 +138,12 @@ impl Runner {
     #[inline]
     pub(super) fn unload(&mut self, state: &mut State) -> Option<Entry> {
         let limit = self.task.take()?.limit;
-        let frame = self.frame.as_mut()?;
+        let (frame, worker) = (self.frame.as_mut()?, self.worker?);
         state.outcomes.succeeded += u64::from(std::mem::take(&mut frame.has_succeeded));
         let (id, delay) = (frame.id, frame.delay.take());
         let Some((delay, runnable)) = delay.zip(frame.unfinished.take()) else {
             state.end(id);
-            state.unload(id);
+            state.unload(worker);
             return None;
         };
         let entry =
@@ -153,10 +151,16 @@ impl Runner {
         if frame.is_halted() {
             return Some(entry);
         }
-        state.unload(id);
+        state.unload(worker);
         let over = Arc::new(DelayOver { executor: Arc::clone(&self.executor), id });
         state.delayed.insert(id, (entry, self.executor.env.timer.arm_after(delay, over.into())));
         None
+    }
+
+    /// Whether its task has succeeded, and holds nothing but a slot.
+    #[inline]
+    pub(super) fn has_only_a_slot(&mut self) -> bool {
+        self.frame().has_succeeded && self.task.as_ref().is_some_and(|task| task.limit.is_none())
     }
 
     /// Notes the waker of a worker that is about to sleep.
@@ -230,9 +234,9 @@ impl State {
     }
 
     #[inline]
-    fn unload(&mut self, id: TaskId) {
-        if let Some(task) = self.running.remove(&id) {
-            self.release(id, task.is_outside_bound, task.limit);
+    fn unload(&mut self, worker: WorkerId) {
+        if let Some(task) = self.running.remove(worker) {
+            self.release(task.id, task.is_outside_bound, task.limit);
         }
     }
 

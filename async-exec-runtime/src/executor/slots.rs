@@ -45,6 +45,11 @@ impl SharedSlot {
 }
 
 impl Slots {
+    #[inline]
+    pub(super) fn none_is_shared(&self) -> bool {
+        self.sharers.is_empty()
+    }
+
     pub(super) fn shared_by(&self, id: TaskId) -> Option<&SharedSlot> {
         Some(&self.shared[self.sharers.get(&id)?.0])
     }

@@ -12,6 +12,7 @@ use super::halt::Status;
 use super::lending::Node;
 use super::limits::Limits;
 use super::queue::Queue;
+use super::running::RunningTasks;
 use super::slots::Slots;
 use super::stats::Outcomes;
 use super::waiters::Waiters;
@@ -38,16 +39,6 @@ pub(super) struct NewWorker {
     pub(super) status: Arc<Status>,
 }
 
-pub(super) struct Running {
-    pub(super) worker: WorkerId,
-    pub(super) label: Label,
-    pub(super) blocking: bool,
-    pub(super) is_outside_bound: bool,
-    pub(super) limit: Option<LimitId>,
-    /// It has given up its slot and permit, and its worker is handing over its result.
-    pub(super) has_ended: bool,
-}
-
 pub(super) struct State {
     pub(super) kind: Kind,
     pub(super) bounds: Bounds,
@@ -65,7 +56,7 @@ pub(super) struct State {
     pub(super) queue: Queue,
     pub(super) slots: Slots,
     pub(super) workers: Workers,
-    pub(super) running: FxHashMap<TaskId, Running>,
+    pub(super) running: RunningTasks,
 
     pub(super) waits: Waits,
     /// Where a loan may have become possible since the last rebalancing.
@@ -103,7 +94,7 @@ impl State {
             queue: Queue::default(),
             slots: Slots::default(),
             workers,
-            running: FxHashMap::default(),
+            running: RunningTasks::default(),
             waits: Waits::default(),
             changed: Vec::new(),
             callers: FxHashMap::default(),
@@ -168,6 +159,7 @@ impl State {
                 continue;
             }
             let Some(node) = self.changed.pop() else { break };
+            self.running.update_index();
             self.lend_through(node);
         }
     }
@@ -255,12 +247,9 @@ impl State {
 
     #[inline]
     pub(super) fn start(&mut self, worker: WorkerId, entry: &Entry) {
-        let Entry { blocking, is_outside_bound, limit, .. } = *entry;
-        let label = entry.label.clone();
         self.workers.set(worker, Activity::Busy);
         self.workers.all[worker].status.reset();
-        let task = Running { worker, label, blocking, is_outside_bound, limit, has_ended: false };
-        self.running.insert(entry.id, task);
+        self.running.insert(worker, entry);
     }
 
     /// Frees the slot and the permit of a task that ends, or that its worker puts aside.

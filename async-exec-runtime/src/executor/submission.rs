@@ -18,6 +18,7 @@ use crate::time::Sleep;
 use crate::util::sync::atomic::Ordering::{Acquire, Relaxed};
 use crate::util::{blocking, sync};
 
+/// Without this spin, the benchmark's call and wait takes twice as long.
 const SPIN_FOR_RESULT: Duration = Duration::from_micros(20);
 /// After this many vain spins in a row, only one handle in `SPIN_PROBE` tries.
 const SPIN_PATIENCE: usize = 4;
@@ -335,6 +336,7 @@ impl Executor {
         is_over: impl FnOnce(&State) -> bool,
     ) -> Poll<()> {
         let mut state = self.state.lock();
+        state.running.update_index();
         if is_over(&state) {
             return Poll::Ready(());
         }

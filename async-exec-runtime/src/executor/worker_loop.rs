@@ -2,7 +2,7 @@
 
 use std::future::poll_fn;
 use std::sync::Arc;
-use std::task::{Context, Poll, Wake, Waker, ready};
+use std::task::{Poll, Wake, Waker};
 use std::time::{Duration, Instant};
 
 use super::lending::Node;
@@ -13,13 +13,11 @@ use super::{Entry, Executor, Kind};
 use crate::report::{Cause, log};
 use crate::util::blocking::{self, Parker};
 use crate::util::sync::atomic::Ordering::Relaxed;
-use crate::util::sync::thread;
+use crate::util::sync::{MutexGuard, thread};
 use crate::util::unwind;
 
+/// Without this spin, the benchmark's call and wait takes nine times as long.
 const SPIN_FOR_WORK: Duration = Duration::from_micros(20);
-/// The inbox is not watched, which would slow its callers, but looked at again after this long.
-const SPIN_FOR_BATCH: Duration = Duration::from_micros(5);
-
 /// Tokio tasks that stay parked, to save the next calls a spawn.
 const MOST_IDLE_ON_TOKIO: usize = 256;
 /// How long no thread is started after the system has refused one.
@@ -35,11 +33,8 @@ enum Last {
 
 enum Next {
     Run(Entry),
-    /// Come back by itself: on Tokio after yielding, on a thread after spinning for up to this long.
-    Search(Duration),
-    Sleep {
-        may_time_out: bool,
-    },
+    Spin,
+    Sleep { may_time_out: bool },
     Leave,
 }
 
@@ -54,11 +49,9 @@ impl Executor {
 
     /// If there is no thread to be had, the runner is dropped, and deals with that.
     pub(super) fn start_worker(self: &Arc<Self>, NewWorker { group, id, status }: NewWorker) {
-        let mut runner = Runner::new(self, Some(group), id, status);
+        let runner = Runner::new(self, Some(group), id, status);
         if group == Group::Tokio {
-            let (executor, mut is_loaded) = (Arc::clone(self), false);
-            let work = poll_fn(move |cx| work_on_tokio(&executor, &mut runner, &mut is_loaded, cx));
-            return self.env.spawn(work);
+            return self.env.spawn(work_on_tokio(runner));
         }
         let (tokio, stack_size) = (self.env.tokio.clone(), self.config.stack_size);
         let work =
@@ -114,13 +107,7 @@ impl Executor {
         if must_leave {
             return Next::Leave;
         }
-        // One task for each of Tokio's polls, so that it looks at its timers and sockets as often
-        // as it would between spawned tasks.
-        if has_run && group == Group::Tokio {
-            if !state.workers[group].ready.is_empty() || state.inbox_for == Some(group) {
-                return Next::Search(Duration::ZERO);
-            }
-        } else if !is_asleep && let Some(entry) = state.workers[group].ready.pop() {
+        if !is_asleep && let Some(entry) = state.workers[group].ready.pop() {
             state.start(worker, &entry);
             return Next::Run(entry);
         }
@@ -139,23 +126,84 @@ impl Executor {
             Next::Leave
         } else if has_run
             && group == Group::Threads
-            && state.workers[group].searching == 0
+            && state.workers.searching(group) == 0
             && !cfg!(test)
         {
             // Even on one core: the spin yields, so a caller fills the queue instead of waking us.
-            Next::Search(if state.inbox_for.is_some() { SPIN_FOR_BATCH } else { SPIN_FOR_WORK })
+            Next::Spin
         } else {
             Next::Sleep { may_time_out: !is_core }
         }
     }
 }
 
+impl State {
+    /// The usual step through a backlog, in which a worker swaps its finished task for the next one
+    /// and nothing else is concerned. Without it the benchmark's floods take up to a fifth longer.
+    #[inline(always)]
+    fn swap_task(&mut self, group: Group, worker: WorkerId) -> Option<Entry> {
+        let is_plain_backlog = self.waiters.is_empty()
+            && self.waits.is_empty()
+            && self.slots.none_is_shared()
+            && self.callers.is_empty()
+            && self.kind != Kind::ThreadPerTask
+            && self.slots.taken.max(self.workers[Group::Threads].size) <= self.bounds.max
+            && match self.queue.peek() {
+                Some(next) => self.group_for(next.blocking) == group,
+                // Whoever takes the last ready task must look after the inbox.
+                None => self.workers[group].ready.len() > 1 && group != Group::Extra,
+            };
+        if !is_plain_backlog {
+            return None;
+        }
+        let ready = &mut self.workers[group].ready;
+        let entry = match self.queue.pop() {
+            Some(next) if ready.is_empty() => next,
+            Some(next) => {
+                ready.push(next);
+                ready.pop()?
+            }
+            None => {
+                self.slots.taken -= 1;
+                ready.pop()?
+            }
+        };
+        self.outcomes.succeeded += 1;
+        self.workers.all[worker].status.reset();
+        self.running.replace(worker, &entry);
+        Some(entry)
+    }
+}
+
 impl Runner {
     /// Gives up the last task and learns what to do now, in one hold of the lock.
-    #[inline]
+    #[inline(always)]
     fn next(&mut self, executor: &Arc<Executor>, last: Last, waker: &Waker) -> Next {
         let (Some(group), Some(worker)) = (self.group, self.worker) else { return Next::Leave };
-        let mut guard = executor.state.lock();
+        let mut state = executor.state.lock();
+        if group == Group::Tokio && last == Last::Ran {
+            executor.yielded.fetch_sub(1, Relaxed);
+        }
+        if self.has_only_a_slot()
+            && let Some(entry) = state.swap_task(group, worker)
+        {
+            if state.workers.needs_searcher(group) {
+                state.send_searchers();
+                executor.unlock(state);
+            }
+            return Next::Run(entry);
+        }
+        self.next_in_general(executor, state, (group, worker), last, waker)
+    }
+
+    fn next_in_general(
+        &mut self,
+        executor: &Arc<Executor>,
+        mut guard: MutexGuard<'_, State>,
+        (group, worker): (Group, WorkerId),
+        last: Last,
+        waker: &Waker,
+    ) -> Next {
         let state = &mut *guard;
         let halted = self.unload(state);
         state.assign_slots();
@@ -169,7 +217,7 @@ impl Runner {
         let next = halted.map_or_else(|| executor.choose(state, group, worker, last), Next::Run);
         match next {
             Next::Run(_) => {}
-            Next::Search(_) => state.workers.set(worker, Activity::Searching),
+            Next::Spin => state.workers.set(worker, Activity::Searching),
             Next::Sleep { .. } => {
                 self.list_waker(state, worker, waker);
                 state.workers.set(worker, Activity::Idle);
@@ -204,8 +252,8 @@ fn work_on_thread(mut runner: Runner) {
                 idle_since = None;
                 Last::Ran
             }
-            Next::Search(limit) => {
-                blocking::spin_until(limit, || executor.has_work.load(Relaxed));
+            Next::Spin => {
+                blocking::spin_until(SPIN_FOR_WORK, || executor.has_work.load(Relaxed));
                 Last::Woke
             }
             Next::Sleep { may_time_out } => {
@@ -218,29 +266,27 @@ fn work_on_thread(mut runner: Runner) {
     }
 }
 
-fn work_on_tokio(
-    executor: &Arc<Executor>,
-    runner: &mut Runner,
-    is_loaded: &mut bool,
-    cx: &mut Context<'_>,
-) -> Poll<()> {
-    let mut last = Last::Woke;
-    loop {
-        if *is_loaded {
-            ready!(runner.poll(cx));
-            (*is_loaded, last) = (false, Last::Ran);
-        }
-        match runner.next(executor, last, cx.waker()) {
-            Next::Run(entry) => runner.load(entry),
-            Next::Search(_) => {
-                cx.waker().wake_by_ref();
-                return Poll::Pending;
+/// Takes one task for each of Tokio's polls, so that Tokio looks at its timers and sockets as often
+/// as it would between spawned tasks.
+fn work_on_tokio(mut runner: Runner) -> impl Future<Output = ()> {
+    let executor = Arc::clone(&runner.executor);
+    let (mut last, mut is_loaded) = (Last::Woke, false);
+    poll_fn(move |cx| {
+        if !is_loaded {
+            match runner.next(&executor, std::mem::replace(&mut last, Last::Woke), cx.waker()) {
+                Next::Run(entry) => runner.load(entry),
+                Next::Spin | Next::Sleep { .. } => return Poll::Pending,
+                Next::Leave => return Poll::Ready(()),
             }
-            Next::Sleep { .. } => return Poll::Pending,
-            Next::Leave => return Poll::Ready(()),
         }
-        *is_loaded = true;
-    }
+        is_loaded = runner.poll(cx).is_pending();
+        if !is_loaded {
+            last = Last::Ran;
+            executor.yielded.fetch_add(1, Relaxed);
+            cx.waker().wake_by_ref();
+        }
+        Poll::Pending
+    })
 }
 
 struct ShortageOver(Arc<Executor>);

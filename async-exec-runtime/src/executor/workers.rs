@@ -4,10 +4,12 @@ use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 use std::task::Waker;
 
+use crossbeam_utils::CachePadded;
 use slab::Slab;
 
 use super::halt::Status;
 use super::queue::Queue;
+use crate::util::sync::atomic::{AtomicUsize, Ordering};
 
 pub(super) type WorkerId = usize;
 
@@ -45,7 +47,7 @@ pub(super) struct GroupState {
     /// Tasks that have their slot and their permit, and wait for a worker.
     pub(super) ready: Queue,
     pub(super) size: usize,
-    pub(super) searching: usize,
+    searching: usize,
     /// How many searchers it takes to be sure that a ready task is found soon.
     pub(super) enough_searching: usize,
     /// A stack, so that the same few workers stay warm and the others time out.
@@ -59,6 +61,8 @@ pub(super) struct Workers {
     /// The system has just refused a thread, so none is started for a moment.
     pub(super) is_short_of_threads: bool,
     hint: bool,
+    /// Tokio workers that have finished a task and yielded, which they do without the lock.
+    pub(super) yielded: Arc<CachePadded<AtomicUsize>>,
 }
 
 impl Workers {
@@ -107,10 +111,17 @@ impl Workers {
         self.all[id].waker.clone()
     }
 
+    /// How many will look for a ready task without being woken.
+    #[inline]
+    pub(super) fn searching(&self, group: Group) -> usize {
+        let yielded = if group == Group::Tokio { self.yielded.load(Ordering::Relaxed) } else { 0 };
+        self[group].searching + yielded
+    }
+
     #[inline]
     pub(super) fn needs_searcher(&self, group: Group) -> bool {
-        let GroupState { ready, searching, enough_searching, .. } = &self[group];
-        !ready.is_empty() && *searching < ready.len().min(*enough_searching)
+        let GroupState { ready, enough_searching, .. } = &self[group];
+        !ready.is_empty() && self.searching(group) < ready.len().min(*enough_searching)
     }
 
     pub(super) fn ready(&self) -> impl Iterator<Item = &Queue> {

@@ -105,10 +105,13 @@ impl Run {
         let deadline = self.attempts.timeout.map(|limit| Deadline::arm(limit, number, listener));
         let timed_out = deadline.as_ref().map(Deadline::signal);
         let attempt = Attempt::new(number, timed_out.clone(), self.lease_lost.clone());
-        let body =
-            attempt.clone().scope(async move { single_attempt(body(&attempt)).await.result });
-        let Some((deadline, timed_out)) = deadline.zip(timed_out) else { return body.await };
-        let result = unless(timed_out.raised(), body).await;
+        let scope = attempt.clone();
+        let body = async move { single_attempt(body(&attempt)).await.result };
+        let Some((deadline, timed_out)) = deadline.zip(timed_out) else {
+            return scope.scope(body).await;
+        };
+        // Boxed, or every run would have room for its body twice.
+        let result = Box::pin(unless(timed_out.raised(), scope.scope(body))).await;
         deadline.judge(result)
     }
 }

@@ -24,6 +24,9 @@ impl JobHandle {
     /// Its schedules, last runs and counts.
     pub fn status(&self) -> JobStatus {
         let job = &self.0;
+        if job.state.lock().prepared.as_ref().is_some_and(|(run, _)| run.has_begun()) {
+            job.update(|_, _| ());
+        }
         let state = job.state.lock();
         let now = job.env.timer.clock.now();
         let next = |trigger: &Trigger| Some(now.date_of(trigger.axis, trigger.planned?.tick));

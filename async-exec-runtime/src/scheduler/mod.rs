@@ -14,7 +14,8 @@
 //! exactly once, by being run or counted.
 //!
 //! The timer wakes the job, not a trigger, and the job checks the clock itself. A stale or early
-//! wake-up therefore starts nothing.
+//! wake-up therefore starts nothing. Where a tick is certain to run, `prepared` makes these same
+//! steps after the run has begun.
 
 mod context;
 mod control;
@@ -22,6 +23,7 @@ mod custom;
 pub(crate) mod from_settings;
 mod job;
 mod lease;
+mod prepared;
 mod run;
 mod schedule;
 mod scheduled;

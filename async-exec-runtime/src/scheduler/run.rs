@@ -1,9 +1,7 @@
 //! One run, from its dispatch to its record.
 
-use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::Poll;
 use std::time::Duration;
 
 use async_exec_core::SkipReason;
@@ -13,6 +11,7 @@ use chrono::{DateTime, Utc};
 use super::context::JobContext;
 use super::job::MakeBody;
 use super::lease::Refusal;
+use super::prepared::Prepared;
 use super::schedule::Cadence;
 use super::scheduled::Scheduled;
 use super::state::{JobState, TriggerId};
@@ -28,8 +27,9 @@ use crate::util::Signal;
 struct Dispatch(Option<Arc<Scheduled>>);
 
 /// A run that has taken its tick. Dropping it records how it ended.
-struct Running {
+pub(super) struct Running {
     job: Arc<Scheduled>,
+    pub(super) prepared: Option<Arc<Prepared>>,
     /// Its trigger, if that waits for this run to end.
     follows: Option<TriggerId>,
     tick: DateTime<Utc>,
@@ -51,14 +51,39 @@ impl Scheduled {
 
     /// `predecessor` is a run of this job that has ended, and may still hold its slot.
     pub(super) fn dispatch(self: &Arc<Self>, predecessor: Option<TaskId>) {
-        let runnable = allocate_detached(Dispatch(Some(Arc::clone(self))).run());
-        let entry = Entry::new(runnable, self.label(), self.spec.blocking, None);
-        if let Err((entry, cause)) = self.executor.offer(entry, predecessor) {
-            self.executor.refuse(entry, Cause::Discarded("the tick is counted as skipped"));
-            if !matches!(cause, Cause::ShuttingDown) {
-                self.update(|state, _| state.unreported.rejections += 1);
-            }
+        let mut dispatch = Dispatch(Some(Arc::clone(self)));
+        if self
+            .offer(predecessor, move || dispatch.begin())
+            .is_err_and(|cause| !matches!(cause, Cause::ShuttingDown))
+        {
+            self.update(|state, _| state.unreported.rejections += 1);
         }
+    }
+
+    /// If it is refused, the job's own alarm finds the tick still due.
+    pub(super) fn dispatch_prepared(&self, run: Arc<Prepared>) {
+        drop(self.offer(None, move || run.begin()));
+    }
+
+    fn offer(
+        &self,
+        predecessor: Option<TaskId>,
+        begin: impl FnOnce() -> Option<Running> + Send + 'static,
+    ) -> Result<TaskId, Cause> {
+        let runnable = allocate_detached(async move {
+            // Boxed as it begins, so that a run which only waits in a queue stays small.
+            let run: Pin<Box<dyn Future<Output = _> + Send>> = match begin() {
+                Some(running) if running.job.backend.is_some() => Box::pin(running.run_locked()),
+                Some(mut running) => Box::pin(async move { running.run_body(None).await }),
+                None => return Ended::first(Ok(())),
+            };
+            run.await
+        });
+        let entry = Entry::new(runnable, self.label(), self.spec.blocking, None);
+        self.executor.offer(entry, predecessor).map_err(|(entry, cause)| {
+            self.executor.refuse(entry, Cause::Discarded("the tick is counted as skipped"));
+            cause
+        })
     }
 
     pub(super) fn failure(&self, cause: Cause) -> TaskFailure {
@@ -84,48 +109,20 @@ impl Scheduled {
             trigger.suspended = matches!(trigger.series(), Series::Single);
             (now.date_of(trigger.axis, tick), turn, trigger.suspended.then_some(id))
         };
-        state.last_task = Some(frame::with(|frame| frame.id));
-        state.running.push(clock::to_date(now.wall));
-        let job = Arc::clone(self);
-        Some(Running {
-            job,
-            follows,
-            tick,
-            turn,
-            insists,
-            body,
-            began: now,
-            metered: false,
-            outcome: None,
-            is_recorded: false,
-            next_try: None,
-        })
+        state.note_start(frame::with(|frame| frame.id), now);
+        if self.backend.is_none() {
+            state.caught_up();
+        }
+        let mut running = Running::new(self, body, tick, now);
+        (running.follows, running.turn, running.insists) = (follows, turn, insists);
+        Some(running)
     }
 }
 
 impl Dispatch {
-    fn begin(&mut self) -> Option<Pin<Box<dyn Future<Output = Ended<()>> + Send>>> {
+    fn begin(&mut self) -> Option<Running> {
         let job = self.0.take()?;
-        let mut running = job.update(|state, now| {
-            let running = job.begin(state, now);
-            if running.is_some() && job.backend.is_none() {
-                state.caught_up();
-            }
-            running
-        })?;
-        Some(match job.backend {
-            Some(_) => Box::pin(running.run_locked()),
-            None => Box::pin(async move { running.run_body(None).await }),
-        })
-    }
-
-    /// The run itself is boxed as it begins, so that one which only waits in a queue stays small.
-    fn run(mut self) -> impl Future<Output = Ended<()>> {
-        let mut run = None;
-        poll_fn(move |cx| {
-            run = run.take().or_else(|| self.begin());
-            run.as_mut().map_or(Poll::Ready(Ended::first(Ok(()))), |run| run.as_mut().poll(cx))
-        })
+        job.update(|state, now| job.begin(state, now))
     }
 }
 
@@ -145,6 +142,28 @@ impl Drop for Dispatch {
 }
 
 impl Running {
+    pub(super) fn new(
+        job: &Arc<Scheduled>,
+        body: MakeBody,
+        tick: DateTime<Utc>,
+        began: Now,
+    ) -> Self {
+        Self {
+            job: Arc::clone(job),
+            prepared: None,
+            follows: None,
+            tick,
+            turn: Turn::Unscheduled,
+            insists: false,
+            body,
+            began,
+            metered: false,
+            outcome: None,
+            is_recorded: false,
+            next_try: None,
+        }
+    }
+
     async fn run_locked(mut self) -> Ended<()> {
         self.outcome = Some(Outcome::Skipped(SkipReason::Stopped));
         let acquired = self.job.acquire(self.turn, self.insists).await;
@@ -177,7 +196,7 @@ impl Running {
 
     async fn run_body(&mut self, lease_lost: Option<Arc<Signal>>) -> Ended<()> {
         let (job, body, tick) = (&self.job, &self.body, self.tick);
-        job.meters.started(self.began.wall.saturating_sub(clock::from_date(tick)));
+        job.meters.started(self.began.wall, tick);
         self.metered = true;
         let attempt = |attempt: &Attempt| {
             body(JobContext { job: Arc::clone(job), tick, attempt: attempt.clone() })
@@ -229,9 +248,18 @@ impl Drop for Running {
     fn drop(&mut self) {
         let cancelled = || failed(&Box::from(Cause::BY_SHUTDOWN));
         let outcome = self.outcome.take().unwrap_or_else(cancelled);
-        let started = clock::to_date(self.began.wall);
         let failure = if let Outcome::Failed { kind, .. } = outcome { Some(kind) } else { None };
-        let ended = self.job.update(|state, now| {
+        let ended = self.job.env.timer.clock.now();
+        if self.metered {
+            self.job.meters.finished(failure, ended.monotonic - self.began.monotonic, ended.wall);
+        }
+        let outcome = match &self.prepared {
+            Some(prepared) => prepared.end(ended, outcome),
+            None => Some(outcome),
+        };
+        let Some(outcome) = outcome else { return };
+        let started = clock::to_date(self.began.wall);
+        self.job.update(|state, now| {
             if let Some(at) = state.running.iter().position(|began| *began == started) {
                 state.running.remove(at);
             }
@@ -244,11 +272,6 @@ impl Drop for Running {
             if !self.is_recorded {
                 state.record(self.tick, self.began, now, outcome);
             }
-            now
         });
-        if self.metered {
-            let duration = ended.monotonic - self.began.monotonic;
-            self.job.meters.finished(failure, duration, clock::to_date(ended.wall));
-        }
     }
 }

@@ -7,6 +7,7 @@ use async_exec_core::SkipReason;
 
 use super::Scheduler;
 use super::job::Job;
+use super::prepared::{Prepared, WINDOW};
 use super::schedule::Cadence;
 use super::state::{JobState, TriggerId};
 use super::trigger::Trigger;
@@ -27,6 +28,8 @@ pub(crate) struct Scheduled {
     pub(super) backend: Option<Arc<dyn Backend>>,
     pub(super) scheduler: Weak<Scheduler>,
     pub(super) ticking: bool,
+    /// It has no lock, and its executor is sure to have room for it.
+    pub(super) may_prepare: bool,
     pub(super) meters: JobMeters,
     pub(super) state: Mutex<JobState>,
 }
@@ -55,6 +58,9 @@ impl Scheduled {
         let state = JobState { body: spec.body.take(), triggers, paused, ..JobState::default() };
         Arc::new(Self {
             site: Arc::new(Site { name: spec.name.clone().into(), location: spec.location }),
+            may_prepare: !locked
+                && scheduler.follows_jobs == (true, true)
+                && Arc::ptr_eq(&executor, &scheduler.own_executor),
             executor,
             env: Arc::clone(&scheduler.env),
             backend: scheduler.backend.clone().filter(|_| locked),
@@ -112,6 +118,9 @@ impl Scheduled {
 
     pub(super) fn update<R>(self: &Arc<Self>, change: impl FnOnce(&mut JobState, Now) -> R) -> R {
         let mut state = self.state.lock();
+        if let Some((run, alarm)) = state.prepared.take() {
+            run.hand_over(alarm, &mut state);
+        }
         let now = self.env.timer.clock.now();
         let output = change(&mut state, now);
         let mut effects = Effects::default();
@@ -155,10 +164,11 @@ impl Scheduled {
                 effects.questions.push(TriggerId { epoch: state.epoch, index });
             }
         }
-        self.rearm(state);
         effects.dispatch = !state.dispatched
             && (state.request_may_start() || state.ready_triggers().next().is_some());
         state.dispatched |= effects.dispatch;
+        state.prepared = Prepared::arm(self, state, now);
+        self.rearm(state);
 
         let idle = !state.dispatched && state.running.is_empty();
         let waiting = state.triggers.iter().any(|trigger| !trigger.backlog.is_empty());
@@ -185,6 +195,8 @@ impl Scheduled {
             let on_axis =
                 state.triggers.iter().filter(|trigger| trigger.axis == axis && !trigger.suspended);
             let next = on_axis.filter_map(|trigger| Some(trigger.planned?.start)).min();
+            let next =
+                next.map(|start| if state.prepared.is_some() { start + WINDOW } else { start });
             let alarm = &mut state.alarms[axis as usize];
             if alarm.map(|alarm| alarm.at) != next {
                 alarm.take().into_iter().for_each(|alarm| self.env.timer.disarm(alarm));

@@ -1,6 +1,7 @@
 //! Everything under a job's lock.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_exec_core::agenda::Ticks;
@@ -9,6 +10,7 @@ use chrono::{DateTime, Utc};
 use smallvec::SmallVec;
 
 use super::job::MakeBody;
+use super::prepared::Prepared;
 use super::skips::UnreportedSkips;
 use super::status::{Outcome, Run};
 use super::trigger::Trigger;
@@ -37,6 +39,7 @@ pub(super) struct JobState {
     pub(super) running: SmallVec<[DateTime<Utc>; 1]>,
     /// The task of the run that began last.
     pub(super) last_task: Option<TaskId>,
+    pub(super) prepared: Option<(Arc<Prepared>, Alarm)>,
     pub(super) started: bool,
     pub(super) paused: bool,
     pub(super) stopped: bool,
@@ -118,6 +121,11 @@ impl JobState {
                 && other.schedule.misfire != Misfire::CatchUp
         });
         Some((index, tick))
+    }
+
+    pub(super) fn note_start(&mut self, task: TaskId, began: Now) {
+        self.last_task = Some(task);
+        self.running.push(clock::to_date(began.wall));
     }
 
     pub(super) fn end_schedules(&mut self, now: Now) {

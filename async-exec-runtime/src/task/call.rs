@@ -178,11 +178,9 @@ impl Route {
         body: impl Future<Output = Ended<T>> + Send + 'static,
         inspect: impl Fn(&T) -> Option<Describe<T>> + Send + 'static,
     ) -> TaskHandle<T> {
-        let context = CallerContext::capture(self.decorators, arguments);
-        let (runnable, task) = if context.is_empty() {
-            allocate(body, inspect, ())
-        } else {
-            allocate(body, inspect, context)
+        let (runnable, task) = match CallerContext::capture(self.decorators, arguments) {
+            Some(context) => allocate(body, inspect, context),
+            None => allocate(body, inspect, ()),
         };
         let entry = Entry::new(runnable, label, blocking, self.limit);
         TaskHandle::submitted(self.executor.submit(entry, task))

@@ -17,9 +17,8 @@ thread_local! {
     static INHERITED: Cell<Option<(u64, u8)>> = const { Cell::new(None) };
 }
 
-#[derive(Default)]
 pub(super) struct CallerContext {
-    span: Option<Span>,
+    span: Span,
     place_in_chain: u8,
     extras: Option<Box<Extras>>,
 }
@@ -30,35 +29,47 @@ struct Extras {
     arguments: Option<String>,
 }
 
-impl CallerContext {
+impl Default for CallerContext {
     #[inline]
-    pub(super) fn capture(decorators: Option<Decorators>, arguments: Option<String>) -> Self {
+    fn default() -> Self {
+        Self { span: Span::none(), place_in_chain: 0, extras: None }
+    }
+}
+
+impl CallerContext {
+    /// `None` if there is nothing to take along, which makes the task smaller.
+    #[inline(always)]
+    pub(super) fn capture(
+        decorators: Option<Decorators>,
+        arguments: Option<String>,
+    ) -> Option<Self> {
+        let span = Span::current();
+        (!span.is_none() || decorators.is_some() || arguments.is_some())
+            .then(|| Self::of(span, decorators, arguments))
+    }
+
+    #[inline]
+    fn of(span: Span, decorators: Option<Decorators>, arguments: Option<String>) -> Self {
         let extras = (arguments.is_some() || decorators.is_some()).then(|| {
             let capture = || decorator::capture(decorators.as_deref().unwrap_or_default());
             Box::new(Extras { decorations: unwind::catch(capture), arguments })
         });
-        let span = Span::current();
         let place_in_chain = match span.id().zip(INHERITED.get()) {
             Some((id, (inherited, place))) => place + u8::from(id.into_u64() != inherited),
             None => 0,
         };
-        let span = Some(span).filter(|span| !span.is_none() && place_in_chain < LONGEST_SPAN_CHAIN);
+        let span = if place_in_chain < LONGEST_SPAN_CHAIN { span } else { Span::none() };
         Self { span, place_in_chain, extras }
-    }
-
-    #[inline]
-    pub(super) fn is_empty(&self) -> bool {
-        self.span.is_none() && self.extras.is_none()
     }
 }
 
 impl Surroundings for CallerContext {
     #[inline]
     fn around<R>(&mut self, poll: impl FnOnce() -> R) -> Result<R, String> {
-        let id = self.span.as_ref().and_then(Span::id);
+        let id = self.span.id();
         let outer = INHERITED.replace(id.map(|id| (id.into_u64(), self.place_in_chain)));
         let polled = unwind::catch(|| {
-            let _entered = self.span.as_ref().map(Span::enter);
+            let _entered = self.span.enter();
             match self.extras.as_mut().map(|extras| &mut extras.decorations) {
                 None => Ok(poll()),
                 Some(Ok(decorations)) => decorator::run_inside(decorations, poll),

@@ -33,20 +33,6 @@ impl<T> Mutex<T> {
 
     #[inline]
     pub(crate) fn lock(&self) -> MutexGuard<'_, T> {
-        self.0.try_lock().unwrap_or_else(|_| self.lock_contended())
-    }
-
-    /// Backing off lets the holder take the lock many times running with a warm cache, which
-    /// beats both queueing on it and going to sleep.
-    #[cold]
-    fn lock_contended(&self) -> MutexGuard<'_, T> {
-        let backoff = crossbeam_utils::Backoff::new();
-        while may_spin() && !backoff.is_completed() {
-            backoff.snooze();
-            if let Ok(guard) = self.0.try_lock() {
-                return guard;
-            }
-        }
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

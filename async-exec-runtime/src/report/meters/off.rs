@@ -33,9 +33,9 @@ impl JobMeters {
         Self
     }
 
-    pub(crate) fn started(&self, _: Duration) {}
+    pub(crate) fn started(&self, _: Duration, _: DateTime<Utc>) {}
 
-    pub(crate) fn finished(&self, _: Option<&str>, _: Duration, _: DateTime<Utc>) {}
+    pub(crate) fn finished(&self, _: Option<&str>, _: Duration, _: Duration) {}
 
     pub(crate) fn skipped(&self, _: SkipReason, _: u64) {}
 }

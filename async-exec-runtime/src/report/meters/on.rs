@@ -5,6 +5,7 @@ use async_exec_core::SkipReason;
 use chrono::{DateTime, Utc};
 use metrics::{Histogram, Label, counter, gauge, histogram};
 
+use crate::time::clock;
 use crate::util::unwind;
 
 #[derive(Clone, Copy)]
@@ -59,7 +60,8 @@ impl JobMeters {
         self.0.iter().cloned().chain(more).collect()
     }
 
-    pub(crate) fn started(&self, lateness: Duration) {
+    pub(crate) fn started(&self, began: Duration, tick: DateTime<Utc>) {
+        let lateness = began.saturating_sub(clock::from_date(tick));
         unwind::contain(|| {
             histogram!("tasks.scheduled.lateness", self.0.iter()).record(lateness);
             gauge!("tasks.scheduled.execution.active", self.0.iter()).increment(1);
@@ -67,7 +69,7 @@ impl JobMeters {
     }
 
     /// `failure` is the type of the error, if the run failed.
-    pub(crate) fn finished(&self, failure: Option<&str>, duration: Duration, ended: DateTime<Utc>) {
+    pub(crate) fn finished(&self, failure: Option<&str>, duration: Duration, ended: Duration) {
         unwind::contain(|| {
             let (status, exception) = failure.map_or(("SUCCESS", "none"), |kind| ("ERROR", kind));
             // Micrometer gives the error's type under both names.
@@ -76,7 +78,7 @@ impl JobMeters {
             histogram!("tasks.scheduled.execution", labels).record(duration);
             gauge!("tasks.scheduled.execution.active", self.0.iter()).decrement(1);
             if failure.is_none() {
-                gauge!("tasks.scheduled.last.success", self.0.iter()).set(ended.timestamp() as f64);
+                gauge!("tasks.scheduled.last.success", self.0.iter()).set(ended.as_secs() as f64);
             }
         });
     }

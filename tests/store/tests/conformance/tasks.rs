@@ -115,15 +115,19 @@ async fn panics_timeouts_and_permanent_errors_are_failures(kind: Kind) {
 async fn a_plain_function_that_hangs_is_reported_at_its_timeout_and_keeps_its_claim(kind: Kind) {
     #[durable_task(retries = 0, timeout = "20ms")]
     fn hangs(Inject(probe): Inject<Probe>) {
-        tokio::runtime::Handle::current().block_on(probe.pass());
+        tokio::runtime::Handle::current().block_on(probe.wait_at_gate());
     }
     let (bed, probe, errors) = (Bed::new(kind).await, Probe::new(), Probe::new());
     let (store, handler) = (bed.store().await, errors.clone());
-    let runtime = probe.builder(&store).on_error(move |failure| handler.say(failure)).enable().unwrap();
+    let runtime =
+        probe.builder(&store).on_error(move |failure| handler.say(failure)).enable().unwrap();
     hangs().enqueue(&store).await.unwrap();
     assert!(errors.next().await.contains("timed out after 20ms"));
-    assert_eq!((runtime.timed_out_runs(), bed.count("state = 'running'").await), (vec!["hangs".to_owned()], 1));
-    probe.open(1);
+    assert_eq!(
+        (runtime.timed_out_runs(), bed.count("state = 'running'").await),
+        (vec!["hangs".to_owned()], 1)
+    );
+    probe.let_through(1);
     bed.until_count("state = 'dead' AND attempts = 1", 1).await;
     assert!(errors.rest().await.is_empty() && runtime.timed_out_runs().is_empty());
 }
