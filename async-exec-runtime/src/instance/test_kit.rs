@@ -63,7 +63,8 @@ impl TestKit {
                 "the test kit needs a paused clock: use `#[tokio::test(start_paused = true)]`",
             )
         })?;
-        let clock = Clock::Paused(PausedClock::new(tokio, clock::from_date(now.to_utc())));
+        let clock =
+            Clock::Paused(Box::new(PausedClock::new(tokio, clock::from_date(now.to_utc()))));
         let runtime = builder.start(clock, Mode::Service)?;
         let env = &runtime.instance.env;
         env.spawn(Arc::clone(&env.timer).run_on_paused_clock());

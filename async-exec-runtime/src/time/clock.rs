@@ -45,7 +45,7 @@ pub(crate) fn from_date(date: DateTime<Utc>) -> Duration {
 pub(crate) enum Clock {
     System(Instant),
     #[cfg(feature = "test-kit")]
-    Paused(PausedClock),
+    Paused(Box<PausedClock>),
 }
 
 impl Clock {
