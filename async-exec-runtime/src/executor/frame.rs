@@ -28,10 +28,13 @@ pub(crate) struct Frame {
     pub(crate) blocking: bool,
     /// Absent while a task is polled only to be refused.
     pub(super) status: Option<Arc<Status>>,
-    pub(super) has_handle: bool,
+    /// Its slot must be free by the time that its poll returns.
+    pub(super) must_end_early: bool,
     pub(super) has_gone_on_once: bool,
     /// Its last poll left it waiting for a child.
     pub(super) has_waits: bool,
+    /// Its last poll woke its combinators, and so itself.
+    pub(super) has_woken_itself: bool,
 
     /// To the task: the waker of whoever polls it, which the body is given directly. The task takes
     /// the first for the length of a poll, and leaves the second to compare others with.
@@ -54,6 +57,8 @@ pub(crate) struct Frame {
 
 pub(super) enum HandleUse {
     Polled(Wait),
+    /// It was polled, but the task may have gone on to other work.
+    Unconfirmed(TaskId),
     Dropped(TaskId),
 }
 
@@ -65,9 +70,10 @@ impl Frame {
             label: Label::Submitted(Location::caller()),
             blocking: false,
             status,
-            has_handle: false,
+            must_end_early: false,
             has_gone_on_once: false,
             has_waits: false,
+            has_woken_itself: false,
             waker: None,
             waker_copy: Waker::noop().clone(),
             refusal: None,
@@ -116,9 +122,10 @@ impl Frame {
 /// decides its outcome, and its report is returned.
 #[inline]
 pub(crate) fn conclude(cause: Option<&Cause>) -> Option<Arc<Report>> {
-    let (halt, is_awaited) = with(|frame| (frame.executor.take_halt(frame), frame.has_handle));
+    let (halt, must_end_early) =
+        with(|frame| (frame.executor.take_halt(frame), frame.must_end_early));
     let cause = halt.as_deref().map(Report::cause).or(cause);
-    if cause.is_none() && !is_awaited {
+    if cause.is_none() && !must_end_early {
         with(|frame| frame.has_succeeded = true);
     } else if let Some(frame) = replace(None) {
         // Whoever has seen the outcome finds it counted, and the slot free.

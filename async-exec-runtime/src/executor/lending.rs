@@ -2,11 +2,10 @@
 
 use std::task::Waker;
 
-use rustc_hash::FxHashSet;
-
 use super::slots::Sharer;
 use super::state::State;
-use super::waits::{Manner, Wait};
+use super::wait_graph::{Found, Node, Towards};
+use super::waits::Wait;
 use super::workers::Group;
 use super::{Kind, LimitId, TaskId};
 use crate::report::Cause;
@@ -14,28 +13,6 @@ use crate::report::Cause;
 const LONGEST_CHAIN: usize = 100_000;
 const CHAIN_TOO_LONG: Cause =
     Cause::Rejected("100000 tasks already wait for each other in its slot");
-
-/// In the graph of who waits for whom. A parent waits for its children, a task without a permit
-/// for its limit, and a limit for those who hold its permits.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) enum Node {
-    Task(TaskId),
-    Limit(LimitId),
-}
-
-#[derive(Clone, Copy)]
-enum Towards {
-    Waiting,
-    Awaited,
-}
-
-/// The result of a search, and the node from which it was reached.
-struct Found {
-    task: TaskId,
-    from: Node,
-}
-
-type Nodes<'a> = Box<dyn Iterator<Item = Node> + 'a>;
 
 impl State {
     /// Makes every loan whose lender waits, by way of `node`, for its borrower.
@@ -48,36 +25,27 @@ impl State {
     }
 
     fn lend_permits(&mut self, limit: LimitId, node: Node) {
-        let lender_for = |state: &Self, node| {
-            let holders = &state.limits[limit].holders;
-            state.search(node, Towards::Waiting, |id| {
-                holders.contains(&id) && state.waits.is_waiting(id)
-            })
+        let can_lend = |state: &Self, id| {
+            state.limits[limit].holders.contains(&id) && state.waits.is_waiting(id)
         };
-        let permits = &self.limits[limit];
-        if permits.has_free_permit()
-            || !permits.holders.iter().any(|&holder| self.waits.is_waiting(holder))
-            || lender_for(self, node).is_none()
+        while !self.limits[limit].has_free_permit()
+            && self.limits[limit].holders.iter().any(|&holder| self.waits.is_waiting(holder))
+            && let Some((_, borrower)) =
+                self.find_pair(node, |id| can_lend(self, id), |id| self.lacks(limit, id))
         {
-            return;
-        }
-        while let Some(borrower) = self.search(node, Towards::Awaited, |id| self.lacks(limit, id))
-            && let Some(Found { task: lender, from: Node::Task(child) }) =
-                lender_for(self, Node::Task(borrower.task))
-        {
-            if !self.waits.is_certain(lender, child) {
+            let nearest = self
+                .walk(Node::Task(borrower), Towards::Waiting)
+                .find(|found| can_lend(self, found.task));
+            let Some(Found { task: lender, from: Node::Task(child) }) = nearest else { return };
+            if self.waits.is_certain(lender, child) {
+                self.limits[limit].holders.remove(&lender);
+                self.limits[limit].lenders.insert(borrower, lender);
+                self.grant_permit(limit, borrower);
+            } else {
                 // If the handle is still awaited, this gets it polled, which brings us back here.
-                if let Some(Manner::Direct(waker) | Manner::Indirect(waker)) =
-                    self.waits.remove(child).map(|wait| wait.manner)
-                {
-                    self.wake(waker);
-                }
-                self.changed.push(node);
-                return;
+                let waker = self.waits.remove(child).and_then(|wait| wait.manner.waker().cloned());
+                return waker.into_iter().for_each(|waker| self.wake(waker));
             }
-            self.limits[limit].holders.remove(&lender);
-            self.limits[limit].lenders.insert(borrower.task, lender);
-            self.grant_permit(limit, borrower.task);
         }
     }
 
@@ -112,14 +80,39 @@ impl State {
     fn lend_slots(&mut self, node: Node) {
         // Whoever has just been lent a permit may not need a loan of a slot as well.
         self.assign_slots();
-        let can_lend =
-            |state: &Self, id| state.waits.is_waiting(id) && state.slots.borrower_of(id).is_none();
-        while !(self.queue.is_empty() && self.waiters.is_empty())
-            && let Some(lender) = self.search(node, Towards::Waiting, |id| can_lend(self, id))
-            && let Some(borrower) =
-                self.search(node, Towards::Awaited, |id| self.needs_only_a_slot(id))
+        while (!self.queue.is_empty()
+            || self.waiters.heads().any(|head| self.needs_only_a_slot(head.id)))
+            && let Some((lender, borrower)) = self.find_pair(
+                node,
+                |id| self.waits.is_waiting(id) && self.can_lend_slot(id),
+                |id| self.needs_only_a_slot(id),
+            )
         {
-            self.lend_slot(lender.task, borrower.task);
+            self.lend_slot(lender, borrower, self.waits.parent_of(borrower) != Some(lender));
+        }
+    }
+
+    /// A caller that runs task after task could otherwise leave a borrower behind for each.
+    fn can_lend_slot(&self, id: TaskId) -> bool {
+        match self.slots.shared_by(id) {
+            Some(slot) => slot.last() == id,
+            None => {
+                !self.running[&id].is_outside_bound
+                    || self.slots.lent_outside_bound < self.bounds.max
+            }
+        }
+    }
+
+    /// For a parent that looks at a handle now and then, and works in between.
+    pub(super) fn lend_slot_and_work_on(&mut self, parent: TaskId, child: TaskId) {
+        let may_overlap =
+            self.slots.shared_by(parent).is_none_or(|slot| slot.working_lender.is_none());
+        if may_overlap && self.needs_only_a_slot(child) && self.can_lend_slot(parent) {
+            self.lend_slot(parent, child, false);
+            if let Some(slot) = self.slots.shared_by_mut(parent).filter(|slot| slot.last() == child)
+            {
+                slot.working_lender = Some(parent);
+            }
         }
     }
 
@@ -129,14 +122,14 @@ impl State {
             || self.waiters.get(id).is_some_and(|entry| entry.limit.is_none_or(is_next))
     }
 
-    fn lend_slot(&mut self, lender: TaskId, id: TaskId) {
+    fn lend_slot(&mut self, lender: TaskId, id: TaskId, is_unrelated: bool) {
         if self.slots.shared_by(lender).is_some_and(|slot| slot.depth() >= LONGEST_CHAIN) {
             return self.turn_out(id, &CHAIN_TOO_LONG);
         }
         let entry = (self.queue.remove(id))
             .or_else(|| self.take_waiter(id).inspect(|entry| self.limits.take_permit(entry)))
             .expect("it needs only a slot");
-        let borrower = Sharer { id, is_unrelated: self.waits.parent_of(id) != Some(lender) };
+        let borrower = Sharer { id, is_unrelated };
         self.slots.lend(lender, self.running[&lender].is_outside_bound, borrower);
         let group = match self.group_for(entry.blocking) {
             Group::Tokio => Group::Tokio,
@@ -166,9 +159,9 @@ impl State {
             state.workers[group].ready.get(id).is_some_and(|entry| entry.blocking || !is_threadless)
         };
         while !self.workers[group].ready.is_empty()
-            && self.search(node, Towards::Waiting, |id| holds_thread(self, id)).is_some()
-            && let Some(found) = self.search(node, Towards::Awaited, |id| needs_thread(self, id))
-            && let Some(entry) = self.workers[group].ready.remove(found.task)
+            && let Some((_, id)) =
+                self.find_pair(node, |id| holds_thread(self, id), |id| needs_thread(self, id))
+            && let Some(entry) = self.workers[group].ready.remove(id)
         {
             self.workers[Group::Extra].ready.push(entry);
         }
@@ -242,70 +235,5 @@ impl State {
         slot.working_lender = slot.working_lender.or(next);
         let wakers = [Some(last), next].map(|id| slot.resuming.remove(&id?));
         wakers.into_iter().flatten().for_each(|waker| self.wake(waker));
-    }
-
-    /// Whether the task cannot go on without a permit of this limit.
-    fn lacks(&self, limit: LimitId, id: TaskId) -> bool {
-        self.limits[limit].line().get(id).is_some()
-            || self.limits[limit].resuming.contains_key(&id)
-            || self.waiters.get(id).is_some_and(|entry| entry.limit == Some(limit))
-    }
-
-    /// The call that waits for room, and for which a permit of this limit is free.
-    fn next_waiter(&self, limit: LimitId) -> Option<TaskId> {
-        self.waiters.head(limit).filter(|_| self.limits[limit].has_free_permit())
-    }
-
-    fn neighbours(&self, node: Node, towards: Towards) -> Nodes<'_> {
-        match (node, towards) {
-            (Node::Task(id), Towards::Awaited) => {
-                let children = self.waits.is_waiting(id).then(|| self.waits.children(id));
-                let limits = self.limits.ids().filter(move |&limit| self.lacks(limit, id));
-                Box::new(
-                    children.into_iter().flatten().map(Node::Task).chain(limits.map(Node::Limit)),
-                )
-            }
-            (Node::Limit(limit), Towards::Awaited) => {
-                let holders = self.limits[limit].holders.iter().copied();
-                Box::new(holders.chain(self.next_waiter(limit)).map(Node::Task))
-            }
-            (Node::Task(id), Towards::Waiting) => {
-                let parent =
-                    self.waits.parent_of(id).filter(|&parent| self.waits.is_waiting(parent));
-                let limits = self.limits.ids().filter(move |&limit| {
-                    self.limits[limit].holders.contains(&id) || self.next_waiter(limit) == Some(id)
-                });
-                Box::new(parent.map(Node::Task).into_iter().chain(limits.map(Node::Limit)))
-            }
-            (Node::Limit(limit), Towards::Waiting) => {
-                let calls = self.waits.calls_of(limit, move |id| self.lacks(limit, id));
-                Box::new(self.limits[limit].resuming.keys().copied().chain(calls).map(Node::Task))
-            }
-        }
-    }
-
-    /// Depth first, `start` included. The first task that it meets is nearly always the one.
-    fn search(
-        &self,
-        start: Node,
-        towards: Towards,
-        wanted: impl Fn(TaskId) -> bool,
-    ) -> Option<Found> {
-        let (mut seen, mut path) = (FxHashSet::default(), Vec::<(Node, Nodes<'_>)>::new());
-        let (mut from, mut node) = (start, start);
-        loop {
-            match node {
-                Node::Task(task) if wanted(task) => return Some(Found { task, from }),
-                _ if seen.insert(node) => path.push((node, self.neighbours(node, towards))),
-                _ => {}
-            }
-            (from, node) = loop {
-                let (from, neighbours) = path.last_mut()?;
-                match neighbours.next() {
-                    Some(next) => break (*from, next),
-                    None => drop(path.pop()),
-                }
-            };
-        }
     }
 }

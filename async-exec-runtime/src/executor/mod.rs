@@ -19,6 +19,7 @@ mod slots;
 mod state;
 mod stats;
 mod submission;
+mod wait_graph;
 mod waiters;
 mod waits;
 mod worker_loop;

@@ -1,9 +1,12 @@
 //! Polling one task to its end, for a worker or for a caller.
 
+use std::collections::BTreeSet;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, Wake, Waker};
+
+use tokio::runtime::{Handle, RuntimeFlavor};
 
 use super::frame::{Frame, HandleUse};
 use super::halt::Status;
@@ -27,6 +30,8 @@ pub(super) struct Runner {
     task: Option<Loaded>,
     /// Whether the state has the waker that the frame has.
     is_waker_listed: bool,
+    /// If another task blocks Tokio's only thread, this worker cannot come back to free its slot.
+    is_on_sole_thread: bool,
 }
 
 struct Loaded {
@@ -45,8 +50,17 @@ impl Runner {
         status: Arc<Status>,
     ) -> Self {
         let frame = Some(Frame::new(Arc::clone(executor), Some(status)));
-        let executor = Arc::clone(executor);
-        Self { executor, group, worker: Some(worker), frame, task: None, is_waker_listed: false }
+        let flavor = executor.env.tokio.as_ref().map(Handle::runtime_flavor);
+        Self {
+            executor: Arc::clone(executor),
+            group,
+            worker: Some(worker),
+            frame,
+            task: None,
+            is_waker_listed: false,
+            is_on_sole_thread: group == Some(Group::Tokio)
+                && flavor == Some(RuntimeFlavor::CurrentThread),
+        }
     }
 
     #[inline]
@@ -82,7 +96,8 @@ impl Runner {
             task.is_waiting = task.is_waiting
                 && !self.executor.update(|state| state.try_resume(frame.id, cx.waker()));
             frame.is_held_back = task.is_waiting;
-            frame.has_handle = runnable.metadata().has_handle.load(Relaxed);
+            frame.must_end_early =
+                self.is_on_sole_thread || runnable.metadata().has_handle.load(Relaxed);
             frame = frame.run(runnable);
             if !frame.handles.is_empty() {
                 frame = frame.confirm_waits();
@@ -199,14 +214,18 @@ impl Frame {
     /// A timeout polls the handle once more before it gives up, and the task then goes on to other
     /// work. Only a second poll shows which handles are still awaited.
     fn confirm_waits(mut self: Box<Self>) -> Box<Self> {
-        let mut has_polled = false;
+        // `Shared` polls its handle whenever it is polled, so waking it each time would never end.
+        let (may_wake, mut has_polled) = (!std::mem::take(&mut self.has_woken_itself), false);
         for handle in &mut self.handles {
-            if let HandleUse::Polled(Wait { child, manner, .. }) = handle {
-                if let Manner::Indirect(waker) = manner {
-                    waker.wake_by_ref();
+            let HandleUse::Polled(Wait { child, manner, .. }) = handle else { continue };
+            if let Manner::Indirect(waker) = manner {
+                if !may_wake {
+                    continue;
                 }
-                (*handle, has_polled) = (HandleUse::Dropped(*child), true);
+                waker.wake_by_ref();
+                self.has_woken_itself = true;
             }
+            (*handle, has_polled) = (HandleUse::Unconfirmed(*child), true);
         }
         match self.unfinished.take_if(|_| has_polled && self.delay.is_none()) {
             Some(runnable) => self.run(runnable),
@@ -223,13 +242,31 @@ impl State {
     /// At the end of a poll. Returns whether the task now counts as waiting.
     fn list_waits(&mut self, frame: &mut Frame) -> bool {
         self.waits.remove_direct(frame.id);
+        let (mut unconfirmed, mut is_doubtful) = (BTreeSet::new(), false);
         for handle in frame.handles.drain(..) {
             match handle {
-                HandleUse::Polled(wait) => self.add_wait(frame.id, wait),
-                HandleUse::Dropped(child) => self.waits.remove_from(frame.id, child),
+                HandleUse::Polled(wait) => {
+                    is_doubtful |=
+                        matches!(wait.manner, Manner::Indirect(_)) && !frame.has_woken_itself;
+                    self.add_wait(frame.id, wait);
+                }
+                HandleUse::Unconfirmed(child) => {
+                    unconfirmed.insert(child);
+                    self.waits.remove_from(frame.id, child);
+                }
+                HandleUse::Dropped(child) => {
+                    unconfirmed.remove(&child);
+                    self.waits.remove_from(frame.id, child);
+                }
             }
         }
+        if is_doubtful {
+            self.waits.doubt(frame.id);
+        }
         frame.has_waits = self.begin_waiting(frame.id);
+        for child in unconfirmed.into_iter().filter(|_| !frame.has_waits) {
+            self.lend_slot_and_work_on(frame.id, child);
+        }
         frame.has_waits
     }
 

@@ -11,6 +11,8 @@ use super::TaskId;
 #[derive(Default)]
 pub(super) struct Slots {
     pub(super) taken: usize,
+    /// How many of the shared slots belong to tasks that run outside the bound.
+    pub(super) lent_outside_bound: usize,
     shared: Slab<SharedSlot>,
     /// The key of each sharer's slot, and its own key in that slot's chain.
     sharers: FxHashMap<TaskId, (usize, u64)>,
@@ -66,6 +68,7 @@ impl Slots {
     /// `lender` must have no borrower.
     pub(super) fn lend(&mut self, lender: TaskId, is_outside_bound: bool, borrower: Sharer) {
         let &mut (slot, rank) = self.sharers.entry(lender).or_insert_with(|| {
+            self.lent_outside_bound += usize::from(is_outside_bound);
             let chain = BTreeMap::from([(0, Sharer { id: lender, is_unrelated: false })]);
             let (working_lender, resuming) = Default::default();
             (
@@ -97,6 +100,7 @@ impl Slots {
                 return Some(last);
             }
             is_outside_bound = self.shared.remove(key).is_outside_bound;
+            self.lent_outside_bound -= usize::from(is_outside_bound);
         }
         self.taken -= usize::from(!is_outside_bound);
         None

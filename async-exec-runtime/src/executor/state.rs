@@ -9,12 +9,12 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::halt::Status;
-use super::lending::Node;
 use super::limits::Limits;
 use super::queue::Queue;
 use super::running::RunningTasks;
 use super::slots::Slots;
 use super::stats::Outcomes;
+use super::wait_graph::Node;
 use super::waiters::Waiters;
 use super::waits::Waits;
 use super::workers::{Activity, GROUPS, Group, WorkerId, Workers};
@@ -186,7 +186,7 @@ impl State {
         self.workers[group].ready.push(entry);
     }
 
-    /// Returns whether there was a worker to be had.
+    /// Returns whether that has changed anything.
     fn send_searcher(&mut self, group: Group) -> bool {
         if let Some(waker) = self.workers.rouse(group) {
             self.wake(waker);
@@ -196,7 +196,8 @@ impl State {
         let may_start = match group {
             Group::Tokio => true,
             Group::Threads if self.workers.is_short_of_threads => size == 0,
-            Group::Threads => size < self.slot_count(),
+            // A task that got its slot before the pool shrank still needs a thread.
+            Group::Threads => size < self.slot_count().max(self.slots.taken),
             Group::Extra => size < MOST_EXTRA_THREADS,
         };
         if may_start {
@@ -206,9 +207,9 @@ impl State {
                 "tasks that wait for other tasks already occupy {MOST_EXTRA_THREADS} threads \
                  beyond the executor's size"
             )));
-            self.rebalance();
+            self.move_tasks_on();
         }
-        may_start
+        may_start || group == Group::Extra
     }
 
     pub(super) fn refuse_a_task_for_extra_threads(&mut self, cause: Cause) {

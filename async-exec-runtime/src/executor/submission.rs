@@ -151,7 +151,7 @@ impl<O> Submission<O> {
         self.room = Some(Box::new(WaitForRoom { time_limit, was_awaited: false }));
         let in_async_task = frame::try_with(|frame| !frame.blocking);
         if blocking::hosting_runtime().is_none() && in_async_task != Some(true) {
-            self.block_for_room();
+            self.block_unless_unattended();
         }
     }
 
@@ -165,12 +165,17 @@ impl<O> Submission<O> {
         polled
     }
 
-    pub(crate) fn block_for_room(&mut self) {
+    fn block_unless_unattended(&mut self) {
         let parent =
             self.room.as_ref().and_then(|_| self.executor.with_own_frame(|frame| frame.id));
         if parent.is_some_and(|parent| self.leave_unattended(parent)) {
             self.room = None;
         }
+        self.block_for_room();
+    }
+
+    pub(crate) fn block_for_room(&mut self) {
+        let parent = self.executor.with_own_frame(|frame| frame.id);
         // A parent stays in the call for as long as the child runs in its slot.
         let id = self.id;
         let has_slot_back = |state: &State| {
@@ -191,13 +196,14 @@ impl<O> Submission<O> {
     /// Tasks that each stayed in the call of the next would take a thread each, without end. So a
     /// task that calls its own function, or is deep in such a chain, goes on while the call waits.
     fn leave_unattended(&self, parent: TaskId) -> bool {
+        let has_time_limit = self.room.as_ref().is_some_and(|room| room.time_limit.is_some());
         self.executor.update(|state| {
             let Some(call) = state.waiters.get(self.id) else { return false };
             let calls_itself = call.label.location() == state.running[&parent].label.location();
             let is_deep =
                 state.slots.shared_by(parent).is_some_and(|slot| slot.depth() >= DEEP_CHAIN);
             state.waiters.unattended.len() < state.bounds.max + MOST_UNATTENDED
-                && (is_deep || (calls_itself && frame::take_leave_to_go_on()))
+                && (is_deep || (calls_itself && !has_time_limit && frame::take_leave_to_go_on()))
                 && state.waiters.unattended.insert(self.id)
         })
     }
@@ -225,7 +231,7 @@ impl<O> Submission<O> {
     }
 
     /// An async parent's waits are listed when its poll ends. A plain one that polls a handle has
-    /// no such moment, so it counts as waiting until it has let go of all such handles.
+    /// no such moment, so it counts as waiting until one such handle resolves or is dropped.
     fn wait_as_parent(&mut self, cx: &Context<'_>) {
         let (child, limit) = (self.id, self.limit);
         let plain_parent = self.executor.with_own_frame(|frame| {
@@ -260,11 +266,8 @@ impl<O> Submission<O> {
         if in_plain_parent.flatten() == Some(false) {
             return;
         }
-        let waits_for_others = self.executor.update(|state| {
-            state.waits.remove_from(parent, self.id);
-            state.waits.children(parent).next().is_some()
-        });
-        if in_plain_parent.flatten() == Some(true) && !waits_for_others {
+        self.executor.state.lock().waits.remove_from(parent, self.id);
+        if in_plain_parent.flatten() == Some(true) {
             self.executor.block_until_resumed(parent);
         }
     }
@@ -278,7 +281,7 @@ impl<O> Submission<O> {
             Some(room) if room.was_awaited || std::thread::panicking() => {
                 self.stop_waiting_for_room(Cause::Rejected("its caller stopped waiting for room"));
             }
-            _ => self.block_for_room(),
+            _ => self.block_unless_unattended(),
         }
         self.stop_waiting_as_parent();
     }
@@ -323,7 +326,13 @@ impl Executor {
 
     fn block_until_resumed(self: &Arc<Self>, id: TaskId) {
         blocking::block_on(poll_fn(|cx| {
-            let may_go_on = self.update(|state| state.try_resume(id, cx.waker()));
+            let may_go_on = self.update(|state| {
+                let may_go_on = state.try_resume(id, cx.waker());
+                // Its other waits count again once one of their handles is polled.
+                let others = if may_go_on { state.waits.some_wakers(id) } else { Vec::new() };
+                others.into_iter().for_each(|waker| state.wake(waker));
+                may_go_on
+            });
             if may_go_on { Poll::Ready(()) } else { Poll::Pending }
         }));
     }

@@ -24,6 +24,12 @@ pub(super) enum Manner {
     Indirect(Waker),
 }
 
+impl Manner {
+    pub(super) fn waker(&self) -> Option<&Waker> {
+        if let Self::Direct(waker) | Self::Indirect(waker) = self { Some(waker) } else { None }
+    }
+}
+
 #[derive(Default)]
 struct Parent {
     /// Each with the round in which its handle was last polled.
@@ -119,6 +125,13 @@ impl Waits {
             self.remove(child);
         }
         self.parents.remove(&id);
+    }
+
+    /// The wakers of its oldest and its newest wait, one of which is likely still awaited.
+    pub(super) fn some_wakers(&self, id: TaskId) -> Vec<Waker> {
+        let mut waits = self.parents.get(&id).into_iter().flat_map(|parent| parent.waits.values());
+        let ends = [waits.next(), waits.next_back()];
+        ends.into_iter().flatten().filter_map(|(wait, _)| wait.manner.waker().cloned()).collect()
     }
 
     /// From now on, none of the parent's waits is certain until its handle is polled again.

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::task::{Poll, Wake, Waker};
 use std::time::{Duration, Instant};
 
-use super::lending::Node;
 use super::runner::Runner;
 use super::state::{NewWorker, State};
+use super::wait_graph::Node;
 use super::workers::{Activity, Group, WorkerId};
 use super::{Entry, Executor, Kind};
 use crate::report::{Cause, log};
@@ -102,7 +102,8 @@ impl Executor {
         let has_run = last == Last::Ran;
         let is_asleep = state.workers.all[worker].activity == Activity::Idle;
         let is_pool = state.kind == Kind::ThreadPool && group == Group::Threads;
-        let must_leave = (is_pool && state.workers[group].size > state.bounds.max)
+        let is_surplus = is_pool && state.workers[group].size > state.bounds.max;
+        let must_leave = (is_surplus && state.workers[group].ready.is_empty())
             || (has_run && state.kind == Kind::ThreadPerTask && !state.workers.is_short_of_threads);
         if must_leave {
             return Next::Leave;

@@ -23,7 +23,8 @@ pub(super) enum Group {
     Extra,
 }
 
-pub(super) const GROUPS: [Group; 3] = [Group::Threads, Group::Tokio, Group::Extra];
+/// `Extra` comes first, since a task that it refuses can make others ready.
+pub(super) const GROUPS: [Group; 3] = [Group::Extra, Group::Threads, Group::Tokio];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Activity {

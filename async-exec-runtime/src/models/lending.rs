@@ -1,39 +1,31 @@
 //! Parents against their children, for slots and for permits.
 
-use std::future::poll_fn;
-use std::pin::Pin;
-use std::task::Poll;
-
 use super::{Gauge, explore, one_thread};
 use crate::executor::{ExecutorConfig, Rejection};
 use crate::task::{TaskExecutor, TaskHandle};
+use crate::util::unless;
 
 fn one_slot() -> [ExecutorConfig; 2] {
     [one_thread(), ExecutorConfig::tokio().concurrency_limit(1)]
 }
 
-/// Awaits the child for one poll of the parent, as a timeout that is soon over does.
-async fn await_briefly(child: &mut TaskHandle<()>) {
-    let mut has_waited = false;
-    poll_fn(|cx| {
-        if std::mem::replace(&mut has_waited, true) || Pin::new(&mut *child).poll(cx).is_ready() {
-            return Poll::Ready(());
-        }
-        cx.waker().wake_by_ref();
-        Poll::Pending
-    })
-    .await;
+/// Awaits the child under a timeout that may end at any moment.
+async fn await_briefly(child: TaskHandle<()>) {
+    // Not the join handle, which wakes under a lock that shuttle cannot switch tasks on.
+    let (timer, timeout) = tokio::sync::oneshot::channel::<()>();
+    shuttle::future::spawn(async move { drop(timer) });
+    unless(timeout, child).await;
 }
 
 fn chain(executor: TaskExecutor, gauge: Gauge, depth: u32, gives_up: bool) -> TaskHandle<()> {
     executor.clone().spawn(async move {
         gauge.work().await;
         if depth > 0 {
-            let mut child = chain(executor, gauge.clone(), depth - 1, gives_up);
+            let child = chain(executor, gauge.clone(), depth - 1, gives_up);
             if gives_up {
-                await_briefly(&mut child).await
+                await_briefly(child).await
             } else {
-                (&mut child).await.unwrap()
+                child.await.unwrap()
             }
             gauge.work().await;
         }

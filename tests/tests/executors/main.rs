@@ -5,6 +5,7 @@ mod fairness;
 mod kinds;
 mod lending;
 mod overload;
+mod parents;
 mod shutdown;
 mod stacks;
 mod stress;

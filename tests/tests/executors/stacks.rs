@@ -85,7 +85,10 @@ fn a_recursion_without_end_fails_and_says_why() {
     let tokio = ExecutorConfig::tokio().concurrency_limit(1);
     for (config, deepest, why) in [(pool, 8193, "8192 threads"), (tokio, 100_000, "100000 tasks")] {
         let (_runtime, executor) = start(config);
-        let (depth, error) = without_end(executor.clone()).blocking_join().unwrap();
+        let recursion = without_end(executor.clone());
+        // With a task in the queue, each level looks for a loan to make.
+        executor.spawn(async {});
+        let (depth, error) = recursion.blocking_join().unwrap();
         assert_eq!((depth, error.is_rejected()), (deepest, true));
         assert_mentions!(error, why);
         eventually(|| executor.stats().pool_size <= 2);
