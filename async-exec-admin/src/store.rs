@@ -2,8 +2,7 @@
 
 use std::time::Duration;
 
-use async_exec_runtime::ExecHandle;
-use async_exec_runtime::backend::{Backlog, DeadTask, Reply};
+use async_exec_runtime::{Backlog, DeadTask, ExecHandle, StoreFailure};
 
 /// Short, so that `health` gives its reason before a probe gives up.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -13,26 +12,26 @@ pub(crate) struct Durable {
     pub(crate) dead: Vec<DeadTask>,
 }
 
-async fn patiently<T>(reply: Reply<'_, T>) -> Result<T, String> {
+async fn patiently<T>(reply: impl Future<Output = Result<T, StoreFailure>>) -> Result<T, String> {
     let answer = tokio::time::timeout(PATIENCE, reply).await;
-    answer.unwrap_or_else(|_| Err(format!("it gave no answer in {PATIENCE:?}")))
+    answer.map_err(|_| format!("it gave no answer in {PATIENCE:?}"))?.map_err(|why| why.to_string())
 }
 
 /// Succeeds if there is no store.
 pub(crate) async fn ping(handle: &ExecHandle) -> Result<(), String> {
-    let Some(backend) = handle.backend() else { return Ok(()) };
-    patiently(backend.ping()).await
+    let Some(store) = handle.store() else { return Ok(()) };
+    patiently(store.ping()).await
 }
 
 /// `None` if there is no store, or it keeps only locks.
 pub(crate) async fn durable(handle: &ExecHandle, limit: usize) -> Result<Option<Durable>, String> {
-    let Some(backend) = handle.backend() else { return Ok(None) };
-    let Some(backlog) = patiently(backend.backlog()).await? else { return Ok(None) };
-    Ok(Some(Durable { backlog, dead: patiently(backend.dead_tasks(limit)).await? }))
+    let Some(store) = handle.store() else { return Ok(None) };
+    let Some(backlog) = patiently(store.backlog()).await? else { return Ok(None) };
+    Ok(Some(Durable { backlog, dead: patiently(store.dead_tasks(limit)).await? }))
 }
 
 /// Returns whether there was such a dead task.
 pub(crate) async fn retry(handle: &ExecHandle, id: i64) -> Result<bool, String> {
-    let Some(backend) = handle.backend() else { return Ok(false) };
-    patiently(backend.retry_dead(id)).await
+    let Some(store) = handle.store() else { return Ok(false) };
+    patiently(store.retry_dead(id)).await
 }

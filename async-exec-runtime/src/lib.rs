@@ -74,18 +74,18 @@ pub use crate::executor::{ExecutorConfig, ExecutorStats, RejectedTask, Rejection
 #[cfg(feature = "test-kit")]
 pub use crate::instance::TestKit;
 pub use crate::instance::{
-    AsyncExec, Builder, CancelledTask, ExecHandle, ShutdownReport, builder, enable,
+    AsyncExec, Builder, CancelledTask, ExecHandle, ShutdownReport, StoreHandle, builder, enable,
 };
-pub use crate::report::{ControlError, EnableError, RecentFailure, TaskError, TaskFailure};
+pub use crate::report::{
+    ControlError, EnableError, RecentFailure, StoreFailure, TaskError, TaskFailure,
+};
 pub use crate::run::state::Inject;
 pub use crate::run::{CurrentTask, current_task, should_stop, stop_requested};
-#[doc(hidden)]
-pub use crate::scheduler::ScheduleKind;
 pub use crate::scheduler::{
-    Job, JobContext, JobHandle, JobOutput, JobStatus, Outcome, Run, Schedule, TriggerContext,
+    Job, JobContext, JobHandle, JobOutput, JobStatus, Outcome, Run, Schedule, ScheduleKind,
+    TriggerContext,
 };
-#[doc(hidden)]
-pub use crate::spi as backend;
+pub use crate::spi::{Backlog, DeadTask};
 pub use crate::task::{
     AfterCommit, Step, TaskDecorator, TaskExecutor, TaskHandle, TaskLocal, ThreadLocal,
 };

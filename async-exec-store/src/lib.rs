@@ -39,34 +39,32 @@
 #![forbid(unsafe_code)]
 #![cfg_attr(not(feature = "_sql"), allow(dead_code, reason = "only SQL stores keep tasks"))]
 
-mod backend;
-mod call;
-mod connect;
-mod error;
+// The layers, lowest first. Each imports only from those before it.
+mod model;
+
+mod driver;
+
+mod schema;
+
 mod locks;
-#[cfg(feature = "_sql")]
-mod sql;
-mod store;
-#[cfg(feature = "_sql")]
-mod tx;
-mod units;
-#[cfg(feature = "_sql")]
+
 mod worker;
 
+mod client;
+
 #[doc(hidden)]
-#[path = "private.rs"]
+#[path = "private/mod.rs"]
 pub mod __private;
 
 pub use async_exec_macros::durable_task;
-pub use async_exec_runtime::backend::{Backlog, DeadTask};
+pub use async_exec_runtime::{Backlog, DeadTask};
 pub use chrono;
 #[cfg(feature = "redis")]
 pub use redis;
 #[cfg(feature = "_sql")]
 pub use sqlx;
 
-pub use crate::call::DurableCall;
-pub use crate::error::StoreError;
-pub use crate::store::Store;
+pub use crate::client::{DurableCall, Store};
 #[cfg(feature = "_sql")]
-pub use crate::tx::{Outbox, SqlDatabase, Tx};
+pub use crate::client::{Outbox, SqlDatabase, Tx};
+pub use crate::model::StoreError;

@@ -33,6 +33,8 @@ assert_send_and_sync!(
     Run,
     Schedule,
     ShutdownReport,
+    StoreFailure,
+    StoreHandle,
     TaskError,
     TaskExecutor,
     TaskHandle<Cell<u8>>,

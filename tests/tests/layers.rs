@@ -16,6 +16,7 @@ const RUNTIME: &[&str] = &[
     "private",
     "models",
 ];
+const STORE: &[&str] = &["model", "driver", "schema", "locks", "worker", "client", "private"];
 
 fn sources(folder: &Path) -> Vec<PathBuf> {
     let entries = folder.read_dir().unwrap().map(|entry| entry.unwrap().path());
@@ -54,4 +55,9 @@ fn check(package: &str, layers: &[&str]) {
 #[test]
 fn the_runtime_is_in_layers() {
     check("async-exec-runtime", RUNTIME);
+}
+
+#[test]
+fn the_store_is_in_layers() {
+    check("async-exec-store", STORE);
 }

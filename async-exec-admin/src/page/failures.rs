@@ -1,7 +1,6 @@
 //! What went wrong: recent failures, and the durable backlog with its dead tasks.
 
-use async_exec_runtime::RecentFailure;
-use async_exec_runtime::backend::DeadTask;
+use async_exec_runtime::{DeadTask, RecentFailure};
 use maud::{Markup, html};
 
 use super::View;

@@ -1,11 +1,13 @@
 //! Publishing the metrics that are read, not recorded as they happen.
 
+use std::cell::Cell;
 use std::sync::Arc;
 use std::time::Duration;
 
-use metrics::{counter, gauge};
+use metrics::{Gauge, IntoF64, counter, gauge};
 
 use super::Instance;
+use crate::executor::BLOCKING;
 use crate::report::meters::descriptions;
 use crate::util::{unless, unwind};
 
@@ -38,10 +40,28 @@ pub(super) fn publish(instance: &Instance) {
     }
 }
 
+/// `metrics` has no way to ask, but a gauge that nobody records never reads its value.
+fn is_recorded(gauge: &Gauge) -> bool {
+    struct Nothing<'a>(&'a Cell<bool>);
+    impl IntoF64 for Nothing<'_> {
+        fn into_f64(self) -> f64 {
+            self.0.set(true);
+            0.0
+        }
+    }
+    let was_read = Cell::new(false);
+    gauge.increment(Nothing(&was_read));
+    was_read.get()
+}
+
 async fn publish_backlog(instance: &Instance) {
-    let Some(backend) = &instance.backend else { return };
+    let Some(tasks) = instance.backend.as_ref().and_then(|backend| backend.tasks()) else { return };
+    // Not one of the backlog's own gauges, which would then show 0 while the store is down.
+    if !is_recorded(&gauge!("executor.active", "name" => BLOCKING)) {
+        return;
+    }
     // An unreachable store is reported by those who need it.
-    let Ok(Some(backlog)) = backend.backlog().await else { return };
+    let Ok(backlog) = tasks.backlog().await else { return };
     let states = [
         ("ready", backlog.ready),
         ("delayed", backlog.delayed),

@@ -2,11 +2,10 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
 
-use super::Instance;
+use super::{Instance, StoreHandle};
 use crate::executor::Executor;
 use crate::report::{ControlError, RecentFailure};
 use crate::scheduler::{Job, JobHandle};
-use crate::spi::Backend;
 use crate::task::TaskExecutor;
 use crate::util::unless;
 
@@ -115,13 +114,13 @@ impl ExecHandle {
         super::gauges::publish(&self.instance);
     }
 
-    #[doc(hidden)]
-    pub fn backend(&self) -> Option<Arc<dyn Backend>> {
-        self.instance.backend.clone()
+    /// The store that was given to [`Builder::with`](crate::Builder::with), if any.
+    pub fn store(&self) -> Option<StoreHandle> {
+        self.instance.backend.clone().map(StoreHandle)
     }
 
-    /// Runs `future` on the instance's Tokio runtime until the instance has shut down.
-    #[doc(hidden)]
+    /// Runs `future` on the instance's Tokio runtime until the instance has shut down, outside all
+    /// executors and unseen by the drain. It is for watching the instance, as a sampler does.
     pub fn spawn_companion(&self, future: impl Future<Output = ()> + Send + 'static) {
         let env = Arc::clone(&self.instance.env);
         self.instance.env.spawn(async move {

@@ -7,6 +7,7 @@ mod handle;
 mod owner;
 mod shutdown;
 mod startup;
+mod store_handle;
 #[cfg(feature = "test-kit")]
 mod test_kit;
 
@@ -18,6 +19,7 @@ pub use self::handle::ExecHandle;
 pub use self::owner::AsyncExec;
 pub use self::shutdown::{CancelledTask, ShutdownReport};
 pub use self::startup::ExecutorDef;
+pub use self::store_handle::StoreHandle;
 #[cfg(feature = "test-kit")]
 pub use self::test_kit::TestKit;
 use crate::executor::{Env, Executors};

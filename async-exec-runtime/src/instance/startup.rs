@@ -1,5 +1,6 @@
 //! `enable()`: gather, check everything, and only then start anything.
 
+use std::cell::RefCell;
 use std::collections::HashMap;
 use std::panic::Location;
 use std::sync::Arc;
@@ -81,7 +82,9 @@ impl Builder {
                     .ok()
             })
             .collect();
-        let setup = Setup { settings: &settings, executors: &executors, state: &state, env: &env };
+        let checks = &RefCell::default();
+        let setup =
+            Setup { settings: &settings, executors: &executors, state: &state, env: &env, checks };
         let worker = self.backend.as_ref().and_then(|backend| backend.prepare(&setup));
 
         let usual = self.drain.unwrap_or(DEFAULT_DRAIN);
@@ -110,6 +113,7 @@ impl Builder {
         for job in jobs {
             instance.scheduler.start(job).map_err(|error| EnableError::one(error.to_string()))?;
         }
+        checks.take().into_iter().for_each(|check| owner.spawn_companion(check));
         if let (Some(worker), Mode::Service) = (worker, mode) {
             instance.env.spawn_chore(worker);
         }

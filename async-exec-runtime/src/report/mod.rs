@@ -6,6 +6,7 @@ pub(crate) mod log;
 pub(crate) mod meters;
 mod reporter;
 mod setup_error;
+mod store_failure;
 mod task_error;
 
 pub(crate) use self::failure::Fault;
@@ -16,5 +17,6 @@ pub use self::reporter::RecentFailure;
 pub(crate) use self::reporter::{ErrorHandler, Report, Reporter, shortened};
 pub use self::setup_error::{ControlError, EnableError};
 pub(crate) use self::setup_error::{Faults, subject};
+pub use self::store_failure::StoreFailure;
 pub(crate) use self::task_error::Cause;
 pub use self::task_error::TaskError;

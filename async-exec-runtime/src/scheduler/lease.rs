@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use super::scheduled::Scheduled;
 use crate::executor::Env;
-use crate::report::log;
-use crate::spi::{Backend, Grant, LockRequest, Turn};
+use crate::report::{StoreFailure, log};
+use crate::spi::{Grant, LockRequest, Locks, Reply, Turn};
 use crate::time::Axis;
 use crate::util::{Signal, unless};
 
@@ -48,19 +48,17 @@ impl Drop for Lease {
     }
 }
 
-async fn within<T>(
-    env: &Env,
-    limit: Duration,
-    call: impl Future<Output = Result<T, String>>,
-) -> Result<T, String> {
+async fn within<T>(env: &Env, limit: Duration, call: Reply<'_, T>) -> Result<T, StoreFailure> {
     let limit = limit.min(STORE_TIMEOUT);
     let answer = unless(env.timer.sleep(limit), call).await;
-    answer.unwrap_or_else(|| Err(format!("the store gave no answer in {limit:?}")))
+    answer
+        .unwrap_or_else(|| Err(StoreFailure::new(format!("the store gave no answer in {limit:?}"))))
 }
 
 impl Scheduled {
-    fn store(&self) -> (&Arc<dyn Backend>, &str) {
-        let store = self.backend.as_ref().zip(self.spec.lock.as_deref());
+    fn store(&self) -> (&dyn Locks, &str) {
+        let store =
+            self.backend.as_ref().map(|backend| backend.locks()).zip(self.spec.lock.as_deref());
         store.expect("only a job with a lock goes to the store")
     }
 
@@ -84,14 +82,17 @@ impl Scheduled {
     }
 
     async fn try_acquire(self: &Arc<Self>, turn: Turn) -> Result<Lease, Refusal> {
-        let (backend, name) = self.store();
+        let (locks, name) = self.store();
         let (env, lease) = (&self.env, self.spec.lease());
         let at_least = self.spec.lock_at_least.unwrap_or_default();
         let request = LockRequest { name: name.to_owned(), turn, lease, at_least };
         let deadline = env.timer.deadline(lease);
         let answer =
-            unless(env.tokio_lost.raised(), within(env, lease, backend.acquire(&request))).await;
-        let token = match answer.ok_or(Refusal::Stopped)?.map_err(Refusal::Unreachable)? {
+            unless(env.tokio_lost.raised(), within(env, lease, locks.acquire(&request))).await;
+        let token = match answer
+            .ok_or(Refusal::Stopped)?
+            .map_err(|why| Refusal::Unreachable(why.to_string()))?
+        {
             Grant::Held(token) => token,
             Grant::Taken => return Err(Refusal::Taken { next_try: None }),
             Grant::Busy => return Err(Refusal::Busy),
@@ -107,13 +108,13 @@ impl Scheduled {
         };
         let job = Arc::clone(self);
         env.spawn_chore(async move {
-            let (env, (backend, name)) = (&job.env, job.store());
+            let (env, (locks, name)) = (&job.env, job.store());
             let keep = async {
                 let mut pause = lease / 3;
                 loop {
                     env.timer.sleep(pause).await;
                     let deadline = env.timer.deadline(lease);
-                    match within(env, lease / 3, backend.renew(&request, &token)).await {
+                    match within(env, lease / 3, locks.renew(&request, &token)).await {
                         Ok(true) => {
                             env.timer.disarm(alarm);
                             alarm = env.timer.arm(alarm.axis, deadline, Arc::clone(&lost).into());
@@ -138,7 +139,7 @@ impl Scheduled {
                 ));
             }
             finished.raised().await;
-            if let Err(why) = within(env, lease, backend.release(&request, &token)).await {
+            if let Err(why) = within(env, lease, locks.release(&request, &token)).await {
                 log::warn(format_args!(
                     "the lock `{name}` was not released, and will expire: {why}"
                 ));
@@ -154,9 +155,9 @@ impl Scheduled {
     /// Offers the ticks between the last one that any replica ran and this job's first. Its
     /// triggers wait for the first try; if that fails, it asks again until one of them has ticked.
     pub(super) async fn recover_missed_ticks(self: Arc<Self>) {
-        let (backend, name) = self.store();
+        let (locks, name) = self.store();
         for attempt in 1.. {
-            let last = within(&self.env, self.spec.lease(), backend.last_tick(name)).await;
+            let last = within(&self.env, self.spec.lease(), locks.last_tick(name)).await;
             if let (Err(why), 1) = (&last, attempt) {
                 let job = &self.spec.name;
                 log::warn(format_args!("job `{job}` cannot tell yet which ticks it missed: {why}"));

@@ -51,8 +51,7 @@ pub struct TriggerContext {
     pub last_run: Option<Run>,
 }
 
-/// A [`Schedule`] taken apart, for the admin crate. Not a stable API.
-#[doc(hidden)]
+/// A [`Schedule`] taken apart, to show it. From [`Schedule::kind`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ScheduleKind {
@@ -165,7 +164,7 @@ impl Schedule {
         Self { misfire, ..self }
     }
 
-    #[doc(hidden)]
+    /// Which kind of schedule this is, and its figures.
     pub fn kind(&self) -> ScheduleKind {
         let initial_delay = self.initial_delay.unwrap_or_default();
         match &self.cadence {

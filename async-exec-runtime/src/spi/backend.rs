@@ -6,24 +6,33 @@ use std::time::Duration;
 use chrono::{DateTime, Utc};
 
 use super::Setup;
+use crate::report::StoreFailure;
 
-/// Errors are messages, since they are only ever logged or shown.
-pub type Reply<'a, T> = Pin<Box<dyn Future<Output = Result<T, String>> + Send + 'a>>;
+pub type Reply<'a, T> = Pin<Box<dyn Future<Output = Result<T, StoreFailure>> + Send + 'a>>;
 pub type Worker = Pin<Box<dyn Future<Output = ()> + Send>>;
 
-/// A store of job locks and durable tasks.
+/// A store of job locks and, perhaps, of durable tasks.
 pub trait Backend: Send + Sync + 'static {
     /// Checks the durable tasks, and returns the loop that runs them until the instance stops.
     fn prepare(&self, setup: &Setup<'_>) -> Option<Worker>;
+    fn ping(&self) -> Reply<'_, ()>;
+    fn locks(&self) -> &dyn Locks;
+    fn tasks(&self) -> Option<&dyn Tasks>;
+}
+
+/// What the scheduler needs for a job with a `lock`.
+pub trait Locks: Send + Sync {
     fn acquire<'a>(&'a self, request: &'a LockRequest) -> Reply<'a, Grant>;
     /// Returns whether the lock was still ours.
     fn renew<'a>(&'a self, request: &'a LockRequest, token: &'a str) -> Reply<'a, bool>;
     fn release<'a>(&'a self, request: &'a LockRequest, token: &'a str) -> Reply<'a, ()>;
     /// The latest tick that was claimed, or else when the lock was first asked about.
     fn last_tick<'a>(&'a self, lock: &'a str) -> Reply<'a, Duration>;
-    fn ping(&self) -> Reply<'_, ()>;
-    /// `None` if this store keeps no durable tasks.
-    fn backlog(&self) -> Reply<'_, Option<Backlog>>;
+}
+
+/// What metrics and operators ask about durable tasks.
+pub trait Tasks: Send + Sync {
+    fn backlog(&self) -> Reply<'_, Backlog>;
     fn dead_tasks(&self, limit: usize) -> Reply<'_, Vec<DeadTask>>;
     /// Returns whether there was such a dead task.
     fn retry_dead(&self, id: i64) -> Reply<'_, bool>;

@@ -1,11 +1,13 @@
 //! What the runtime offers a store: running durable tasks on its executors.
 
+use std::cell::RefCell;
 use std::panic::Location;
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_exec_core::Retry;
 
+use super::Worker;
 use crate::executor::{Entry, Env, Executor, Executors, TaskId};
 use crate::report::{Cause, Fault, Label, Site, TaskFailure, log, shortened, subject};
 use crate::run::state::{self, Need, StateMap};
@@ -19,6 +21,7 @@ pub struct Setup<'a> {
     pub(crate) executors: &'a Executors,
     pub(crate) state: &'a Arc<StateMap>,
     pub(crate) env: &'a Arc<Env>,
+    pub(crate) checks: &'a RefCell<Vec<Worker>>,
 }
 
 pub struct Signature {
@@ -49,6 +52,11 @@ impl Setup<'_> {
         tracing::info!(target: log::TARGET, "{subject}");
         let site = Arc::new(Site { name: task.name.into(), location: task.location });
         Some(DurableRoute { executor, site, blocking: task.blocking, attempts })
+    }
+
+    /// Runs `check` in the background if `enable()` succeeds. Shutdown does not wait for it.
+    pub fn at_start(&self, check: impl Future<Output = ()> + Send + 'static) {
+        self.checks.borrow_mut().push(Box::pin(check));
     }
 
     pub fn host(&self) -> Host {

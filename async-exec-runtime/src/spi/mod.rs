@@ -5,5 +5,7 @@
 mod backend;
 mod durable;
 
-pub use self::backend::{Backend, Backlog, DeadTask, Grant, LockRequest, Reply, Turn, Worker};
+pub use self::backend::{
+    Backend, Backlog, DeadTask, Grant, LockRequest, Locks, Reply, Tasks, Turn, Worker,
+};
 pub use self::durable::{DurableRoute, Ending, Host, Setup, Signature, Started};

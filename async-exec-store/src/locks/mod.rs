@@ -1,151 +1,211 @@
 //! Who runs a tick.
 //!
-//! A lock has two parts. Its *lease* is in ShedLock's table or key, where Java sees it too. Its
-//! *history* is ours: the ticks that were claimed, the last finish, and a revision that every
-//! change raises. Only the server's clock is compared with either.
+//! A replica reads a lock, decides, and writes in one atomic step that succeeds only if the revision
+//! is the one it read and the lease is free. Otherwise it reads again. So a tick is claimed once, and
+//! a loser never holds the lease.
 //!
-//! A replica reads both parts, decides here, and writes both in one atomic step that succeeds only
-//! if the revision is the one it read and the lease is free. Otherwise it reads again. So a tick
-//! is claimed once, a loser never holds the lease, and no replica keeps a server's row locked
-//! between two requests, where freezing it would block the rest.
-//!
-//! Each acquisition has a token of its own, and renewal and release act only on that token.
+//! Taking and releasing go on in tasks of their own, so a caller that is dropped leaves nothing
+//! locked. If a write gets no answer, the next read shows whether it was made.
 
-#[cfg(feature = "redis")]
-mod redis;
-#[cfg(feature = "redis")]
-pub(crate) mod redis_link;
-#[cfg(feature = "_sql")]
-mod sql;
-mod ticks;
+mod batch;
 
-use std::pin::Pin;
+use std::sync::Arc;
 use std::time::Duration;
 
-use async_exec_runtime::backend::{Grant, LockRequest, Turn};
+use async_exec_runtime::spi::{self, Grant, LockRequest, Reply};
+use tokio::task::JoinHandle;
+use tokio::time::{Instant, sleep};
 
-use self::ticks::Ticks;
-use crate::error::{Result, StoreError};
-use crate::units::{Micros, duration, micros, random};
+use self::batch::Batcher;
+use crate::driver::LockDriver;
+use crate::model::{Change, Decision, ErrorKind, Lock, Result, StoreError};
 
-/// In every holder that we write, to tell it from a ShedLock client's.
-const MARK: &str = "async-exec:";
-const MAX_SKEW: Duration = Duration::from_secs(24 * 3600);
 /// Skewed replicas can reach different ticks at one moment. The later to ask waits a little for
 /// the other's run to end, or its tick would be lost to a job of a millisecond.
 const BUSY_PAUSES: [u64; 6] = [5, 10, 20, 40, 75, 100];
-const MAX_RACES: usize = 32;
+/// For how long a lock is asked for again while a transaction has its row locked.
+const LONGEST_BLOCK: Duration = Duration::from_secs(5);
 
-pub(crate) type Answer<'a, T> = Pin<Box<dyn Future<Output = Result<T>> + Send + 'a>>;
+#[derive(Clone)]
+pub(crate) struct Locks(Arc<Shared>);
 
-/// A lock as it was at `now`.
-#[derive(Debug)]
-pub(crate) struct Snapshot {
-    now: Micros,
-    /// The latest holder, if the store remembers one, and when its lease ends or ended.
-    holder: String,
-    held_until: Micros,
-    revision: i64,
-    first_seen: Micros,
-    finished_at: Option<Micros>,
-    ticks: String,
+struct Shared {
+    driver: Arc<dyn LockDriver>,
+    reads: Batcher<String, Lock>,
+    changes: Batcher<(String, Change), bool>,
+    /// Apart, so that no burst of ticks comes before them.
+    renewals: Batcher<(String, Change), bool>,
 }
 
-/// The atomic operations that a back end supplies.
-pub(crate) trait Ledger: Send + Sync {
-    fn migrate(&self) -> Answer<'_, ()>;
-    fn ping(&self) -> Answer<'_, ()>;
-    /// Creates the lock if it is new.
-    fn read<'a>(&'a self, name: &'a str) -> Answer<'a, Snapshot>;
-    /// If nothing has changed since `seen`, stores `ticks`, takes the lease and returns its token.
-    fn take<'a>(
-        &'a self,
-        request: &'a LockRequest,
-        seen: &'a Snapshot,
-        ticks: &'a str,
-    ) -> Answer<'a, Option<String>>;
-    /// If the history has not changed since `seen`, stores `ticks` and leaves the lease alone.
-    fn note<'a>(&'a self, name: &'a str, seen: &'a Snapshot, ticks: &'a str) -> Answer<'a, ()>;
-    fn renew<'a>(&'a self, request: &'a LockRequest, token: &'a str) -> Answer<'a, bool>;
-    fn release<'a>(&'a self, request: &'a LockRequest, token: &'a str) -> Answer<'a, ()>;
+/// A lease that may be ours. Dropping it releases it.
+struct Pending {
+    locks: Locks,
+    request: LockRequest,
+    token: Option<String>,
+}
 
-    #[cfg(feature = "redis")]
-    fn with_key_prefix(&self, _prefix: String) -> Option<std::sync::Arc<dyn Ledger>> {
-        None
+impl Drop for Pending {
+    fn drop(&mut self) {
+        if let Some(token) = self.token.take()
+            && tokio::runtime::Handle::try_current().is_ok()
+        {
+            // No run needs the lock kept.
+            let request = LockRequest { at_least: Duration::ZERO, ..self.request.clone() };
+            self.locks.release_in_background(request, token);
+        }
     }
 }
 
-impl Snapshot {
-    /// Until when a ShedLock client has or had the lock, if one was the latest to hold it.
-    fn foreign_until(&self) -> Option<Micros> {
-        (!self.holder.is_empty() && !self.holder.contains(MARK)).then_some(self.held_until)
-    }
-
-    fn is_held(&self) -> bool {
-        self.held_until > self.now
-    }
+/// Grows from 5 ms to a second.
+fn pause(attempt: u32) -> Duration {
+    Duration::from_millis(5 << attempt.min(8)).min(Duration::from_secs(1))
 }
 
-fn new_token() -> String {
-    format!("{MARK}{}:{:016x}{:016x}", std::process::id(), random(), random())
+fn row_is_locked(name: &str) -> StoreError {
+    StoreError::new(
+        ErrorKind::LockTimeout,
+        format_args!("a transaction keeps the row of lock `{name}` locked"),
+    )
 }
 
-pub(crate) async fn acquire(ledger: &dyn Ledger, request: &LockRequest) -> Result<Grant> {
-    let mut pauses = BUSY_PAUSES.into_iter().map(Duration::from_millis);
-    let refusal = if matches!(request.turn, Turn::Tick(_)) { Grant::Busy } else { Grant::Taken };
-    for _ in 0..MAX_RACES {
-        let seen = ledger.read(&request.name).await?;
-        let mut ticks = Ticks::parse(&seen.ticks)?;
-        match request.turn {
-            Turn::Tick(tick) => {
-                let tick = micros(tick);
-                check_skew(tick - seen.now)?;
-                if !ticks.claim(tick, seen.now) {
+impl Locks {
+    pub(crate) fn new(driver: Arc<dyn LockDriver>) -> Self {
+        let (reads, changes, renewals) = Default::default();
+        Self(Arc::new(Shared { driver, reads, changes, renewals }))
+    }
+
+    async fn read(&self, name: &str) -> Result<Lock> {
+        self.0.reads.ask(name.to_owned(), &*self.0.driver, |driver, names| driver.read(names)).await
+    }
+
+    async fn change(&self, name: &str, change: Change) -> Result<bool> {
+        let is_renewal = matches!(change, Change::Renew { .. });
+        let batcher = if is_renewal { &self.0.renewals } else { &self.0.changes };
+        batcher
+            .ask((name.to_owned(), change), &*self.0.driver, |driver, all| driver.change(all))
+            .await
+    }
+
+    /// `is_wanted` says whether anyone still waits for the answer. `Grant::Held` comes without its
+    /// token, which is in `pending`.
+    async fn take(&self, pending: &mut Pending, is_wanted: impl Fn() -> bool) -> Result<Grant> {
+        let LockRequest { name, turn, lease, .. } = &pending.request;
+        let mut busy_pauses = BUSY_PAUSES.into_iter().map(Duration::from_millis);
+        let (began, mut attempts, mut has_failed) = (Instant::now(), 0, false);
+        let mut last_revision = None;
+        while is_wanted() {
+            let seen = self.read(name).await?;
+            if pending.token.as_ref() == Some(&seen.holder) {
+                return Ok(Grant::Held(String::new()));
+            }
+            match seen.decide(*turn)? {
+                Decision::Refuse(Grant::Busy) if let Some(pause) = busy_pauses.next() => {
+                    sleep(pause).await
+                }
+                Decision::Refuse(refusal) => return Ok(refusal),
+                Decision::Concede(ticks) => {
+                    self.change(name, Change::Note { revision: seen.revision, ticks }).await?;
                     return Ok(Grant::Taken);
                 }
-                // ShedLock names no ticks, so one that fell in or before its hold counts as its.
-                if seen.foreign_until().is_some_and(|until| seen.is_held() || tick <= until) {
-                    ledger.note(&request.name, &seen, &ticks.to_string()).await?;
-                    return Ok(Grant::Taken);
+                Decision::Take(_)
+                    if began.elapsed() > LONGEST_BLOCK && last_revision == Some(seen.revision) =>
+                {
+                    return Err(row_is_locked(name));
                 }
-                if let Some(pause) = pauses.next().filter(|_| seen.is_held()) {
-                    tokio::time::sleep(pause).await;
-                    continue;
+                Decision::Take(ticks) => {
+                    if last_revision.replace(seen.revision) == Some(seen.revision) {
+                        sleep(pause(attempts)).await;
+                        attempts += 1;
+                    }
+                    let token =
+                        pending.token.get_or_insert_with(|| self.0.driver.token(&seen)).clone();
+                    match self
+                        .change(name, Change::Take { seen, ticks, token, lease: *lease })
+                        .await
+                    {
+                        Ok(true) => return Ok(Grant::Held(String::new())),
+                        Err(error) if std::mem::replace(&mut has_failed, true) => {
+                            return Err(error);
+                        }
+                        Ok(false) | Err(_) => {}
+                    }
                 }
             }
-            Turn::AfterPause(pause) if !seen.is_held() => {
-                let finished = seen.finished_at.max(seen.foreign_until());
-                let left = finished.map_or(0, |at| at.min(seen.now) + micros(pause) - seen.now);
-                if left > 0 {
-                    return Ok(Grant::NotBefore(duration(left)));
+        }
+        Ok(Grant::Taken)
+    }
+
+    /// Tries until the lease has run out anyway, so that one failure costs no further tick.
+    fn release_in_background(&self, request: LockRequest, token: String) -> JoinHandle<Result<()>> {
+        let (locks, began) = (self.clone(), Instant::now());
+        tokio::spawn(async move {
+            let LockRequest { name, lease, at_least, .. } = request;
+            for attempt in 0.. {
+                let release = Change::Release { token: token.clone(), at_least };
+                let released = match locks.change(&name, release).await {
+                    Ok(false) => locks.is_lost(&name, &token).await,
+                    released => released.map(drop),
+                };
+                if released.is_ok() || began.elapsed() > lease {
+                    return released;
                 }
+                sleep(pause(attempt)).await;
             }
-            Turn::AfterPause(_) | Turn::Unscheduled => {}
-        }
-        if seen.is_held() {
-            return Ok(refusal);
-        }
-        if let Some(token) = ledger.take(request, &seen, &ticks.to_string()).await? {
-            return Ok(Grant::Held(token));
-        }
+            Ok(())
+        })
     }
-    // Each race was lost to a replica that took the lock.
-    Ok(refusal)
+
+    /// After a change that was not made: succeeds if that is because the token holds nothing.
+    async fn is_lost(&self, name: &str, token: &str) -> Result<()> {
+        let seen = self.read(name).await?;
+        if seen.holder == token && seen.is_held() { Err(row_is_locked(name)) } else { Ok(()) }
+    }
 }
 
-fn check_skew(ahead: Micros) -> Result<()> {
-    if ahead <= micros(MAX_SKEW) {
-        return Ok(());
-    }
-    let hours = duration(ahead).as_secs() / 3600;
-    Err(StoreError::new(format_args!(
-        "this host's clock is {hours} hours ahead of the store's, and the most skew allowed is a day"
-    )))
+fn stopped(error: impl std::fmt::Display) -> StoreError {
+    StoreError::new(ErrorKind::Unreachable, format_args!("the request was cut off: {error}"))
 }
 
-pub(crate) async fn last_tick(ledger: &dyn Ledger, name: &str) -> Result<Duration> {
-    let seen = ledger.read(name).await?;
-    let ours = Ticks::parse(&seen.ticks)?.latest().unwrap_or(seen.first_seen);
-    let foreign = seen.foreign_until().map_or(0, |until| until.min(seen.now));
-    Ok(duration(ours.max(foreign)))
+impl spi::Locks for Locks {
+    fn acquire<'a>(&'a self, request: &'a LockRequest) -> Reply<'a, Grant> {
+        Box::pin(async move {
+            let mut pending =
+                Pending { locks: self.clone(), request: request.clone(), token: None };
+            let (locks, (sender, answer)) = (self.clone(), tokio::sync::oneshot::channel());
+            tokio::spawn(async move {
+                let grant = locks.take(&mut pending, || !sender.is_closed()).await;
+                drop(sender.send((grant, pending)));
+            });
+            let (grant, mut pending) = answer.await.map_err(stopped)?;
+            let (grant, token) = (grant?, pending.token.take());
+            Ok(match (grant, token) {
+                (Grant::Held(_), Some(token)) => Grant::Held(token),
+                (refusal, _) => refusal,
+            })
+        })
+    }
+
+    fn renew<'a>(&'a self, request: &'a LockRequest, token: &'a str) -> Reply<'a, bool> {
+        Box::pin(async move {
+            let renew = Change::Renew { token: token.to_owned(), lease: request.lease };
+            let is_renewed = self.change(&request.name, renew).await?;
+            if !is_renewed {
+                self.is_lost(&request.name, token).await?;
+            }
+            Ok(is_renewed)
+        })
+    }
+
+    fn release<'a>(&'a self, request: &'a LockRequest, token: &'a str) -> Reply<'a, ()> {
+        Box::pin(async move {
+            Ok(self
+                .release_in_background(request.clone(), token.to_owned())
+                .await
+                .map_err(stopped)??)
+        })
+    }
+
+    fn last_tick<'a>(&'a self, lock: &'a str) -> Reply<'a, Duration> {
+        Box::pin(async move { Ok(self.read(lock).await?.last_tick()?) })
+    }
 }

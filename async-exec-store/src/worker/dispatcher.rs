@@ -1,13 +1,14 @@
 //! The loop that records endings and claims tasks.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::board::Ended;
-use super::{PATIENCE, Worker, within};
-use crate::error::Result;
-use crate::sql::queue::Queue;
+use super::Worker;
+use super::record::Unrecorded;
+use crate::model::units::duration;
+use crate::model::{Queue, Result, Survey};
 
 /// Before trying again for a due task that had no room, or that another worker had locked.
 const RECHECK: Duration = Duration::from_millis(20);
@@ -17,18 +18,20 @@ const LONGEST_BACK_OFF: Duration = Duration::from_secs(1);
 const WARN_EVERY: Duration = Duration::from_secs(60);
 
 /// A queue, and what is known of it.
-struct Lane {
+struct QueueState {
     task: usize,
-    queue: Queue,
+    id: Queue,
     due: Option<Instant>,
     /// It is left alone until then, unless a task is announced.
     resting_until: Instant,
+    /// How long it rests after the next claim that finds its due tasks all locked.
+    rest: Duration,
 }
 
 pub(super) struct Dispatcher<'a> {
     worker: &'a Worker,
     /// Suspects first. Among the rest, the one served last is last.
-    lanes: Vec<Lane>,
+    queues: Vec<QueueState>,
     /// The last claim got all that it asked for.
     in_backlog: bool,
     next_upkeep: Instant,
@@ -39,16 +42,16 @@ pub(super) struct Dispatcher<'a> {
 impl<'a> Dispatcher<'a> {
     pub(super) fn new(worker: &'a Worker) -> Self {
         let now = Instant::now();
-        let lanes = [true, false].into_iter().flat_map(|suspect| {
+        let queues = [true, false].into_iter().flat_map(|suspect| {
             worker.tasks.iter().enumerate().map(move |(task, (definition, _))| {
-                let queue = Queue { name: definition.signature.name, suspect };
-                Lane { task, queue, due: None, resting_until: now }
+                let id = Queue { name: definition.signature.name.to_owned(), suspect };
+                QueueState { task, id, due: None, resting_until: now, rest: RECHECK }
             })
         });
-        let lanes = lanes.collect();
+        let queues = queues.collect();
         Self {
             worker,
-            lanes,
+            queues,
             in_backlog: false,
             next_upkeep: now,
             next_prune: now,
@@ -59,7 +62,7 @@ impl<'a> Dispatcher<'a> {
     /// Returns once the drain has begun and every claim is settled.
     pub(super) async fn run(mut self) {
         let (mut back_off, mut warned) = (RECHECK, None::<Instant>);
-        let mut unrecorded = Vec::new();
+        let mut unrecorded = Unrecorded::default();
         loop {
             match self.step(&mut unrecorded).await {
                 Ok(None) => return,
@@ -67,7 +70,7 @@ impl<'a> Dispatcher<'a> {
                     back_off = RECHECK;
                     if next > Instant::now() {
                         tokio::select! {
-                            () = self.worker.board.changed.notified() => {}
+                            () = self.worker.claims.changed.notified() => {}
                             () = sleep_until(next) => {}
                         }
                     }
@@ -86,9 +89,9 @@ impl<'a> Dispatcher<'a> {
     }
 
     /// Returns when to go on if nothing happens before, or `None` when all is done.
-    async fn step(&mut self, unrecorded: &mut Vec<Ended>) -> Result<Option<Instant>> {
+    async fn step(&mut self, unrecorded: &mut Unrecorded) -> Result<Option<Instant>> {
         let worker = self.worker;
-        self.read_board();
+        self.read_hints();
         if self.may_claim_while_recording() {
             let (recorded, claimed) = tokio::join!(worker.record(unrecorded), self.claim());
             if recorded.and(claimed)? {
@@ -100,58 +103,66 @@ impl<'a> Dispatcher<'a> {
             worker.record(unrecorded).await?;
         }
         {
-            let notes = self.worker.board.notes();
-            if notes.stopping {
-                let settled = notes.running.is_empty() && notes.ended.is_empty();
-                return Ok((!settled).then(|| Instant::now() + PATIENCE));
+            let state = self.worker.claims.state();
+            if state.stopping {
+                let settled = state.running.is_empty() && state.ended.is_empty();
+                let later = (!settled).then(|| Instant::now() + WARN_EVERY);
+                return Ok(unrecorded.retry_at.or(later));
             }
         }
         if self.next_upkeep <= Instant::now() {
             let next = self.worker.unless_stopping(self.upkeep()).await.transpose()?;
             self.next_upkeep = next.unwrap_or(self.next_upkeep);
-            self.survey().await?;
         }
         let now = Instant::now();
         if self.claim().await? {
             return Ok(Some(Instant::now()));
         }
         if self.wants_survey {
-            self.survey().await?;
+            worker.unless_stopping(self.survey()).await.transpose()?;
             return Ok(Some(Instant::now()));
         }
-        let wake = |lane: &Lane| {
+        let wake = |queue: &QueueState| {
             // One that is due had no room. Other work on its executor ends without telling us.
-            let due = lane.due?.max(lane.resting_until);
+            let due = queue.due?.max(queue.resting_until);
             Some(if due > now { due } else { now + RECHECK })
         };
-        Ok(Some(self.lanes.iter().filter_map(wake).fold(self.next_upkeep, Instant::min)))
+        Ok(Some(
+            self.queues
+                .iter()
+                .filter_map(wake)
+                .chain(unrecorded.retry_at)
+                .fold(self.next_upkeep, Instant::min),
+        ))
     }
 
     /// An error makes the upkeep due, so claims wait again until endings can be recorded.
     fn may_claim_while_recording(&self) -> bool {
         self.in_backlog
             && self.next_upkeep > Instant::now()
-            && self.lanes.iter().all(|lane| !lane.queue.suspect || lane.due.is_none())
+            && self.queues.iter().all(|queue| !queue.id.suspect || queue.due.is_none())
     }
 
-    fn read_board(&mut self) {
-        let (mut notes, now) = (self.worker.board.notes(), Instant::now());
-        self.wants_survey |= std::mem::take(&mut notes.wants_survey);
-        for lane in &mut self.lanes {
-            if !lane.queue.suspect && notes.hinted.remove(&lane.task) {
-                (lane.due, lane.resting_until) = (Some(now), now);
+    fn read_hints(&mut self) {
+        let (mut state, now) = (self.worker.claims.state(), Instant::now());
+        self.wants_survey |= std::mem::take(&mut state.wants_survey);
+        for queue in &mut self.queues {
+            if !queue.id.suspect && state.hinted.remove(&queue.task) {
+                (queue.due, queue.resting_until) = (Some(now), now);
             }
         }
     }
 
     /// Returns when it is next due.
     async fn upkeep(&mut self) -> Result<Instant> {
-        let Worker { database, tuning, host, .. } = self.worker;
-        crate::locks::Ledger::ping(&**database).await?;
-        let more_to_rescue = database.rescue().await?;
+        let Worker { driver, tuning, host, .. } = self.worker;
+        let survey = self.survey().await?;
+        let more_to_rescue = survey.has_expired_claim && driver.rescue().await?;
+        self.wants_survey |= survey.has_expired_claim;
         // A role that may not delete, or a foreign key, must not hold up the tasks.
         let more_to_prune = self.next_prune <= Instant::now()
-            && within(PATIENCE / 3, database.prune(tuning.retention)).await.unwrap_or_else(|why| {
+            && survey.oldest_done.is_some_and(|age| age >= tuning.retention)
+            && driver.prune(tuning.retention).await.unwrap_or_else(|why| {
                 host.warn(format_args!("finished durable tasks were not pruned: {why}"));
                 self.next_prune = Instant::now() + WARN_EVERY;
                 false
@@ -161,50 +172,51 @@ impl<'a> Dispatcher<'a> {
         Ok(Instant::now() + pause)
     }
 
-    async fn survey(&mut self) -> Result<()> {
-        let queues: Vec<Queue> = self.lanes.iter().map(|lane| lane.queue).collect();
-        let waits = self.worker.unless_stopping(self.worker.database.survey(&queues)).await;
-        let now = Instant::now();
-        for (lane, wait) in self.lanes.iter_mut().zip(waits.transpose()?.unwrap_or_default()) {
-            lane.due = wait.map(|wait| now + wait);
+    async fn survey(&mut self) -> Result<Survey> {
+        let survey = self.worker.driver.survey().await?;
+        let (now, due_for) =
+            (Instant::now(), HashMap::<_, _>::from_iter(survey.queues.iter().cloned()));
+        for queue in &mut self.queues {
+            queue.due = due_for.get(&queue.id).map(|since| now + duration(since.saturating_neg()));
         }
         self.wants_survey = false;
-        Ok(())
+        Ok(survey)
     }
 
-    /// Claims from the first lane that is due and has room. Returns whether to go on at once.
+    /// Claims from the first queue that is due and has room. Returns whether to go on at once.
     async fn claim(&mut self) -> Result<bool> {
         let (worker, asked) = (self.worker, Instant::now());
         {
-            let notes = worker.board.notes();
-            let mut running = notes.running.values();
-            if notes.stopping || running.any(|run| run.suspect && asked < run.claimed + HEAD_START)
+            let state = worker.claims.state();
+            let mut running = state.running.values();
+            if state.stopping || running.any(|run| run.suspect && asked < run.claimed + HEAD_START)
             {
                 return Ok(false);
             }
         }
-        let chosen = self.lanes.iter().enumerate().find_map(|(index, lane)| {
-            lane.due.filter(|&due| due.max(lane.resting_until) <= asked)?;
-            let room = worker.room(lane.task, lane.queue.suspect);
+        let chosen = self.queues.iter().enumerate().find_map(|(index, queue)| {
+            queue.due.filter(|&due| due.max(queue.resting_until) <= asked)?;
+            let room = worker.room(queue.task, queue.id.suspect);
             (room > 0).then_some((index, room))
         });
         let Some((index, room)) = chosen else { return Ok(false) };
-        let lane = &mut self.lanes[index];
-        let claim = worker.database.claim(lane.queue, room, worker.tuning.lease);
-        let claimed = within(PATIENCE, claim).await?;
-        let filled = claimed.len() == room;
-        self.in_backlog = filled;
-        if claimed.is_empty() {
-            lane.resting_until = Instant::now() + RECHECK;
-        }
-        if !filled {
-            (lane.due, self.wants_survey) = (None, true);
+        let queue = &mut self.queues[index];
+        let (claimed, next_due) = worker.driver.claim(&queue.id, room, worker.tuning.lease).await?;
+        let now = Instant::now();
+        self.in_backlog = claimed.len() == room;
+        queue.due = next_due.map(|wait| now + wait);
+        if claimed.is_empty() && next_due == Some(Duration::ZERO) {
+            queue.resting_until = now + queue.rest;
+            queue.rest =
+                (queue.rest * 2).min(worker.tuning.poll_interval.clamp(RECHECK, LONGEST_BACK_OFF));
+        } else {
+            queue.rest = RECHECK;
         }
         claimed
             .into_iter()
-            .for_each(|task| worker.start(lane.task, lane.queue.suspect, task, asked));
-        if !lane.queue.suspect {
-            self.lanes[index..].rotate_left(1);
+            .for_each(|task| worker.start(queue.task, queue.id.suspect, task, asked));
+        if !queue.id.suspect {
+            self.queues[index..].rotate_left(1);
         }
         Ok(true)
     }
@@ -217,10 +229,10 @@ impl Worker {
         request: impl Future<Output = Result<T>>,
     ) -> Option<Result<T>> {
         tokio::select! {
-            answer = within(PATIENCE, request) => Some(answer),
+            answer = request => Some(answer),
             () = self.host.stopping() => {
                 // Or `step` would come straight back here, and never yield to the loop that does this.
-                self.board.stop();
+                self.claims.stop();
                 None
             }
         }

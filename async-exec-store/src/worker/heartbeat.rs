@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use super::{Worker, within};
-use crate::sql::queue::BATCH;
+use super::Worker;
+use crate::driver::within;
+use crate::model::{BATCH, Renewal};
 
 impl Worker {
     pub(super) async fn beat(&self) {
@@ -17,14 +18,18 @@ impl Worker {
         let mut warned = false;
         loop {
             sleep(lease / 10).await;
-            for claims in self.board.older_than(lease / 4).chunks(BATCH) {
+            for claims in self.claims.older_than(lease / 4).chunks(BATCH) {
                 let asked = Instant::now();
-                let patience = (lease / 3).max(Duration::from_secs(1));
-                match within(patience, self.database.extend(claims, lease)).await {
-                    Ok(held) => {
+                let limit = (lease / 3).max(Duration::from_secs(1));
+                match within(limit, self.driver.renew(claims, lease)).await {
+                    Ok(renewals) => {
                         warned = false;
-                        for claim in claims {
-                            self.board.renewed(*claim, held.contains(claim).then_some(asked));
+                        for (&claim, renewal) in claims.iter().zip(renewals) {
+                            match renewal {
+                                Renewal::Renewed => self.claims.renewed(claim, Some(asked)),
+                                Renewal::Gone => self.claims.renewed(claim, None),
+                                Renewal::Blocked => {}
+                            }
                         }
                         self.revoke_lost();
                     }
@@ -50,7 +55,7 @@ impl Worker {
     fn revoke_lost(&self) -> Duration {
         let (lease, mut lost) = (self.tuning.lease, Vec::new());
         let mut next = lease;
-        for (claim, run) in &mut self.board.notes().running {
+        for (claim, run) in &mut self.claims.state().running {
             match run.renewed.and_then(|renewed| lease.checked_sub(renewed.elapsed())) {
                 Some(left) => next = next.min(left),
                 None => {

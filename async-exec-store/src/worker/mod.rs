@@ -1,10 +1,11 @@
-//! Runs durable tasks: one worker for each instance, in three loops that share a [`Board`].
+//! Runs durable tasks: one worker for each instance, in three loops that share its [`Claims`].
 //!
 //! - The **dispatcher** records endings and then claims, one queue at a time and in turn. In a
 //!   backlog without suspects it does the two side by side. It claims no more than can start at
 //!   once, so it hoards nothing, and after a failure to record it claims nothing until that works.
-//!   Each poll interval it also takes back expired claims, prunes, and surveys when each queue is
-//!   next due.
+//!   An ending whose row another transaction has locked is tried again later, and holds up nothing.
+//!   Each poll interval one request surveys when each queue is next due, and whether there are
+//!   expired claims to take back or finished tasks to prune.
 //! - The **heartbeat** extends each claim until its ending is recorded. It keeps a deadline for
 //!   each, counted from before it asked and so never later than the store's, and tells the task to
 //!   stop when that passes or the claim is found gone. It is apart so that a slow claim cannot cost
@@ -20,7 +21,8 @@
 //! recording until nothing is left. A task that the drain cancels is handed back; a plain `fn` that
 //! is still running is not, and its claim expires.
 
-mod board;
+mod claims;
+mod definition;
 mod dispatcher;
 mod heartbeat;
 mod listener;
@@ -30,42 +32,46 @@ mod start;
 use std::sync::Arc;
 use std::time::Duration;
 
-use async_exec_runtime::backend::{DurableRoute, Host};
-use tokio::time::{sleep, timeout};
+use async_exec_runtime::spi::{DurableRoute, Host};
+use tokio::time::sleep;
 
-use self::board::Board;
+use self::claims::Claims;
+pub use self::definition::{Attempt, DurableDef, DurableEntry, Payload};
 use self::dispatcher::Dispatcher;
 pub(crate) use self::listener::announce;
-use crate::__private::DurableDef;
-use crate::error::{Result, StoreError};
-use crate::sql::Database;
-use crate::store::Tuning;
+use crate::driver::TaskDriver;
 
-/// How long a request to the store may take.
-const PATIENCE: Duration = Duration::from_secs(30);
 /// How long endings may take to be recorded once the drain is over.
-const LAST_WORDS: Duration = Duration::from_millis(1500);
+const FINAL_RECORDING: Duration = Duration::from_millis(1500);
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Tuning {
+    pub(crate) lease: Duration,
+    pub(crate) poll_interval: Duration,
+    pub(crate) concurrency: usize,
+    pub(crate) retention: Duration,
+}
 
 struct Worker {
-    database: Arc<Database>,
+    driver: Arc<dyn TaskDriver>,
     tuning: Tuning,
     tasks: Vec<(&'static DurableDef, DurableRoute)>,
     host: Host,
-    board: Arc<Board>,
+    claims: Arc<Claims>,
 }
 
 pub(crate) async fn run(
-    database: Arc<Database>,
+    driver: Arc<dyn TaskDriver>,
     tuning: Tuning,
     tasks: Vec<(&'static DurableDef, DurableRoute)>,
     host: Host,
 ) {
-    let worker = Worker { database, tuning, tasks, host, board: Arc::default() };
+    let worker = Worker { driver, tuning, tasks, host, claims: Arc::default() };
     let shutdown = async {
         worker.host.stopping().await;
-        worker.board.stop();
+        worker.claims.stop();
         worker.host.closed().await;
-        sleep(LAST_WORDS).await;
+        sleep(FINAL_RECORDING).await;
     };
     tokio::select! {
         biased;
@@ -74,9 +80,4 @@ pub(crate) async fn run(
         () = worker.beat() => {}
         () = Dispatcher::new(&worker).run() => {}
     }
-}
-
-async fn within<T>(limit: Duration, request: impl Future<Output = Result<T>>) -> Result<T> {
-    let silent = |_| Err(StoreError::new(format_args!("the store gave no answer in {limit:?}")));
-    timeout(limit, request).await.unwrap_or_else(silent)
 }

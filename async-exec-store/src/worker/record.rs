@@ -1,42 +1,69 @@
-//! From endings on the board to rows in the store.
+//! From the endings of tasks to rows in the store.
 
-use async_exec_runtime::backend::Ending;
+use std::time::Duration;
 
-use super::board::Ended;
-use super::{PATIENCE, Worker, within};
-use crate::error::Result;
-use crate::sql::queue::{BATCH, Claim};
+use async_exec_runtime::spi::Ending;
+use tokio::time::Instant;
+
+use super::Worker;
+use crate::model::{BATCH, Claim, Ended, ErrorKind, Result};
+
+/// Before an ending is tried again whose row was locked.
+const BLOCKED_PAUSE: Duration = Duration::from_millis(250);
+
+/// An ending is forgotten only once the store has it.
+#[derive(Default)]
+pub(super) struct Unrecorded {
+    next: Vec<Ended>,
+    blocked: Vec<Ended>,
+    /// When to try the blocked ones again, if there are any.
+    pub(super) retry_at: Option<Instant>,
+}
 
 impl Worker {
-    /// An ending is forgotten only once the store has it.
-    pub(super) async fn record(&self, unrecorded: &mut Vec<Ended>) -> Result<()> {
-        let database = &self.database;
-        unrecorded.append(&mut self.board.notes().ended);
-        unrecorded.sort_by_key(|ended| match ended.ending {
-            Ending::Failed { .. } => 0,
-            Ending::Interrupted => 1,
-            Ending::Succeeded => 2,
-        });
-        while let Some(Ended { claim, attempts, ending }) = unrecorded.last() {
-            let is_alike = |other: &&Ended| {
-                std::mem::discriminant(&other.ending) == std::mem::discriminant(ending)
-            };
-            let alike = unrecorded.iter().rev().take(BATCH).take_while(is_alike);
-            let mut claims: Vec<Claim> = alike.map(|ended| ended.claim).collect();
-            match ending {
-                Ending::Succeeded => within(PATIENCE, database.succeed(&claims)).await?,
-                Ending::Interrupted => within(PATIENCE, database.hand_back(&claims)).await?,
-                Ending::Failed { message, retry_in } => {
-                    claims.truncate(1);
-                    within(PATIENCE, database.fail(*claim, *attempts, message, *retry_in)).await?;
-                }
+    pub(super) async fn record(&self, unrecorded: &mut Unrecorded) -> Result<()> {
+        let Unrecorded { next, blocked, retry_at } = unrecorded;
+        next.append(&mut self.claims.state().ended);
+        if retry_at.take_if(|at| *at <= Instant::now()).is_some() {
+            next.append(blocked);
+        }
+        while !next.is_empty() {
+            let first = next.len().saturating_sub(BATCH);
+            let left = self.store_endings(&next[first..]).await?;
+            let (left, stored): (Vec<_>, Vec<_>) =
+                next.drain(first..).partition(|ended| left.contains(&ended.claim));
+            self.claims.recorded(&Vec::from_iter(stored.iter().map(|ended| ended.claim)));
+            if stored.iter().any(|ended| !matches!(ended.ending, Ending::Succeeded)) {
+                self.claims.hint(None);
             }
-            self.board.recorded(&claims);
-            if !matches!(ending, Ending::Succeeded) {
-                self.board.hint(None);
+            if !left.is_empty() {
+                retry_at.get_or_insert(Instant::now() + BLOCKED_PAUSE);
+                blocked.extend(left);
             }
-            unrecorded.truncate(unrecorded.len() - claims.len());
         }
         Ok(())
+    }
+
+    async fn store_endings(&self, endings: &[Ended]) -> Result<Vec<Claim>> {
+        let error = match self.driver.record(endings).await {
+            Err(error) => error,
+            left => return left,
+        };
+        match error.kind() {
+            ErrorKind::LockTimeout => Ok(endings.iter().map(|ended| ended.claim).collect()),
+            // The database's encoding may lack a character, and would refuse it for ever.
+            ErrorKind::Refused => {
+                let mut escaped = endings.to_vec();
+                for ended in &mut escaped {
+                    if let Ending::Failed { message, .. } = &mut ended.ending
+                        && !message.is_ascii()
+                    {
+                        *message = message.escape_default().to_string();
+                    }
+                }
+                self.driver.record(&escaped).await
+            }
+            _ => Err(error),
+        }
     }
 }

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use async_exec_runtime::backend::Ending;
+use async_exec_runtime::spi::Ending;
 use tokio::time::Instant;
 
 use super::Worker;
-use super::board::{Ended, Running};
-use crate::sql::queue::{BATCH, Claimed};
+use super::claims::Running;
+use crate::model::{BATCH, Claimed, Ended};
 
 const CRASHES_OF_A_DEAD_TASK: i64 = 5;
 
@@ -16,24 +16,24 @@ impl Worker {
     pub(super) fn room(&self, task: usize, suspect: bool) -> usize {
         let route = &self.tasks[task].1;
         let (slots, accepted) = route.room();
-        let notes = self.board.notes();
+        let state = self.claims.state();
         let beside = |run: &&Running| self.tasks[run.task].1.shares_executor(route);
-        let free_slots = slots.saturating_sub(notes.running.values().filter(beside).count());
-        let allowed = self.tuning.concurrency.saturating_sub(notes.running.len());
+        let free_slots = slots.saturating_sub(state.running.values().filter(beside).count());
+        let allowed = self.tuning.concurrency.saturating_sub(state.running.len());
         let batch = match suspect {
-            true => usize::from(!notes.running.values().any(|run| run.suspect)),
+            true => usize::from(!state.running.values().any(|run| run.suspect)),
             false => BATCH,
         };
         free_slots.min(accepted).min(allowed).min(batch)
     }
 
-    /// However this goes, the board gets exactly one ending for the claim.
+    /// However this goes, the claim gets exactly one ending.
     pub(super) fn start(&self, task: usize, suspect: bool, claimed: Claimed, asked: Instant) {
         let (definition, route) = &self.tasks[task];
         let Claimed { claim, payload, attempts, crashes } = claimed;
         if asked.elapsed() >= self.tuning.lease {
             // Another worker may have it by now.
-            return self.board.end(Ended { claim, attempts, ending: Ending::Interrupted });
+            return self.claims.end(Ended { claim, attempts, ending: Ending::Interrupted });
         }
         let attempt = if crashes >= CRASHES_OF_A_DEAD_TASK {
             Err(format!("its process crashed or lost its claim {crashes} times while running it"))
@@ -47,17 +47,17 @@ impl Worker {
             Err(why) => {
                 let message = route.report(format!("task {} is parked as dead: {why}", claim.id));
                 let ending = Ending::Failed { message, retry_in: None };
-                return self.board.end(Ended { claim, attempts, ending });
+                return self.claims.end(Ended { claim, attempts, ending });
             }
         };
         let running =
             Running { task, suspect, claimed: asked, renewed: Some(asked), started: None };
-        self.board.notes().running.insert(claim, running);
-        let (board, state) = (Arc::clone(&self.board), Arc::clone(&self.host.state));
+        self.claims.state().running.insert(claim, running);
+        let (claims, state) = (Arc::clone(&self.claims), Arc::clone(&self.host.state));
         let attempts = attempts.saturating_add(1);
-        let on_end = move |ending| board.end(Ended { claim, attempts, ending });
+        let on_end = move |ending| claims.end(Ended { claim, attempts, ending });
         let started = route.start(claim.id, attempts, move || attempt(state), on_end).map(Arc::new);
-        if let Some(running) = self.board.notes().running.get_mut(&claim) {
+        if let Some(running) = self.claims.state().running.get_mut(&claim) {
             running.started = started;
         }
     }

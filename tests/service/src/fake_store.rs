@@ -1,10 +1,9 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use async_exec_runtime::backend::{
-    Backend, Backlog, DeadTask, Grant, LockRequest, Reply, Setup, Worker,
-};
 use async_exec_runtime::chrono::Utc;
+use async_exec_runtime::spi::{Backend, Grant, LockRequest, Locks, Reply, Setup, Tasks, Worker};
+use async_exec_runtime::{Backlog, DeadTask, StoreFailure};
 
 #[derive(Clone, Copy, Default)]
 pub enum Link {
@@ -18,6 +17,7 @@ pub enum Link {
 struct Contents {
     link: Link,
     backlog: Backlog,
+    backlog_reads: u32,
     dead: Vec<DeadTask>,
 }
 
@@ -36,6 +36,10 @@ impl FakeStore {
         backlog.oldest_ready = oldest_ready;
     }
 
+    pub fn backlog_reads(&self) -> u32 {
+        self.0.lock().unwrap().backlog_reads
+    }
+
     pub fn add_dead(&self, id: i64, name: &str, error: &str) {
         let mut task = DeadTask::default();
         (task.id, task.name, task.error) = (id, name.to_owned(), error.to_owned());
@@ -47,7 +51,9 @@ impl FakeStore {
         let mut contents = self.0.lock().unwrap();
         match contents.link {
             Link::Up => Box::pin(std::future::ready(Ok(answer(&mut contents)))),
-            Link::Refusing => Box::pin(std::future::ready(Err("connection refused".to_owned()))),
+            Link::Refusing => {
+                Box::pin(std::future::ready(Err(StoreFailure::new("connection refused"))))
+            }
             Link::Hanging => Box::pin(std::future::pending()),
         }
     }
@@ -58,6 +64,20 @@ impl Backend for FakeStore {
         None
     }
 
+    fn ping(&self) -> Reply<'_, ()> {
+        self.reply(|_| ())
+    }
+
+    fn locks(&self) -> &dyn Locks {
+        self
+    }
+
+    fn tasks(&self) -> Option<&dyn Tasks> {
+        Some(self)
+    }
+}
+
+impl Locks for FakeStore {
     fn acquire<'a>(&'a self, _: &'a LockRequest) -> Reply<'a, Grant> {
         self.reply(|_| Grant::Held(String::new()))
     }
@@ -73,15 +93,14 @@ impl Backend for FakeStore {
     fn last_tick<'a>(&'a self, _: &'a str) -> Reply<'a, Duration> {
         self.reply(|_| std::time::UNIX_EPOCH.elapsed().unwrap())
     }
+}
 
-    fn ping(&self) -> Reply<'_, ()> {
-        self.reply(|_| ())
-    }
-
-    fn backlog(&self) -> Reply<'_, Option<Backlog>> {
+impl Tasks for FakeStore {
+    fn backlog(&self) -> Reply<'_, Backlog> {
         self.reply(|contents| {
+            contents.backlog_reads += 1;
             contents.backlog.dead = contents.dead.len() as u64;
-            Some(contents.backlog.clone())
+            contents.backlog.clone()
         })
     }
 

@@ -15,6 +15,8 @@ pub struct Bed {
     pub kind: Kind,
     /// Where it is.
     pub url: String,
+    /// The same, past any pooler.
+    direct_url: String,
     /// Its server, unless it shares one with other tests.
     pub server: Option<Server>,
     _dir: tempfile::TempDir,
@@ -77,9 +79,13 @@ impl Bed {
 
         let (dir, own) = (tempfile::tempdir().unwrap(), alone.then(|| Server::start(kind)));
         let name = format!("bed{}", DATABASES.fetch_add(1, Ordering::Relaxed));
-        let url = match kind {
-            Kind::Sqlite => format!("sqlite://{}/store.db?mode=rwc", dir.path().display()),
-            Kind::Redis => own.as_ref().expect("Redis is never shared").url(&name),
+        let [url, direct_url] = match kind {
+            Kind::Sqlite => {
+                [(); 2].map(|()| format!("sqlite://{}/store.db?mode=rwc", dir.path().display()))
+            }
+            Kind::Redis => {
+                [(); 2].map(|()| own.as_ref().expect("Redis is never shared").url(&name))
+            }
             Kind::Postgres | Kind::MySql => {
                 let (shared, system) = match kind {
                     Kind::Postgres => (&POSTGRES, "postgres"),
@@ -87,11 +93,11 @@ impl Bed {
                 };
                 let server = own.as_ref().unwrap_or_else(|| shared);
                 let create = sqlx::raw_sql(AssertSqlSafe(format!("CREATE DATABASE {name}")));
-                create.execute(&mut connect(&server.url(system)).await).await.unwrap();
-                server.url(&name)
+                create.execute(&mut connect(&server.direct_url(system)).await).await.unwrap();
+                [server.url(&name), server.direct_url(&name)]
             }
         };
-        Self { kind, url, server: own, _dir: dir }
+        Self { kind, url, direct_url, server: own, _dir: dir }
     }
 
     /// A store with connections of its own, as another replica would have, that polls often.
@@ -99,31 +105,37 @@ impl Bed {
         Store::connect(&self.url).await.unwrap().poll_interval(Duration::from_millis(50))
     }
 
-    /// A pool of up to `size` connections.
+    /// An application's pool of up to `size` connections. It goes past any pooler, since sqlx's
+    /// own named statements need a newer PgBouncer than Debian's.
     pub async fn pool(&self, size: u32) -> Pool {
         async fn open<DB: sqlx::Database>(url: &str, size: u32) -> sqlx::Pool<DB> {
             sqlx::pool::PoolOptions::new().max_connections(size).connect(url).await.unwrap()
         }
         match self.kind {
-            Kind::Sqlite => Pool::Sqlite(open(&self.url, size).await),
+            Kind::Sqlite => Pool::Sqlite(open(&self.direct_url, size).await),
             #[cfg(feature = "servers")]
-            Kind::Postgres => Pool::Postgres(open(&self.url, size).await),
+            Kind::Postgres => Pool::Postgres(open(&self.direct_url, size).await),
             #[cfg(feature = "servers")]
-            Kind::MySql => Pool::MySql(open(&self.url, size).await),
+            Kind::MySql => Pool::MySql(open(&self.direct_url, size).await),
             kind => panic!("{kind:?} has no pool"),
         }
     }
 
+    /// A connection behind the store's back.
+    pub async fn connection(&self) -> AnyConnection {
+        connect(&self.direct_url).await
+    }
+
     /// Runs SQL behind the store's back.
     pub async fn execute(&self, sql: impl Into<String>) {
-        let mut connection = connect(&self.url).await;
+        let mut connection = self.connection().await;
         sqlx::raw_sql(AssertSqlSafe(sql.into())).execute(&mut connection).await.unwrap();
         connection.close().await.unwrap();
     }
 
     /// The first column of a query.
     pub async fn numbers(&self, sql: impl Into<String>) -> Vec<i64> {
-        let mut connection = connect(&self.url).await;
+        let mut connection = self.connection().await;
         let numbers =
             sqlx::query_scalar(AssertSqlSafe(sql.into())).fetch_all(&mut connection).await;
         connection.close().await.unwrap();

@@ -4,10 +4,13 @@
 #[cfg(unix)]
 mod bed;
 #[cfg(unix)]
+mod daemon;
+#[cfg(unix)]
 mod process;
 mod relay;
 #[cfg(unix)]
 mod server;
+mod setup;
 pub mod tasks;
 
 use std::time::Duration;
@@ -19,6 +22,7 @@ pub use crate::process::{Fleet, Line};
 pub use crate::relay::Relay;
 #[cfg(unix)]
 pub use crate::server::{Kind, Server};
+pub use crate::setup::Setup;
 
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/replicas.md")]

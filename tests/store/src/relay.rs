@@ -1,9 +1,9 @@
 //! A network between a store and its server that can go silent, as a firewall or a failover does.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 
-use tokio::io::copy_bidirectional;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Notify;
 
@@ -18,6 +18,9 @@ pub struct Relay {
 struct Switches {
     is_silent: AtomicBool,
     cut: Notify,
+    connections: AtomicUsize,
+    round_trips: AtomicUsize,
+    bytes_sent: AtomicUsize,
 }
 
 impl Relay {
@@ -36,6 +39,21 @@ impl Relay {
         relay
     }
 
+    /// How many have been opened.
+    pub fn connections(&self) -> usize {
+        self.switches.connections.load(SeqCst)
+    }
+
+    /// How often the server has answered a client that was waiting.
+    pub fn round_trips(&self) -> usize {
+        self.switches.round_trips.load(SeqCst)
+    }
+
+    /// How much the clients have sent.
+    pub fn bytes_sent(&self) -> usize {
+        self.switches.bytes_sent.load(SeqCst)
+    }
+
     /// They stay open, and never answer again.
     pub fn silence_open_connections(&self) {
         self.switches.cut.notify_waiters();
@@ -50,13 +68,40 @@ impl Relay {
 
 async fn forward(mut client: TcpStream, server: String, switches: Arc<Switches>) {
     let cut = switches.cut.notified();
+    switches.connections.fetch_add(1, SeqCst);
     if !switches.is_silent.load(SeqCst) {
         let mut server = TcpStream::connect(server).await.unwrap();
         tokio::select! {
             biased;
             () = cut => {}
-            _ = copy_bidirectional(&mut client, &mut server) => return,
+            _ = copy_both_ways(&mut client, &mut server, &switches) => return,
         }
     }
     std::future::pending().await
+}
+
+async fn copy_both_ways(client: &mut TcpStream, server: &mut TcpStream, switches: &Switches) {
+    [&client, &server].iter().for_each(|socket| socket.set_nodelay(true).unwrap());
+    let ((mut from_client, mut to_client), (mut from_server, mut to_server)) =
+        (client.split(), server.split());
+    let is_waiting = AtomicBool::new(false);
+    let requests = async {
+        let mut bytes = vec![0; 1 << 16];
+        while let Ok(count @ 1..) = from_client.read(&mut bytes).await {
+            is_waiting.store(true, SeqCst);
+            switches.bytes_sent.fetch_add(count, SeqCst);
+            let Ok(()) = to_server.write_all(&bytes[..count]).await else { return };
+        }
+    };
+    let replies = async {
+        let mut bytes = vec![0; 1 << 16];
+        while let Ok(count @ 1..) = from_server.read(&mut bytes).await {
+            switches.round_trips.fetch_add(is_waiting.swap(false, SeqCst).into(), SeqCst);
+            let Ok(()) = to_client.write_all(&bytes[..count]).await else { return };
+        }
+    };
+    tokio::select! {
+        () = requests => {}
+        () = replies => {}
+    }
 }

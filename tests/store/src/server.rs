@@ -1,18 +1,7 @@
 //! A database server in a temporary directory, on a free loopback port.
 
-use std::io::Write;
-use std::net::TcpListener;
-use std::os::unix::fs::MetadataExt;
-use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
-use std::time::{Duration, Instant};
-
-/// Kills the server when its input closes, so that none outlives the tests however they end.
-const WARDEN: &str = r#"signal=$1 dir=$2; shift 2
-"$@" >>"$dir/log" 2>&1 &
-read -r order; kill -s "$signal" $!; wait $!
-[ "$order" = keep ] || rm -rf "$dir""#;
+use crate::Setup;
+use crate::daemon::{Daemon, program};
 
 /// A back end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,150 +16,149 @@ pub enum Kind {
 /// Dropping it stops the server and deletes its data.
 pub struct Server {
     kind: Kind,
-    dir: PathBuf,
-    port: u16,
-    /// PostgreSQL refuses to run as root.
-    user: Option<(u32, u32)>,
-    warden: Option<Child>,
+    setup: Setup,
+    daemon: Daemon,
+    pooler: Option<Daemon>,
 }
 
-fn program(name: &str) -> PathBuf {
-    let path = std::env::var_os("PATH").unwrap_or_default();
-    let versions = std::fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
-    let places = versions.map(|version| version.path().join("bin"));
-    let places = places.chain(std::env::split_paths(&path)).chain(["/usr/sbin".into()]);
-    places.map(|place| place.join(name)).find(|file| file.is_file()).unwrap_or_else(|| {
-        panic!("`{name}` is missing; install Debian's postgresql, mariadb-server and redis-server")
-    })
-}
-
-fn postgres_user() -> (u32, u32) {
-    let id = |flag| {
-        let output = Command::new("id").args([flag, "postgres"]).output().unwrap();
-        String::from_utf8_lossy(&output.stdout).trim().parse().expect("a `postgres` user")
-    };
-    (id("-u"), id("-g"))
+fn start_pgbouncer(server_port: u16) -> Daemon {
+    let mut pooler = Daemon::new(true);
+    pooler.pick_port();
+    let settings = format!(
+        "[databases]\n* = host=127.0.0.1 port={server_port} user=postgres\n\
+         [pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {}\nunix_socket_dir =\n\
+         auth_type = any\npool_mode = transaction\nserver_round_robin = 1\nmax_client_conn = 400\n\
+         server_idle_timeout = 2\nserver_login_retry = 1\n\
+         ignore_startup_parameters = extra_float_digits\n",
+        pooler.port
+    );
+    std::fs::write(pooler.dir.join("pgbouncer.ini"), settings).unwrap();
+    pooler.start(&program("pgbouncer"), "pgbouncer.ini", "KILL", "process up");
+    pooler
 }
 
 impl Server {
     /// Returns once it accepts requests.
     pub fn start(kind: Kind) -> Self {
-        let dir = tempfile::Builder::new().prefix("async-exec-").tempdir().unwrap();
-        let is_root = dir.path().metadata().unwrap().uid() == 0;
-        let user = (is_root && kind == Kind::Postgres).then(postgres_user);
-        if let Some((uid, gid)) = user {
-            std::os::unix::fs::chown(&dir, Some(uid), Some(gid)).unwrap();
-        }
-        let mut server = Self { kind, dir: dir.path().to_owned(), port: 0, user, warden: None };
+        let daemon = Daemon::new(kind == Kind::Postgres);
+        let mut server = Self { kind, setup: Setup::current(), daemon, pooler: None };
         server.initialize();
-        server.port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+        server.daemon.pick_port();
         server.resume();
-        let _ = dir.keep();
+        if (kind, &server.setup) == (Kind::Postgres, &Setup::PgBouncer) {
+            server.pooler = Some(start_pgbouncer(server.daemon.port));
+        }
         server
     }
 
-    /// The URL of one of its databases.
+    /// The URL of one of its databases, as an application reaches it.
     pub fn url(&self, database: &str) -> String {
-        let port = self.port;
+        self.url_at(self.pooler.as_ref().unwrap_or(&self.daemon).port, database)
+    }
+
+    /// The same, past any pooler.
+    pub fn direct_url(&self, database: &str) -> String {
+        self.url_at(self.daemon.port, database)
+    }
+
+    fn url_at(&self, port: u16, database: &str) -> String {
+        let (postgres, mysql, redis) = match self.setup {
+            Setup::Tls(_) => ("verify-full", "verify_identity", "rediss"),
+            _ => ("disable", "disabled", "redis"),
+        };
+        let at = format!("127.0.0.1:{port}");
         match self.kind {
-            Kind::Postgres => format!("postgres://postgres@127.0.0.1:{port}/{database}"),
-            Kind::MySql => format!("mysql://root@127.0.0.1:{port}/{database}"),
-            Kind::Redis | Kind::Sqlite => format!("redis://127.0.0.1:{port}"),
+            Kind::Postgres => format!("postgres://postgres@{at}/{database}?sslmode={postgres}"),
+            Kind::MySql => format!("mysql://root@{at}/{database}?ssl-mode={mysql}"),
+            Kind::Redis | Kind::Sqlite => format!("{redis}://{at}"),
         }
     }
 
-    fn command(&self, program: impl AsRef<Path>) -> Command {
-        let mut command = Command::new(program.as_ref());
-        if let Some((uid, gid)) = self.user {
-            command.uid(uid).gid(gid);
-        }
-        command.current_dir(&self.dir);
-        command
-    }
-
-    fn mariadb_options(&self) -> [String; 5] {
-        let dir = self.dir.display();
-        [
-            "--no-defaults".to_owned(),
-            format!("--datadir={dir}/data"),
-            format!("--tmpdir={dir}"),
-            "--innodb-log-file-size=16M".to_owned(),
-            // Far from UTC, to catch a statement that depends on the server's zone.
-            "--default-time-zone=+09:00".to_owned(),
-        ]
+    /// The zone is far from UTC, to catch a statement that depends on it.
+    fn mysql_options(&self) -> String {
+        let dir = self.daemon.dir.display();
+        format!(
+            "--no-defaults --datadir={dir}/data --tmpdir={dir} --innodb-log-file-size=16M \
+             --default-time-zone=+09:00"
+        )
     }
 
     fn initialize(&self) {
-        let output = match self.kind {
-            Kind::Postgres => (self.command(program("initdb")))
-                .args("-D data -U postgres -A trust -E UTF8 --locale=C --no-sync".split(' '))
-                .output(),
-            Kind::MySql => (self.command(program("mariadb-install-db")))
-                .args(self.mariadb_options())
-                .args(["--auth-root-authentication-method=normal", "--skip-test-db"])
-                .output(),
-            Kind::Redis | Kind::Sqlite => return,
-        };
-        let output = output.unwrap();
-        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        let (daemon, mysql) = (&self.daemon, self.mysql_options());
+        match (self.kind, &self.setup) {
+            (Kind::Postgres, _) => daemon.run(
+                &program("initdb"),
+                "-D data -U postgres -A trust -E UTF8 --locale=C --no-sync",
+            ),
+            (Kind::MySql, Setup::MySql8(mysqld)) => {
+                daemon.run(mysqld, &format!("{mysql} --initialize-insecure"));
+            }
+            (Kind::MySql, _) => daemon.run(
+                &program("mariadb-install-db"),
+                &format!("{mysql} --auth-root-authentication-method=normal --skip-test-db"),
+            ),
+            (Kind::Redis | Kind::Sqlite, _) => {}
+        }
+        if let Setup::Tls(certificates) = &self.setup {
+            for file in ["server.crt", "server.key"] {
+                std::fs::copy(certificates.join(file), daemon.dir.join(file)).unwrap();
+                daemon.own(&daemon.dir.join(file));
+            }
+        }
     }
 
     /// Starts it again after [`crash`](Self::crash), with its data and on its port.
     pub fn resume(&mut self) {
-        let (port, log) = (self.port.to_string(), self.dir.join("log"));
-        let mut command = self.command("sh");
-        // SIGKILL would leave PostgreSQL's children behind. SIGQUIT ends them with no checkpoint.
-        let signal = if self.kind == Kind::Postgres { "QUIT" } else { "KILL" };
-        command.args(["-c", WARDEN, "warden", signal]).arg(&self.dir);
-        let ready = match self.kind {
+        let (port, dir) = (self.daemon.port, self.daemon.dir.display().to_string());
+        let (cert, key) = (format!("{dir}/server.crt"), format!("{dir}/server.key"));
+        let extra = match (self.kind, &self.setup) {
+            (Kind::Postgres, Setup::Serializable) => {
+                "-c default_transaction_isolation=serializable".to_owned()
+            }
+            (Kind::Postgres, Setup::Tls(_)) => {
+                format!("-c ssl=on -c ssl_cert_file={cert} -c ssl_key_file={key}")
+            }
+            (Kind::MySql, Setup::MySql8(_)) => "--mysqlx=OFF".to_owned(),
+            (Kind::MySql, Setup::Serializable) => "--transaction-isolation=SERIALIZABLE".to_owned(),
+            (Kind::MySql, Setup::Tls(_)) => format!("--ssl-cert={cert} --ssl-key={key}"),
+            (Kind::Redis, Setup::Tls(_)) => format!(
+                "--port 0 --tls-port {port} --tls-cert-file {cert} --tls-key-file {key} \
+                 --tls-auth-clients no"
+            ),
+            _ => String::new(),
+        };
+        match self.kind {
             Kind::Postgres => {
-                command.arg(program("postgres")).args(["-D", "data", "-p", &port, "-k", ""]);
-                command.args("-h 127.0.0.1 -N 400 -c timezone=Asia/Tokyo".split(' '));
-                "ready to accept connections"
+                let options = format!(
+                    "-D data -h 127.0.0.1 -p {port} -k {dir} -N 400 -c timezone=Asia/Tokyo {extra}"
+                );
+                // SIGKILL would leave its children behind. SIGQUIT ends them with no checkpoint.
+                let ready = "ready to accept connections";
+                self.daemon.start(&program("postgres"), &options, "QUIT", ready);
             }
             Kind::MySql => {
-                command.arg(program("mariadbd")).args(self.mariadb_options());
-                command.args(["--bind-address=127.0.0.1", "--max-connections=400", "--user=root"]);
-                command.args(["--port", &port]).arg("--socket").arg(self.dir.join("socket"));
-                "ready for connections"
+                let options = format!(
+                    "{} --bind-address=127.0.0.1 --port={port} --socket={dir}/socket \
+                     --max-connections=400 --user=root {extra}",
+                    self.mysql_options()
+                );
+                let mysqld = match &self.setup {
+                    Setup::MySql8(mysqld) => mysqld.clone(),
+                    _ => program("mariadbd"),
+                };
+                self.daemon.start(&mysqld, &options, "KILL", "ready for connections");
             }
             Kind::Redis => {
-                command.arg(program("redis-server")).args(["--bind", "127.0.0.1", "--port", &port]);
-                command.args(["--appendonly", "yes"]);
-                "Ready to accept connections"
+                let options = format!("--bind 127.0.0.1 --port {port} --appendonly yes {extra}");
+                let ready = "Ready to accept connections";
+                self.daemon.start(&program("redis-server"), &options, "KILL", ready);
             }
             Kind::Sqlite => panic!("SQLite has no server"),
-        };
-        let _ = std::fs::remove_file(&log);
-        command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
-        self.warden = Some(command.process_group(0).spawn().unwrap());
-        let began = Instant::now();
-        loop {
-            let log = std::fs::read_to_string(&log).unwrap_or_default();
-            if log.contains(ready) {
-                return;
-            }
-            assert!(began.elapsed() < crate::PATIENCE, "{:?} did not start:\n{log}", self.kind);
-            std::thread::sleep(Duration::from_millis(10));
         }
     }
 
     /// Stops it with no chance to write anything more.
     pub fn crash(&mut self) {
-        self.stop("keep");
-    }
-
-    fn stop(&mut self, order: &str) {
-        if let Some(mut warden) = self.warden.take() {
-            writeln!(warden.stdin.take().unwrap(), "{order}").unwrap();
-            warden.wait().unwrap();
-        }
-    }
-}
-
-impl Drop for Server {
-    fn drop(&mut self) {
-        self.crash();
-        let _ = std::fs::remove_dir_all(&self.dir);
+        self.daemon.kill();
     }
 }

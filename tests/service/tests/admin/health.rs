@@ -81,3 +81,19 @@ fn a_store_that_refuses_or_hangs_fails_it() {
     store.set_link(Link::Up);
     assert_eq!(reasons(&service), [""; 0]);
 }
+
+#[tokio::test]
+async fn the_store_is_asked_for_its_backlog_only_if_metrics_are_recorded() {
+    let backlog_reads = async || {
+        let store = FakeStore::default();
+        let runtime = async_exec_runtime::builder().with(store.clone()).enable().unwrap();
+        // On this one thread, it runs after the first round of publishing.
+        tokio::spawn(async {}).await.unwrap();
+        runtime.shutdown().await;
+        store.backlog_reads()
+    };
+    assert_eq!(backlog_reads().await, 0);
+    let recorder = metrics_exporter_prometheus::PrometheusBuilder::new().build_recorder();
+    let _recording = async_exec_runtime::metrics::set_default_local_recorder(&recorder);
+    assert_eq!(backlog_reads().await, 1);
+}

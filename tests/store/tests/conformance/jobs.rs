@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use async_exec_runtime::backend::{Backend, LockRequest, Turn};
+use async_exec_runtime::spi::{Backend, LockRequest, Turn};
 use async_exec_runtime::{
     Inject, Job, JobContext, Misfire, Outcome, Retry, Schedule, SkipReason, builder, scheduled,
 };
@@ -149,7 +149,7 @@ async fn an_annotated_job_on_request_obeys_its_lock(kind: Kind) {
     let token = take(&store, &lock).await.unwrap();
     let run = probe.builder(&store).run_job("annotated").await.unwrap();
     assert_eq!(run.outcome, Outcome::Skipped(SkipReason::Locked));
-    store.release(&lock, &token).await.unwrap();
+    store.locks().release(&lock, &token).await.unwrap();
     let run = probe.builder(&store).run_job("annotated").await.unwrap();
     assert_eq!((run.outcome, probe.rest().await), (Outcome::Succeeded, vec!["ran".to_owned()]));
     let _runtime = probe.builder(&store).property("annotated.cron", "* * * * * *").enable();

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use async_exec_runtime::backend::{Backend, Grant, LockRequest, Turn};
+use async_exec_runtime::spi::{Backend, Grant, LockRequest, Turn};
 use async_exec_store::Store;
 use async_exec_store_tests::{Bed, Kind, until};
 
@@ -29,7 +29,7 @@ pub(crate) fn tick(offset: i64) -> Duration {
 }
 
 pub(crate) async fn take(store: &Store, request: &LockRequest) -> Option<String> {
-    match store.acquire(request).await.unwrap() {
+    match store.locks().acquire(request).await.unwrap() {
         Grant::Held(token) => Some(token),
         Grant::Taken | Grant::Busy | Grant::NotBefore(_) => None,
     }
@@ -38,21 +38,21 @@ pub(crate) async fn take(store: &Store, request: &LockRequest) -> Option<String>
 /// Takes and releases the lock, and returns whether it could.
 pub(crate) async fn runs(store: &Store, request: &LockRequest) -> bool {
     let Some(token) = take(store, request).await else { return false };
-    store.release(request, &token).await.unwrap();
+    store.locks().release(request, &token).await.unwrap();
     true
 }
 
 async fn a_tick_is_granted_once_in_any_order(kind: Kind) {
     let bed = Bed::new(kind).await;
     let (store, first) = (bed.store().await, tick(0));
-    let baseline = store.last_tick("report").await.unwrap();
+    let baseline = store.locks().last_tick("report").await.unwrap();
     assert!(first <= baseline && baseline < tick(1));
-    assert_eq!(store.last_tick("report").await.unwrap(), baseline);
+    assert_eq!(store.locks().last_tick("report").await.unwrap(), baseline);
     for (seconds, is_new) in [(5, true), (5, false), (3, true), (4, true), (3, false), (5, false)] {
         let turn = Turn::Tick(first + Duration::from_secs(seconds));
         assert_eq!(runs(&store, &request(turn)).await, is_new, "{seconds}");
     }
-    assert_eq!(store.last_tick("report").await.unwrap(), first + Duration::from_secs(5));
+    assert_eq!(store.locks().last_tick("report").await.unwrap(), first + Duration::from_secs(5));
 }
 
 async fn of_many_racers_one_wins(kind: Kind) {
@@ -80,15 +80,18 @@ async fn a_replaced_holder_can_neither_renew_nor_release(kind: Kind) {
         successor.is_some()
     })
     .await;
-    assert!(!store.renew(&long, &stale).await.unwrap());
-    store.release(&long, &stale).await.unwrap();
+    assert!(!store.locks().renew(&long, &stale).await.unwrap());
+    store.locks().release(&long, &stale).await.unwrap();
     let blocked = request(Turn::Tick(tick(0)));
     assert!(!runs(&store, &blocked).await);
 
     let successor = successor.unwrap();
-    assert!(store.renew(&long, &successor).await.unwrap());
-    store.release(&long, &successor).await.unwrap();
-    assert!(!store.renew(&long, &successor).await.unwrap(), "a late renewal revives nothing");
+    assert!(store.locks().renew(&long, &successor).await.unwrap());
+    store.locks().release(&long, &successor).await.unwrap();
+    assert!(
+        !store.locks().renew(&long, &successor).await.unwrap(),
+        "a late renewal revives nothing"
+    );
     assert!(runs(&store, &blocked).await, "a refusal did not use the tick up");
 }
 
@@ -97,7 +100,7 @@ async fn a_pause_counts_from_the_last_finish(kind: Kind) {
     let (one, other, hourly) =
         (bed.store().await, bed.store().await, request(Turn::AfterPause(HOUR)));
     assert!(runs(&one, &hourly).await);
-    let grant = other.acquire(&hourly).await.unwrap();
+    let grant = other.locks().acquire(&hourly).await.unwrap();
     assert!(
         matches!(grant, Grant::NotBefore(left) if HOUR / 2 < left && left <= HOUR),
         "{grant:?}"
@@ -118,8 +121,8 @@ async fn lock_at_least_outlasts_the_release(kind: Kind) {
 async fn a_clock_days_ahead_is_an_error(kind: Kind) {
     let bed = Bed::new(kind).await;
     let store = bed.store().await;
-    let error = store.acquire(&request(Turn::Tick(tick(0) + HOUR * 48))).await.unwrap_err();
-    assert!(error.contains("skew"), "{error}");
+    let error = store.locks().acquire(&request(Turn::Tick(tick(0) + HOUR * 48))).await.unwrap_err();
+    assert!(error.to_string().contains("skew"), "{error}");
     assert!(runs(&store, &request(Turn::Tick(tick(0)))).await);
 }
 
@@ -130,6 +133,6 @@ async fn any_text_is_a_name(kind: Kind) {
         let request = LockRequest { name: name.to_owned(), ..request(Turn::Unscheduled) };
         let token = take(&store, &request).await.unwrap();
         assert_eq!(take(&store, &request).await, None);
-        assert!(store.renew(&request, &token).await.unwrap());
+        assert!(store.locks().renew(&request, &token).await.unwrap());
     }
 }

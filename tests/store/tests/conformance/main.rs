@@ -2,10 +2,16 @@
 #![cfg(unix)]
 
 /// Makes a test of each function for each SQL database or, with `all`, for Redis too.
+#[allow(unused_macro_rules, reason = "some need the `servers` feature")]
 macro_rules! conformance {
     (sql: $($test:ident),+ $(,)?) => { $(conformance!(@ $test postgres Postgres mysql MySql);)+ };
     (all: $($test:ident),+ $(,)?) => {
         $(conformance!(@ $test postgres Postgres mysql MySql redis Redis);)+
+    };
+    (sql_servers: $($test:ident),+ $(,)?) => {
+        $(mod $test {
+            conformance!(@servers $test postgres Postgres mysql MySql);
+        })+
     };
     (servers: $($test:ident),+ $(,)?) => {
         $(mod $test {
@@ -30,13 +36,19 @@ macro_rules! conformance {
     };
 }
 
+mod cancellation;
 mod claims;
+#[cfg(feature = "servers")]
+mod contention;
 mod crashes;
 mod jobs;
 mod leases;
+#[cfg(feature = "servers")]
+mod load;
 mod probe;
 mod replicas;
 mod schema;
 mod shedlock;
 mod tasks;
 mod transactions;
+mod upgrade;

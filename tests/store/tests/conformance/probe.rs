@@ -34,6 +34,13 @@ impl Probe {
         std::iter::from_fn(|| events.try_recv().ok()).collect()
     }
 
+    /// Makes an event of each warning that this thread logs.
+    pub(crate) fn hear_warnings(&self) -> tracing::subscriber::DefaultGuard {
+        let probe = self.clone();
+        let subscriber = tracing_subscriber::fmt().with_max_level(tracing::Level::WARN);
+        tracing::subscriber::set_default(subscriber.with_writer(move || probe.clone()).finish())
+    }
+
     pub(crate) async fn wait_at_gate(&self) {
         self.gate.acquire().await.unwrap().forget();
     }
@@ -48,6 +55,17 @@ impl Probe {
 
     pub(crate) fn enable(&self, store: &Store) -> AsyncExec {
         self.builder(store).on_error(|_| {}).enable().unwrap()
+    }
+}
+
+impl std::io::Write for Probe {
+    fn write(&mut self, line: &[u8]) -> std::io::Result<usize> {
+        self.say(String::from_utf8_lossy(line));
+        Ok(line.len())
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        Ok(())
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use async_exec_runtime::backend::{Backend, Turn};
+use async_exec_runtime::spi::{Backend, Turn};
 use async_exec_store::Store;
 use async_exec_store_tests::{Bed, Kind, with_pool};
 
@@ -24,6 +24,7 @@ async fn replicas_migrate_at_once_and_leave_sqlx_alone(kind: Kind) {
     });
     replicas.collect::<tokio::task::JoinSet<_>>().join_all().await;
     assert_eq!(bed.numbers("SELECT version FROM async_exec_schema").await, [1]);
+    assert_eq!(bed.numbers("SELECT version FROM async_exec_migration").await, [2]);
     // This fails if the table is there.
     bed.execute("CREATE TABLE _sqlx_migrations (version BIGINT)").await;
 }
@@ -31,7 +32,7 @@ async fn replicas_migrate_at_once_and_leave_sqlx_alone(kind: Kind) {
 async fn missing_tables_ask_for_a_migration(kind: Kind) {
     let bed = Bed::empty(kind).await;
     let store = bed.store().await;
-    let lock = store.acquire(&request(Turn::Unscheduled)).await.unwrap_err();
+    let lock = store.locks().acquire(&request(Turn::Unscheduled)).await.unwrap_err().to_string();
     for error in [say("").enqueue(&store).await.unwrap_err().to_string(), lock] {
         assert!(error.contains("Store::migrate"), "{error}");
     }
@@ -56,7 +57,7 @@ async fn a_newer_format_is_refused(kind: Kind) {
         say("").enqueue(&store).await.unwrap_err().to_string(),
         in_transaction.to_string(),
         store.backlog().await.unwrap_err().to_string(),
-        store.acquire(&request(Turn::Unscheduled)).await.unwrap_err(),
+        store.locks().acquire(&request(Turn::Unscheduled)).await.unwrap_err().to_string(),
     ] {
         assert!(error.contains("format version 2") && error.contains("newer"), "{error}");
     }
@@ -87,7 +88,7 @@ async fn format_version_1_opens(kind: Kind) {
 
 async fn assert_history_is_read(store: &Store) {
     let second = |offset: u64| Duration::from_secs(1_700_000_000 + offset);
-    assert_eq!(store.last_tick("report").await.unwrap(), second(9));
+    assert_eq!(store.locks().last_tick("report").await.unwrap(), second(9));
     for (offset, is_new) in [(2, false), (9, false), (7, true)] {
         assert_eq!(runs(store, &request(Turn::Tick(second(offset)))).await, is_new);
     }
@@ -101,7 +102,15 @@ async fn redis_opens_format_version_1_and_refuses_a_newer_one() {
     let store = bed.store().await;
     assert_history_is_read(&store).await;
     bed.redis::<()>("HSET async-exec:job-lock:default:report format 2").await;
-    assert!(store.last_tick("report").await.unwrap_err().contains("format version 2"));
+    assert!(
+        store
+            .locks()
+            .last_tick("report")
+            .await
+            .unwrap_err()
+            .to_string()
+            .contains("format version 2")
+    );
 }
 
 #[tokio::test]
@@ -140,10 +149,10 @@ async fn a_store_in_memory_works_on_one_thread() {
 
 #[cfg(feature = "servers")]
 #[tokio::test]
-async fn a_shedlock_table_further_along_the_search_path_is_not_shadowed() {
+async fn on_postgres_a_shedlock_table_further_along_the_search_path_is_not_shadowed() {
     let bed = Bed::new(Kind::Postgres).await;
-    bed.execute("CREATE SCHEMA app; DROP TABLE async_exec_schema").await;
-    let url = format!("{}?options=-csearch_path%3Dapp,public", bed.url);
+    bed.execute("CREATE SCHEMA app; DROP TABLE async_exec_schema, async_exec_migration").await;
+    let url = format!("{}&options=-csearch_path%3Dapp,public", bed.url);
     Store::connect(url).await.unwrap().migrate().await.unwrap();
     let tables = "SELECT COUNT(*) FROM pg_tables WHERE schemaname = 'app' AND tablename = ";
     assert_eq!(bed.numbers(format!("{tables} 'async_exec_task'")).await, [1]);
@@ -154,6 +163,6 @@ async fn a_shedlock_table_further_along_the_search_path_is_not_shadowed() {
 #[tokio::test]
 async fn a_password_that_strays_into_the_database_name_is_not_shown() {
     let bed = Bed::empty(Kind::Postgres).await;
-    let error = Store::connect(format!("{}&password=hunter2", bed.url)).await.unwrap_err();
+    let error = Store::connect(bed.url.replace('?', "&password=hunter2?")).await.unwrap_err();
     assert!(!error.to_string().contains("hunter2"), "{error}");
 }

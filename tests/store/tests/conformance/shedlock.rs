@@ -2,13 +2,16 @@
 
 use std::time::Duration;
 
-use async_exec_runtime::backend::{Backend, Turn};
+use async_exec_runtime::spi::{Backend, Turn};
 use async_exec_store_tests::{Bed, Kind};
 
 use crate::leases::{request, runs, take, tick};
 
 conformance!(all: each_side_excludes_the_other);
-conformance!(sql: a_table_from_java_is_adopted_with_its_last_run);
+conformance!(sql:
+    a_table_from_java_is_adopted_with_its_last_run,
+    an_expired_row_with_no_holder_is_free,
+);
 
 /// The time now, and in an hour.
 fn times(kind: Kind) -> (&'static str, &'static str) {
@@ -51,12 +54,12 @@ async fn each_side_excludes_the_other(kind: Kind) {
     let (store, ours) = (bed.store().await, request(Turn::Unscheduled));
     let token = take(&store, &ours).await.unwrap();
     assert!(!java_acquires(&bed).await);
-    store.release(&ours, &token).await.unwrap();
+    store.locks().release(&ours, &token).await.unwrap();
 
     assert!(java_acquires(&bed).await);
     let javas_tick = request(Turn::Tick(tick(600)));
     assert!(!runs(&store, &ours).await && !runs(&store, &javas_tick).await);
-    store.release(&ours, &token).await.unwrap();
+    store.locks().release(&ours, &token).await.unwrap();
     assert!(!runs(&store, &ours).await, "an old token does not free Java's lock");
 
     java_releases(&bed).await;
@@ -82,9 +85,40 @@ async fn a_table_from_java_is_adopted_with_its_last_run(kind: Kind) {
     let javas_tick = tick(0);
     assert!(java_acquires(&bed).await);
     java_releases(&bed).await;
-    let last = store.last_tick("report").await.unwrap();
+    let last = store.locks().last_tick("report").await.unwrap();
     assert!(javas_tick <= last && last < javas_tick + Duration::from_secs(600));
     assert!(!runs(&store, &request(Turn::Tick(javas_tick))).await);
+}
+
+async fn an_expired_row_with_no_holder_is_free(kind: Kind) {
+    let bed = Bed::empty(kind).await;
+    let (now, _) = times(kind);
+    bed.execute(format!(
+        "CREATE TABLE shedlock (name VARCHAR(64) PRIMARY KEY, lock_until TIMESTAMP(3) NULL, \
+         locked_at TIMESTAMP(3) NULL, locked_by VARCHAR(255)); \
+         INSERT INTO shedlock VALUES ('report', {now}, {now}, NULL)"
+    ))
+    .await;
+    let store = bed.store().await;
+    store.migrate().await.unwrap();
+    assert!(runs(&store, &request(Turn::Unscheduled)).await);
+}
+
+#[cfg(feature = "servers")]
+#[tokio::test]
+async fn on_postgres_columns_with_a_time_zone_work_and_are_warned_of() {
+    let (bed, probe) = (Bed::new(Kind::Postgres).await, crate::probe::Probe::new());
+    bed.execute(
+        "ALTER TABLE shedlock ALTER lock_until TYPE TIMESTAMPTZ, ALTER locked_at TYPE TIMESTAMPTZ",
+    )
+    .await;
+    let (store, _logging) = (bed.store().await, probe.hear_warnings());
+    let _runtime = probe.enable(&store);
+    assert!(probe.next().await.contains("TIMESTAMPTZ"));
+    take(&store, &request(Turn::Unscheduled)).await.unwrap();
+    assert_eq!(take(&store, &request(Turn::Unscheduled)).await, None);
+    let minutes = "SELECT round(extract(epoch FROM lock_until - now()) / 60)::bigint FROM shedlock";
+    assert_eq!(bed.numbers(minutes).await, [60]);
 }
 
 #[cfg(feature = "servers")]

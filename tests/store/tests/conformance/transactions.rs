@@ -9,6 +9,9 @@ conformance!(sql:
     a_task_runs_only_if_its_transaction_commits,
     deferred_calls_follow_only_a_commit,
     a_refused_or_duplicate_call_leaves_the_transaction_usable,
+    an_enqueue_commits_though_the_pool_was_left_inside_a_transaction,
+    an_argument_too_deep_to_read_back_is_refused,
+    a_transaction_that_reads_first_can_enqueue_beside_a_worker,
 );
 
 async fn a_task_runs_only_if_its_transaction_commits(kind: Kind) {
@@ -80,6 +83,53 @@ async fn a_refused_or_duplicate_call_leaves_the_transaction_usable(kind: Kind) {
     assert_eq!(bed.count("1 = 1").await, 1);
 }
 
+async fn an_enqueue_commits_though_the_pool_was_left_inside_a_transaction(kind: Kind) {
+    let bed = Bed::new(kind).await;
+    with_pool!(bed, 1, |pool| {
+        // As a request does that is dropped inside `pool.begin()`.
+        sqlx::raw_sql("BEGIN").execute(&pool).await.unwrap();
+        let store = Store::from(pool.clone());
+        for stored in 1..=2 {
+            say("").dedup_key(stored.to_string()).enqueue(&store).await.unwrap();
+            assert_eq!(bed.count("1 = 1").await, stored);
+        }
+    });
+}
+
+#[async_exec_store::durable_task]
+async fn nested(value: serde_json::Value, probe: async_exec_runtime::Inject<Probe>) {
+    probe.say(value.to_string().matches('[').count());
+}
+
+async fn an_argument_too_deep_to_read_back_is_refused(kind: Kind) {
+    let (bed, probe) = (Bed::new(kind).await, Probe::new());
+    let store = bed.store().await;
+    let of_depth =
+        |depth| (0..depth).fold("{\"".into(), |inner, _| serde_json::Value::Array(vec![inner]));
+    for depth in [200, 128] {
+        let error = nested(of_depth(depth)).enqueue(&store).await.unwrap_err().to_string();
+        assert!(error.contains("deep"), "{error}");
+    }
+    nested(of_depth(126)).enqueue(&store).await.unwrap();
+    let _runtime = probe.enable(&store);
+    assert_eq!(probe.next().await, "126");
+}
+
+async fn a_transaction_that_reads_first_can_enqueue_beside_a_worker(kind: Kind) {
+    let (bed, probe) = (Bed::new(kind).await, Probe::new());
+    bed.execute("CREATE TABLE orders (id BIGINT PRIMARY KEY)").await;
+    let _runtime = probe.enable(&bed.store().await);
+    with_pool!(bed, 1, |pool| {
+        for _ in 0..100 {
+            let mut tx = Tx::begin(&pool).await.unwrap();
+            sqlx::raw_sql("SELECT COUNT(*) FROM orders").execute(&mut *tx).await.unwrap();
+            say("").enqueue_in(&mut tx).await.unwrap();
+            tx.commit().await.unwrap();
+        }
+    });
+    bed.until_count("state = 'done'", 100).await;
+}
+
 #[cfg(feature = "servers")]
 mod on_servers {
     use std::time::Duration;
@@ -94,29 +144,28 @@ mod on_servers {
         probe.say("notified");
     }
 
-    #[tokio::test(flavor = "multi_thread")]
-    async fn an_open_transaction_on_the_last_connection_holds_up_no_other_task() {
-        for kind in [Kind::Postgres, Kind::MySql] {
-            let (bed, probe) = (Bed::new(kind).await, Probe::new());
-            let other = bed.store().await;
-            gated("keyed").dedup_key("key").enqueue(&other).await.unwrap();
-            with_pool!(bed, 1, |pool| {
-                let mut tx = pool.begin().await.unwrap();
-                say("uncommitted").enqueue_in(&mut tx).await.unwrap();
-                gated("duplicate").dedup_key("key").enqueue_in(&mut tx).await.unwrap();
-                let store = Store::from(pool.clone()).retention(Duration::ZERO);
-                let _runtime = probe.enable(&store);
-                assert_eq!(probe.next().await, "keyed");
-                probe.let_through(1);
-                for _ in 0..2 {
-                    let id = say("passes").enqueue(&other).await.unwrap();
-                    assert_eq!(probe.next().await, "passes");
-                    bed.until_count(&format!("id = {id}"), 0).await;
-                }
-                tx.commit().await.unwrap();
-                assert_eq!(probe.next().await, "uncommitted");
-            });
-        }
+    conformance!(sql_servers: an_open_transaction_on_the_last_connection_holds_up_no_other_task);
+
+    async fn an_open_transaction_on_the_last_connection_holds_up_no_other_task(kind: Kind) {
+        let (bed, probe) = (Bed::new(kind).await, Probe::new());
+        let other = bed.store().await;
+        gated("keyed").dedup_key("key").enqueue(&other).await.unwrap();
+        with_pool!(bed, 1, |pool| {
+            let mut tx = pool.begin().await.unwrap();
+            say("uncommitted").enqueue_in(&mut tx).await.unwrap();
+            gated("duplicate").dedup_key("key").enqueue_in(&mut tx).await.unwrap();
+            let store = Store::from(pool.clone()).retention(Duration::ZERO);
+            let _runtime = probe.enable(&store);
+            assert_eq!(probe.next().await, "keyed");
+            probe.let_through(1);
+            for _ in 0..2 {
+                let id = say("passes").enqueue(&other).await.unwrap();
+                assert_eq!(probe.next().await, "passes");
+                bed.until_count(&format!("id = {id}"), 0).await;
+            }
+            tx.commit().await.unwrap();
+            assert_eq!(probe.next().await, "uncommitted");
+        });
     }
 
     #[tokio::test(flavor = "multi_thread")]

@@ -1,0 +1,44 @@
+use std::fmt;
+use std::sync::Arc;
+
+use crate::report::StoreFailure;
+use crate::spi::{Backend, Backlog, DeadTask};
+
+/// Asks an instance's store, whichever database it is on, without depending on `async-exec-store`.
+/// From [`ExecHandle::store`](crate::ExecHandle::store).
+///
+/// Each method fails if the database does, or gives no answer in time.
+#[derive(Clone)]
+pub struct StoreHandle(pub(super) Arc<dyn Backend>);
+
+#[allow(clippy::missing_errors_doc, reason = "said once, on the type")]
+impl StoreHandle {
+    /// Makes one round trip.
+    pub async fn ping(&self) -> Result<(), StoreFailure> {
+        self.0.ping().await
+    }
+
+    /// How many durable tasks there are. `None` if the store keeps only locks.
+    pub async fn backlog(&self) -> Result<Option<Backlog>, StoreFailure> {
+        let Some(tasks) = self.0.tasks() else { return Ok(None) };
+        tasks.backlog().await.map(Some)
+    }
+
+    /// The durable tasks that died last, newest first.
+    pub async fn dead_tasks(&self, limit: usize) -> Result<Vec<DeadTask>, StoreFailure> {
+        let Some(tasks) = self.0.tasks() else { return Ok(Vec::new()) };
+        tasks.dead_tasks(limit).await
+    }
+
+    /// Gives a dead task its attempts back. Returns whether there was such a dead task.
+    pub async fn retry_dead(&self, id: i64) -> Result<bool, StoreFailure> {
+        let Some(tasks) = self.0.tasks() else { return Ok(false) };
+        tasks.retry_dead(id).await
+    }
+}
+
+impl fmt::Debug for StoreHandle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("StoreHandle").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,99 @@
+-- Room for priorities, limits, results, pauses, run history and stored schedules.
+-- It only adds, so replicas that know nothing of it go on working. Times are as in the first file.
+-- MySQL cannot roll a schema change back, so each statement is safe to repeat.
+
+-- priority             higher first
+-- limit_key            the value under which limits count the task
+-- limit_slot           the place under `cluster_limit` that a running task holds
+-- errors               the errors of earlier attempts, as JSON
+-- former_key           the `dedup_key` of a task that has ended, for a retry to take again
+-- next_payload         the run that is to follow a running task, at `next_due_at`
+SET @add_columns = IF(EXISTS (
+    SELECT 1 FROM information_schema.columns
+    WHERE table_schema = DATABASE() AND table_name = 'async_exec_task' AND column_name = 'priority'
+), 'DO 0', 'ALTER TABLE async_exec_task
+    ADD COLUMN priority BIGINT NOT NULL DEFAULT 0,
+    ADD COLUMN limit_key VARBINARY(255),
+    ADD COLUMN limit_slot BIGINT,
+    ADD COLUMN enqueued_at BIGINT,
+    ADD COLUMN started_at BIGINT,
+    ADD COLUMN cancelled_at BIGINT,
+    ADD COLUMN result MEDIUMTEXT,
+    ADD COLUMN errors MEDIUMTEXT,
+    ADD COLUMN former_key VARBINARY(255),
+    ADD COLUMN next_payload MEDIUMTEXT,
+    ADD COLUMN next_due_at BIGINT,
+    ADD KEY async_exec_task_ranked (state, name, limit_key, priority DESC, due_at),
+    ADD UNIQUE KEY async_exec_task_slot (limit_slot DESC, name, limit_key)');
+PREPARE add_columns FROM @add_columns;
+EXECUTE add_columns;
+DEALLOCATE PREPARE add_columns;
+
+-- A job as all replicas know it: since when its schedule has been in force, and its own ticks.
+CREATE TABLE IF NOT EXISTS async_exec_job (
+    name           VARBINARY(255) NOT NULL PRIMARY KEY,
+    revision       BIGINT NOT NULL DEFAULT 0,
+    schedule       TEXT NOT NULL,
+    in_force_since BIGINT NOT NULL,
+    ticks          TEXT NOT NULL
+) ENGINE = InnoDB CHARACTER SET utf8mb4;
+
+-- The latest runs of each locked job. One that never ended has no outcome.
+CREATE TABLE IF NOT EXISTS async_exec_job_run (
+    id         BIGINT NOT NULL AUTO_INCREMENT PRIMARY KEY,
+    job        VARBINARY(255) NOT NULL,
+    tick       BIGINT NOT NULL,
+    replica    VARBINARY(255) NOT NULL,
+    token      VARBINARY(255) NOT NULL,
+    started_at BIGINT NOT NULL,
+    ended_at   BIGINT,
+    outcome    TEXT,
+    error      TEXT,
+    KEY async_exec_job_run_job (job, id)
+) ENGINE = InnoDB CHARACTER SET utf8mb4;
+
+-- What is paused on every replica. `kind` is `job` or `task`.
+CREATE TABLE IF NOT EXISTS async_exec_pause (
+    kind      VARBINARY(255) NOT NULL,
+    name      VARBINARY(255) NOT NULL,
+    paused_at BIGINT NOT NULL,
+    PRIMARY KEY (kind, name)
+) ENGINE = InnoDB CHARACTER SET utf8mb4;
+
+-- The heartbeat of each replica, with the tasks and jobs that it serves as JSON.
+CREATE TABLE IF NOT EXISTS async_exec_replica (
+    id         VARBINARY(255) NOT NULL PRIMARY KEY,
+    name       TEXT NOT NULL,
+    serves     MEDIUMTEXT NOT NULL,
+    started_at BIGINT NOT NULL,
+    seen_at    BIGINT NOT NULL
+) ENGINE = InnoDB CHARACTER SET utf8mb4;
+
+-- One row for each start that a rate limit allows in its window, with when it is free again.
+CREATE TABLE IF NOT EXISTS async_exec_rate (
+    name      VARBINARY(255) NOT NULL,
+    limit_key VARBINARY(255) NOT NULL,
+    slot      BIGINT NOT NULL,
+    free_at   BIGINT NOT NULL,
+    PRIMARY KEY (name, limit_key, slot),
+    KEY async_exec_rate_age (free_at)
+) ENGINE = InnoDB CHARACTER SET utf8mb4;
+
+-- Stored schedules. `schedule` and `task_options` are JSON.
+CREATE TABLE IF NOT EXISTS async_exec_schedule (
+    name         VARBINARY(255) NOT NULL PRIMARY KEY,
+    revision     BIGINT NOT NULL DEFAULT 0,
+    schedule     TEXT NOT NULL,
+    task_name    VARBINARY(255) NOT NULL,
+    task_options TEXT NOT NULL,
+    payload      MEDIUMTEXT NOT NULL,
+    next_tick    BIGINT,
+    last_tick    BIGINT,
+    last_task    BIGINT,
+    paused_at    BIGINT,
+    KEY async_exec_schedule_due (next_tick)
+) ENGINE = InnoDB CHARACTER SET utf8mb4;
+
+-- The first release refuses any other version in `async_exec_schema`, so later ones go here.
+CREATE TABLE IF NOT EXISTS async_exec_migration (version BIGINT PRIMARY KEY) ENGINE = InnoDB;
+INSERT IGNORE INTO async_exec_migration (version) VALUES (2);

@@ -1,0 +1,96 @@
+-- Room for priorities, limits, results, pauses, run history and stored schedules.
+-- It only adds, so replicas that know nothing of it go on working. Times are as in the first file.
+
+-- priority             higher first
+-- limit_key            the value under which limits count the task
+-- limit_slot           the place under `cluster_limit` that a running task holds
+-- errors               the errors of earlier attempts, as JSON
+-- former_key           the `dedup_key` of a task that has ended, for a retry to take again
+-- next_payload         the run that is to follow a running task, at `next_due_at`
+ALTER TABLE async_exec_task ADD COLUMN priority INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE async_exec_task ADD COLUMN limit_key TEXT;
+ALTER TABLE async_exec_task ADD COLUMN limit_slot INTEGER;
+ALTER TABLE async_exec_task ADD COLUMN enqueued_at INTEGER;
+ALTER TABLE async_exec_task ADD COLUMN started_at INTEGER;
+ALTER TABLE async_exec_task ADD COLUMN cancelled_at INTEGER;
+ALTER TABLE async_exec_task ADD COLUMN result TEXT;
+ALTER TABLE async_exec_task ADD COLUMN errors TEXT;
+ALTER TABLE async_exec_task ADD COLUMN former_key TEXT;
+ALTER TABLE async_exec_task ADD COLUMN next_payload TEXT;
+ALTER TABLE async_exec_task ADD COLUMN next_due_at INTEGER;
+
+-- Partial, so that a task with no priority and no limit pays for neither.
+CREATE INDEX IF NOT EXISTS async_exec_task_ranked
+    ON async_exec_task (name, limit_key, priority DESC, due_at, id)
+    WHERE state = 'ready' AND (priority <> 0 OR limit_key IS NOT NULL);
+CREATE UNIQUE INDEX IF NOT EXISTS async_exec_task_slot ON async_exec_task (name, limit_key, limit_slot)
+    WHERE state = 'running' AND limit_slot IS NOT NULL;
+
+-- A job as all replicas know it: since when its schedule has been in force, and its own ticks.
+CREATE TABLE IF NOT EXISTS async_exec_job (
+    name           TEXT NOT NULL PRIMARY KEY,
+    revision       INTEGER NOT NULL DEFAULT 0,
+    schedule       TEXT NOT NULL,
+    in_force_since INTEGER NOT NULL,
+    ticks          TEXT NOT NULL
+);
+
+-- The latest runs of each locked job. One that never ended has no outcome.
+CREATE TABLE IF NOT EXISTS async_exec_job_run (
+    id         INTEGER PRIMARY KEY AUTOINCREMENT,
+    job        TEXT NOT NULL,
+    tick       INTEGER NOT NULL,
+    replica    TEXT NOT NULL,
+    token      TEXT NOT NULL,
+    started_at INTEGER NOT NULL,
+    ended_at   INTEGER,
+    outcome    TEXT,
+    error      TEXT
+);
+CREATE INDEX IF NOT EXISTS async_exec_job_run_job ON async_exec_job_run (job, id);
+
+-- What is paused on every replica. `kind` is `job` or `task`.
+CREATE TABLE IF NOT EXISTS async_exec_pause (
+    kind      TEXT NOT NULL,
+    name      TEXT NOT NULL,
+    paused_at INTEGER NOT NULL,
+    PRIMARY KEY (kind, name)
+);
+
+-- The heartbeat of each replica, with the tasks and jobs that it serves as JSON.
+CREATE TABLE IF NOT EXISTS async_exec_replica (
+    id         TEXT NOT NULL PRIMARY KEY,
+    name       TEXT NOT NULL,
+    serves     TEXT NOT NULL,
+    started_at INTEGER NOT NULL,
+    seen_at    INTEGER NOT NULL
+);
+
+-- One row for each start that a rate limit allows in its window, with when it is free again.
+CREATE TABLE IF NOT EXISTS async_exec_rate (
+    name      TEXT NOT NULL,
+    limit_key TEXT NOT NULL,
+    slot      INTEGER NOT NULL,
+    free_at   INTEGER NOT NULL,
+    PRIMARY KEY (name, limit_key, slot)
+);
+CREATE INDEX IF NOT EXISTS async_exec_rate_age ON async_exec_rate (free_at);
+
+-- Stored schedules. `schedule` and `task_options` are JSON.
+CREATE TABLE IF NOT EXISTS async_exec_schedule (
+    name         TEXT NOT NULL PRIMARY KEY,
+    revision     INTEGER NOT NULL DEFAULT 0,
+    schedule     TEXT NOT NULL,
+    task_name    TEXT NOT NULL,
+    task_options TEXT NOT NULL,
+    payload      TEXT NOT NULL,
+    next_tick    INTEGER,
+    last_tick    INTEGER,
+    last_task    INTEGER,
+    paused_at    INTEGER
+);
+CREATE INDEX IF NOT EXISTS async_exec_schedule_due ON async_exec_schedule (next_tick);
+
+-- The first release refuses any other version in `async_exec_schema`, so later ones go here.
+CREATE TABLE IF NOT EXISTS async_exec_migration (version INTEGER PRIMARY KEY);
+INSERT OR IGNORE INTO async_exec_migration (version) VALUES (2);

@@ -1,0 +1,91 @@
+//! The store as the runtime sees it.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use async_exec_runtime::__private::{inventory, sorted};
+use async_exec_runtime::spi::{self, Backend, DurableRoute, Reply, Setup, Worker};
+use async_exec_runtime::{Backlog, DeadTask, Retry};
+
+use super::Store;
+use crate::model::check_key;
+use crate::schema;
+use crate::worker::{self, DurableDef, DurableEntry};
+
+const DEFAULT_RETRY: Retry = Retry::times(20)
+    .multiplier(2.0)
+    .jitter(Duration::from_secs(1))
+    .max_delay(Duration::from_secs(3600));
+
+/// This program's durable tasks. Their faults go to `setup`.
+fn routes(setup: &Setup<'_>) -> Vec<(&'static DurableDef, DurableRoute)> {
+    let mut places = HashMap::new();
+    let entries = sorted::<DurableEntry>(|entry| entry.0.signature.location);
+    let routes = entries.into_iter().filter_map(|&DurableEntry(task)| {
+        let signature = &task.signature;
+        if let Some(other) = places.insert(signature.name, signature.location) {
+            let fault = format_args!("the one at {other} has the same name; give one a `name`");
+            setup.fault(signature, fault);
+        }
+        if let Err(fault) = check_key("its name", signature.name) {
+            setup.fault(signature, fault);
+        }
+        Some((task, setup.route(signature, DEFAULT_RETRY)?))
+    });
+    routes.collect()
+}
+
+#[doc(hidden)]
+impl Backend for Store {
+    fn prepare(&self, setup: &Setup<'_>) -> Option<Worker> {
+        if self.tuning.lease < Duration::from_millis(100) {
+            setup.store_fault("its `lease` must be 100 ms or more");
+        }
+        if self.tuning.poll_interval < Duration::from_millis(1) {
+            setup.store_fault("its `poll_interval` must be 1 ms or more");
+        }
+        let (database, host) = (self.drivers.database.clone(), setup.host());
+        setup.at_start(async move {
+            // Whoever needs a store that is unreachable reports that.
+            let warnings = schema::warnings(&*database).await.unwrap_or_default();
+            warnings.into_iter().for_each(|warning| host.warn(warning));
+        });
+        let first =
+            inventory::iter::<DurableEntry>().next().filter(|_| self.tuning.concurrency > 0)?;
+        let Some(driver) = self.drivers.tasks.clone() else {
+            setup.host().warn(format_args!(
+                "durable tasks such as `{}` will not run here, since a Redis store keeps only locks",
+                first.0.signature.name
+            ));
+            return None;
+        };
+        Some(Box::pin(worker::run(driver, self.tuning, routes(setup), setup.host())))
+    }
+
+    fn ping(&self) -> Reply<'_, ()> {
+        Box::pin(async { Ok(self.drivers.database.ping().await?) })
+    }
+
+    fn locks(&self) -> &dyn spi::Locks {
+        &self.locks
+    }
+
+    fn tasks(&self) -> Option<&dyn spi::Tasks> {
+        self.drivers.tasks.as_ref().map(|_| self as _)
+    }
+}
+
+#[doc(hidden)]
+impl spi::Tasks for Store {
+    fn backlog(&self) -> Reply<'_, Backlog> {
+        Box::pin(async { Ok(Store::backlog(self).await?) })
+    }
+
+    fn dead_tasks(&self, limit: usize) -> Reply<'_, Vec<DeadTask>> {
+        Box::pin(async move { Ok(Store::dead_tasks(self, limit).await?) })
+    }
+
+    fn retry_dead(&self, id: i64) -> Reply<'_, bool> {
+        Box::pin(async move { Ok(Store::retry_dead(self, id).await?) })
+    }
+}

@@ -1,0 +1,13 @@
+//! What an application uses: the store, calls and transactions.
+
+mod backend;
+mod call;
+mod connect;
+mod store;
+#[cfg(feature = "_sql")]
+mod tx;
+
+pub use self::call::DurableCall;
+pub use self::store::Store;
+#[cfg(feature = "_sql")]
+pub use self::tx::{Outbox, SqlDatabase, Tx};

@@ -1,0 +1,158 @@
+use std::fmt;
+use std::time::Duration;
+
+use async_exec_runtime::{Backlog, DeadTask};
+
+use crate::driver::{Drivers, Options, TaskDriver};
+use crate::locks::Locks;
+use crate::model::units::LONGEST;
+use crate::model::{NewTask, Result, StoreError};
+use crate::schema;
+use crate::worker::{Tuning, announce};
+
+/// Where job locks and durable tasks are kept. Give a clone to `builder().with(…)`; clones share
+/// their connections.
+///
+/// It comes from a URL, or through `From` from your own sqlx pool or Redis `ConnectionManager`. On
+/// PostgreSQL and MySQL it opens [connections](Self::connections) beside a pool, with the pool's options, so
+/// that leases are renewed even while the application uses every connection.
+#[derive(Clone)]
+pub struct Store {
+    pub(super) drivers: Drivers,
+    pub(super) locks: Locks,
+    pub(super) tuning: Tuning,
+    options: Options,
+}
+
+const DEFAULT_TUNING: Tuning = Tuning {
+    lease: Duration::from_secs(30),
+    poll_interval: Duration::from_secs(1),
+    concurrency: 64,
+    retention: Duration::from_secs(3600),
+};
+
+impl Store {
+    pub(super) fn new(drivers: Drivers) -> Self {
+        let locks = Locks::new(drivers.locks.clone());
+        Self { drivers, locks, tuning: DEFAULT_TUNING, options: Options::default() }
+    }
+
+    fn with_new_drivers(self) -> Self {
+        let drivers = self.drivers.database.with(&self.options);
+        Self { locks: Locks::new(drivers.locks.clone()), drivers, ..self }
+    }
+
+    /// Connects to a `sqlite:`, `postgres:`, `mysql:`, `mariadb:` or `redis:` URL. A SQLite file is
+    /// created if it is missing, and switched to write-ahead logging.
+    ///
+    /// # Errors
+    ///
+    /// The URL is malformed, its back end's feature is off, the server refuses or gives no answer
+    /// in ten seconds, or the store has a newer format.
+    pub async fn connect(url: impl AsRef<str>) -> Result<Self, StoreError> {
+        super::connect::open(url.as_ref()).await
+    }
+
+    /// Creates or upgrades the tables. Replicas may call it at the same time. It leaves sqlx's own
+    /// migration history alone, and only reads if there is nothing to do.
+    ///
+    /// # Errors
+    ///
+    /// The store has a newer format, or the database fails.
+    pub async fn migrate(&self) -> Result<(), StoreError> {
+        schema::migrate(&*self.drivers.database).await
+    }
+
+    /// How long a durable task stays claimed after its worker has died: 30 seconds by default, and
+    /// at least 100 ms. The claim is renewed while the task runs. Jobs use `lock_at_most` instead.
+    #[must_use]
+    pub fn lease(mut self, lease: Duration) -> Self {
+        self.tuning.lease = lease.min(LONGEST);
+        self
+    }
+
+    /// How often a worker looks for tasks that nothing announced, and for expired claims: every
+    /// second by default, and at most every millisecond.
+    #[must_use]
+    pub fn poll_interval(mut self, interval: Duration) -> Self {
+        self.tuning.poll_interval = interval.min(LONGEST);
+        self
+    }
+
+    /// How many durable tasks this replica runs at once, if their executors have the room: 64 by
+    /// default. With zero it runs none, and needs no state for them.
+    #[must_use]
+    pub fn concurrency(mut self, tasks: usize) -> Self {
+        self.tuning.concurrency = tasks;
+        self
+    }
+
+    /// How long a task that succeeded is kept: an hour by default. Dead tasks are never pruned.
+    #[must_use]
+    pub fn retention(mut self, retention: Duration) -> Self {
+        self.tuning.retention = retention;
+        self
+    }
+
+    /// How many connections of its own it opens to PostgreSQL or MySQL: five by default, and at
+    /// least one. From two, one is kept for renewals and the health check. From three, one listens
+    /// for PostgreSQL's notifications. Clones that were made before this call keep their own.
+    #[must_use]
+    pub fn connections(mut self, count: u32) -> Self {
+        self.options.connections = Some(count.max(1));
+        self.with_new_drivers()
+    }
+
+    /// What comes before `:<lock name>` in a Redis key: ShedLock's prefix and environment. The
+    /// default is ShedLock's, `job-lock:default`. A SQL store ignores it.
+    #[cfg(feature = "redis")]
+    #[must_use]
+    pub fn redis_key_prefix(mut self, prefix: impl Into<String>) -> Self {
+        self.options.key_prefix = Some(prefix.into());
+        self.with_new_drivers()
+    }
+
+    /// Counts the durable tasks of every name: exactly up to 100,000 in a state, and from a sample
+    /// beyond that.
+    ///
+    /// # Errors
+    ///
+    /// The store is Redis, or the database fails.
+    pub async fn backlog(&self) -> Result<Backlog, StoreError> {
+        self.task_driver()?.backlog().await
+    }
+
+    /// Up to `limit` dead tasks, the latest first.
+    ///
+    /// # Errors
+    ///
+    /// The store is Redis, or the database fails.
+    pub async fn dead_tasks(&self, limit: usize) -> Result<Vec<DeadTask>, StoreError> {
+        self.task_driver()?.dead_tasks(limit).await
+    }
+
+    /// Makes a dead task ready again, with all its attempts. Returns whether there was one with
+    /// this id.
+    ///
+    /// # Errors
+    ///
+    /// The store is Redis, or the database fails.
+    pub async fn retry_dead(&self, id: i64) -> Result<bool, StoreError> {
+        self.task_driver()?.retry_dead(id).await.inspect(|_| announce(None))
+    }
+
+    pub(super) async fn enqueue(&self, task: NewTask) -> Result<i64> {
+        self.task_driver()?.enqueue(&task).await.inspect(|_| announce(Some(task.name)))
+    }
+
+    fn task_driver(&self) -> Result<&dyn TaskDriver> {
+        let why = "a Redis store keeps only locks; durable tasks need SQLite, PostgreSQL or MySQL";
+        self.drivers.tasks.as_deref().ok_or_else(|| StoreError::refused(why))
+    }
+}
+
+impl fmt::Debug for Store {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Store").field("tuning", &self.tuning).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,112 @@
+//! What each back end supplies: a few atomic operations, each with a deadline.
+//!
+//! No operation of a lock or a worker keeps a row locked between two requests, where a frozen
+//! replica would block the rest, and none waits for a row that another transaction has locked.
+
+#[cfg(feature = "mysql")]
+mod mysql;
+#[cfg(feature = "postgres")]
+mod postgres;
+#[cfg(feature = "redis")]
+pub(crate) mod redis;
+#[cfg(feature = "_sql")]
+pub(crate) mod sql;
+#[cfg(feature = "sqlite")]
+mod sqlite;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_exec_runtime::{Backlog, DeadTask};
+use futures_util::future::BoxFuture;
+
+use crate::model::{
+    Change, Claim, Claimed, Ended, Lock, NewTask, Queue, Renewal, Result, StoreError, Survey,
+};
+
+pub(crate) type Answer<'a, T> = BoxFuture<'a, Result<T>>;
+
+/// Short, since after a network fault a new connection works long before TCP revives an old one.
+const DEADLINE: Duration = Duration::from_secs(5);
+
+/// One back end.
+#[derive(Clone)]
+pub(crate) struct Drivers {
+    pub(crate) database: Arc<dyn DatabaseDriver>,
+    pub(crate) locks: Arc<dyn LockDriver>,
+    /// `None` if it keeps only locks.
+    pub(crate) tasks: Option<Arc<dyn TaskDriver>>,
+}
+
+/// What a store's setters say about its back end.
+#[derive(Clone, Default)]
+pub(crate) struct Options {
+    pub(crate) connections: Option<u32>,
+    #[cfg(feature = "redis")]
+    pub(crate) key_prefix: Option<String>,
+}
+
+pub(crate) struct Migration {
+    /// Its path under `migrations/`.
+    pub(crate) file: &'static str,
+    pub(crate) sql: &'static str,
+}
+
+pub(crate) trait DatabaseDriver: Send + Sync {
+    fn with(&self, options: &Options) -> Drivers;
+    /// Fails if the store cannot be used.
+    fn ping(&self) -> Answer<'_, ()>;
+    /// All of them, in order.
+    fn migrations(&self) -> &'static [Migration];
+    /// How many have been applied, by this release or a later one. A newer format is an error.
+    fn applied(&self) -> Answer<'_, usize>;
+    /// Applies the one with this index, unless another replica has by now.
+    fn apply(&self, index: usize) -> Answer<'_, ()>;
+    /// What works, but will cause trouble.
+    fn warnings(&self) -> Answer<'_, Vec<String>>;
+}
+
+/// Each operation serves many locks in one round trip, and answers in the order of the question.
+pub(crate) trait LockDriver: Send + Sync {
+    /// Creates the locks that are new.
+    fn read<'a>(&'a self, names: &'a [String]) -> Answer<'a, Vec<Lock>>;
+    /// Returns whether each change was made.
+    fn change<'a>(&'a self, changes: &'a [(String, Change)]) -> Answer<'a, Vec<bool>>;
+    /// A new token, in the form that ShedLock gives a holder here.
+    fn token(&self, _seen: &Lock) -> String {
+        crate::model::new_token()
+    }
+}
+
+pub(crate) trait TaskDriver: Send + Sync {
+    /// Commits the task. Returns its id, or that of the task that has its key.
+    fn enqueue<'a>(&'a self, task: &'a NewTask) -> Answer<'a, i64>;
+    fn survey(&self) -> Answer<'_, Survey>;
+    /// Up to `limit` due tasks, the oldest of the queue, and how long until its next one is due.
+    fn claim<'a>(
+        &'a self,
+        queue: &'a Queue,
+        limit: usize,
+        lease: Duration,
+    ) -> Answer<'a, (Vec<Claimed>, Option<Duration>)>;
+    fn renew<'a>(&'a self, claims: &'a [Claim], lease: Duration) -> Answer<'a, Vec<Renewal>>;
+    /// Returns those that it had to leave, because a transaction has their rows locked.
+    fn record<'a>(&'a self, endings: &'a [Ended]) -> Answer<'a, Vec<Claim>>;
+    /// Takes a batch of expired claims back, each as one crash. Returns whether there may be more.
+    fn rescue(&self) -> Answer<'_, bool>;
+    /// Deletes a batch of tasks that succeeded long enough ago. Returns whether there may be more.
+    fn prune(&self, retention: Duration) -> Answer<'_, bool>;
+    /// Passes on what other processes announce, a name or `None` for any, until the link fails.
+    fn listen<'a>(&'a self, hint: &'a (dyn Fn(Option<&str>) + Sync)) -> Answer<'a, ()>;
+
+    fn backlog(&self) -> Answer<'_, Backlog>;
+    fn dead_tasks(&self, limit: usize) -> Answer<'_, Vec<DeadTask>>;
+    fn retry_dead(&self, id: i64) -> Answer<'_, bool>;
+}
+
+pub(crate) async fn within<T>(
+    limit: Duration,
+    request: impl Future<Output = Result<T>>,
+) -> Result<T> {
+    tokio::time::timeout(limit, request).await.unwrap_or_else(|_| Err(StoreError::no_answer(limit)))
+}

@@ -1,0 +1,255 @@
+//! MySQL and MariaDB.
+//!
+//! An `UPDATE` cannot skip locked rows here, so each is joined to a `SELECT` that can. The indexes
+//! are forced, since on any other path InnoDB would lock the rows that it passes.
+
+use sqlx::mysql::MySqlQueryResult;
+use sqlx::{AssertSqlSafe, Executor, MySql, MySqlConnection, Row};
+
+use super::sql::Value::{Int, Text};
+use super::sql::{Dialect, Reply, Script, Statements, replies};
+use super::{Answer, Migration};
+use crate::model::{MAX_KEY, NewTask, Result, StoreError, check_format};
+
+const OWN_TRANSACTION: [&str; 2] = [
+    "SET time_zone = '+00:00', autocommit = 1, innodb_lock_wait_timeout = 2, lock_wait_timeout = 2;
+     SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
+     START TRANSACTION;",
+    "COMMIT AND NO CHAIN NO RELEASE;",
+];
+
+/// It takes no lock, but may come from an old snapshot.
+const LOOK: &str = "
+    SELECT (SELECT MAX(version) FROM async_exec_schema),
+           (SELECT id FROM async_exec_task WHERE {is_keyed} AND name = {name} AND dedup_key = {key});";
+const INSERT: &str = "
+    INSERT INTO async_exec_task (name, payload, due_at)
+    VALUES (?, ?, GREATEST(TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(3)) + ?, ?))";
+/// An `INSERT` that is refused for its key leaves the end of the table locked, and every other
+/// enqueue waiting. So the row goes in without its key, as one that only awaits pruning.
+const INSERT_UNKEYED: &str = "
+    INSERT INTO async_exec_task (name, payload, dedup_key, state, due_at) VALUES (?, ?, ?, 'done', 0)";
+const SET_KEY: &str = "
+    UPDATE async_exec_task
+    SET dedup_key = {key}, state = 'ready', due_at = GREATEST({now} + {delay}, {earliest})
+    WHERE id = {id};";
+const DELETE_UNKEYED: &str = "DELETE FROM async_exec_task WHERE id = {id};";
+
+const STATEMENTS: Statements = Statements {
+    now: "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(3))",
+    write: OWN_TRANSACTION,
+    read: OWN_TRANSACTION,
+    is_idle: "SET TRANSACTION ISOLATION LEVEL READ COMMITTED;",
+    begin: "START TRANSACTION;",
+    commit: "COMMIT AND NO CHAIN NO RELEASE;",
+    after_begin: Some("SAVEPOINT async_exec_began;"),
+    before_commit: Some("RELEASE SAVEPOINT async_exec_began;"),
+
+    migrations: &[
+        Migration {
+            file: "mysql/0001_locks_and_tasks.sql",
+            sql: include_str!("../../migrations/mysql/0001_locks_and_tasks.sql"),
+        },
+        Migration {
+            file: "mysql/0002_control_and_history.sql",
+            sql: include_str!("../../migrations/mysql/0002_control_and_history.sql"),
+        },
+    ],
+    // While a migration waits for a table, so does everyone else.
+    begin_migration: "
+        SET autocommit = 1, lock_wait_timeout = 1;
+        SELECT GET_LOCK('async_exec_migrate', 600);",
+    has_table: "
+        SELECT COUNT(*) FROM information_schema.tables
+        WHERE table_schema = DATABASE() AND table_name = {name};",
+    warnings: None,
+
+    read_lock: "
+        SELECT {now}, s.locked_by, TIMESTAMPDIFF(MICROSECOND, '1970-01-01', s.lock_until),
+               l.revision, l.first_seen, l.finished_at, l.ticks
+        FROM shedlock s, async_exec_lock l
+        WHERE s.name = {name} AND l.name = {name};",
+    create_lock: "
+        INSERT INTO shedlock (name, lock_until, locked_at, locked_by)
+        VALUES ({name}, UTC_TIMESTAMP(3), UTC_TIMESTAMP(3), 'async-exec:')
+        ON DUPLICATE KEY UPDATE name = name;
+        INSERT INTO async_exec_lock (name, first_seen, ticks) VALUES ({name}, {now}, '')
+        ON DUPLICATE KEY UPDATE name = name;",
+    take_lock: "
+        SELECT COUNT(*) INTO @is_free FROM async_exec_lock l STRAIGHT_JOIN shedlock s
+        WHERE l.name = {name} AND s.name = {name} FOR UPDATE SKIP LOCKED;
+        UPDATE async_exec_lock l STRAIGHT_JOIN shedlock s
+        SET l.ticks = {ticks}, l.revision = l.revision + 1, s.locked_by = {token},
+            s.locked_at = UTC_TIMESTAMP(3),
+            s.lock_until = TIMESTAMPADD(MICROSECOND, {lease}, UTC_TIMESTAMP(3))
+        WHERE @is_free AND l.name = {name} AND l.revision = {revision}
+          AND s.name = {name} AND COALESCE(s.locked_by, '') = {holder}
+          AND (s.lock_until IS NULL OR s.lock_until <= UTC_TIMESTAMP(3));",
+    note_ticks: "
+        SELECT COUNT(*) INTO @is_free FROM async_exec_lock WHERE name = {name} FOR UPDATE SKIP LOCKED;
+        UPDATE async_exec_lock SET ticks = {ticks}, revision = revision + 1
+        WHERE @is_free AND name = {name} AND revision = {revision};",
+    renew_lock: "
+        SELECT COUNT(*) INTO @is_free FROM shedlock WHERE name = {name} FOR UPDATE SKIP LOCKED;
+        UPDATE shedlock SET lock_until = TIMESTAMPADD(MICROSECOND, {lease}, UTC_TIMESTAMP(3))
+        WHERE @is_free AND name = {name} AND locked_by = {token} AND lock_until > UTC_TIMESTAMP(3);",
+    release_lock: "
+        SELECT COUNT(*) INTO @is_free FROM async_exec_lock l STRAIGHT_JOIN shedlock s
+        WHERE l.name = {name} AND s.name = {name} FOR UPDATE SKIP LOCKED;
+        UPDATE async_exec_lock l STRAIGHT_JOIN shedlock s
+        SET l.finished_at = {now}, l.revision = l.revision + 1,
+            s.lock_until = GREATEST(TIMESTAMPADD(MICROSECOND, {at_least}, s.locked_at), UTC_TIMESTAMP(3))
+        WHERE @is_free AND l.name = {name} AND s.name = {name} AND s.locked_by = {token};",
+
+    // A read past the snapshot has to lock. This one locks the key, and leaves the row free.
+    find_twin: "
+        SELECT id FROM async_exec_task FORCE INDEX (async_exec_task_dedup)
+        WHERE dedup_key = {key} AND name = {name} LOCK IN SHARE MODE;",
+    queue_heads: "
+        SELECT name, MIN(due_at) FROM async_exec_task FORCE INDEX (async_exec_task_queue)
+        WHERE state = {state} GROUP BY state, name;",
+    queue_head: "
+        SELECT due_at FROM async_exec_task FORCE INDEX (async_exec_task_queue)
+        WHERE state = {state} AND name = {name} ORDER BY due_at LIMIT 1;",
+    // Committed before the payloads are sent, which a frozen worker would not read.
+    claim: "
+        SET @until = {now} + {lease};
+        UPDATE (SELECT id FROM async_exec_task FORCE INDEX (async_exec_task_queue)
+                WHERE state = {state} AND name = {name} AND due_at <= @until - {lease}
+                ORDER BY due_at, id LIMIT {limit} FOR UPDATE SKIP LOCKED) AS free
+        STRAIGHT_JOIN async_exec_task t FORCE INDEX (PRIMARY) ON t.id = free.id
+        SET t.state = 'running', t.claim = {token_base} + t.id, t.due_at = @until;
+        COMMIT AND NO CHAIN NO RELEASE;
+        SELECT id, claim, payload, attempts, crashes FROM async_exec_task FORCE INDEX (async_exec_task_age)
+        WHERE state = 'running' AND due_at = @until AND claim = {token_base} + id;",
+    held: "
+        SELECT id, claim, due_at FROM async_exec_task FORCE INDEX (PRIMARY)
+        WHERE id IN ({ids}) AND claim IN ({tokens});",
+    renew: "
+        UPDATE (SELECT id FROM async_exec_task FORCE INDEX (PRIMARY)
+                WHERE id IN ({ids}) AND claim IN ({tokens}) LIMIT {batch} FOR UPDATE SKIP LOCKED) AS free
+        STRAIGHT_JOIN async_exec_task t FORCE INDEX (PRIMARY) ON t.id = free.id
+        SET t.due_at = {now} + {lease};",
+    // A transaction can have a task's key locked without its row.
+    succeed: "
+        UPDATE (SELECT id FROM async_exec_task r FORCE INDEX (PRIMARY)
+                WHERE id IN ({ids}) AND claim IN ({tokens}) AND (dedup_key IS NULL OR id = (
+                    SELECT id FROM async_exec_task k FORCE INDEX (async_exec_task_dedup)
+                    WHERE k.dedup_key = r.dedup_key AND k.name = r.name FOR UPDATE SKIP LOCKED))
+                LIMIT {batch} FOR UPDATE SKIP LOCKED) AS free
+        STRAIGHT_JOIN async_exec_task t FORCE INDEX (PRIMARY) ON t.id = free.id
+        SET t.state = 'done', t.due_at = {now}, t.claim = NULL, t.dedup_key = NULL;",
+    hand_back: "
+        UPDATE (SELECT id FROM async_exec_task FORCE INDEX (PRIMARY)
+                WHERE id IN ({ids}) AND claim IN ({tokens}) LIMIT {batch} FOR UPDATE SKIP LOCKED) AS free
+        STRAIGHT_JOIN async_exec_task t FORCE INDEX (PRIMARY) ON t.id = free.id
+        SET t.state = CASE WHEN t.crashes >= {suspect_at} THEN 'suspect' ELSE 'ready' END,
+            t.due_at = {now}, t.claim = NULL;",
+    retry_later: "
+        SELECT COUNT(*) INTO @is_free FROM async_exec_task FORCE INDEX (PRIMARY)
+        WHERE id = {ids} AND claim = {tokens} FOR UPDATE SKIP LOCKED;
+        UPDATE async_exec_task
+        SET state = 'ready', due_at = {now} + {wait}, crashes = 0, claim = NULL,
+            attempts = {attempts}, error = {error}
+        WHERE @is_free AND id = {ids};",
+    give_up: "
+        SELECT COUNT(*) INTO @is_free FROM async_exec_task r FORCE INDEX (PRIMARY)
+        WHERE id = {ids} AND claim = {tokens} AND (dedup_key IS NULL OR id = (
+            SELECT id FROM async_exec_task k FORCE INDEX (async_exec_task_dedup)
+            WHERE k.dedup_key = r.dedup_key AND k.name = r.name FOR UPDATE SKIP LOCKED))
+        FOR UPDATE SKIP LOCKED;
+        UPDATE async_exec_task
+        SET state = 'dead', due_at = {now}, dedup_key = NULL, claim = NULL,
+            attempts = {attempts}, error = {error}
+        WHERE @is_free AND id = {ids};",
+    rescue: "
+        UPDATE (SELECT id, crashes FROM async_exec_task FORCE INDEX (async_exec_task_age)
+                WHERE state = 'running' AND due_at < {now}
+                ORDER BY due_at LIMIT {batch} FOR UPDATE SKIP LOCKED) AS free
+        STRAIGHT_JOIN async_exec_task t FORCE INDEX (PRIMARY) ON t.id = free.id
+        SET t.state = CASE WHEN free.crashes + 1 >= {suspect_at} THEN 'suspect' ELSE 'ready' END,
+            t.crashes = free.crashes + 1, t.claim = NULL;",
+    prune: "
+        DELETE t FROM (SELECT id FROM async_exec_task FORCE INDEX (async_exec_task_age)
+                       WHERE state = 'done' AND due_at <= {now} - {retention}
+                       ORDER BY due_at LIMIT {batch} FOR UPDATE SKIP LOCKED) AS free
+        STRAIGHT_JOIN async_exec_task t FORCE INDEX (PRIMARY) ON t.id = free.id;",
+    retry_dead: "
+        UPDATE async_exec_task FORCE INDEX (PRIMARY)
+        SET state = 'ready', due_at = {now}, attempts = 0, crashes = 0
+        WHERE id = {id} AND state = 'dead';",
+};
+
+impl Dialect for MySql {
+    const SQL: &'static Statements = &STATEMENTS;
+
+    fn quote(text: &str) -> String {
+        format!("_utf8mb4 X'{}'", hex::encode(text))
+    }
+
+    fn run(connection: &mut MySqlConnection, script: String) -> Answer<'_, Vec<Reply>> {
+        let stream = connection.fetch_many(sqlx::raw_sql(AssertSqlSafe(script)));
+        // Bad UTF-8 in one row must not fail the batch that holds it.
+        Box::pin(replies(stream, MySqlQueryResult::rows_affected, |row, column| {
+            let bytes: Option<&[u8]> = row.try_get_unchecked(column)?;
+            Ok(bytes.map(|bytes| String::from_utf8_lossy(bytes).into_owned()))
+        }))
+    }
+
+    fn insert<'a>(
+        connection: &'a mut MySqlConnection,
+        task: &'a NewTask,
+        _: bool,
+    ) -> Answer<'a, Option<i64>> {
+        Box::pin(insert(connection, task))
+    }
+}
+
+async fn insert(connection: &mut MySqlConnection, task: &NewTask) -> Result<Option<i64>> {
+    let ((delay, earliest), key) = (task.start.delay_and_earliest(), task.dedup_key.as_deref());
+    let values = [
+        ("name", Text(task.name)),
+        ("key", Text(key.unwrap_or_default())),
+        ("is_keyed", Int(key.is_some().into())),
+    ];
+    let seen = Script::<MySql>::new().then(LOOK, &values).run(connection).await?;
+    check_format(seen[0].int()?)?;
+    // Only for a key that was seen: locking one that is absent would lock the gap around it.
+    if seen[0].rows[0].nullable_int(1)?.is_some() {
+        let twin =
+            Script::<MySql>::new().then(STATEMENTS.find_twin, &values).run(connection).await?;
+        if let Some(id) = twin[0].first_int()? {
+            return Ok(Some(id));
+        }
+    }
+    let insert = match key {
+        None => sqlx::query(INSERT).bind(task.name).bind(&task.payload).bind(delay).bind(earliest),
+        Some(key) => {
+            sqlx::query(INSERT_UNKEYED).bind(task.name).bind(&task.payload).bind(placeholder(key))
+        }
+    };
+    let id = connection.execute(insert).await?.last_insert_id();
+    let id = i64::try_from(id).map_err(StoreError::bad_reply)?;
+    let Some(key) = key else { return Ok(Some(id)) };
+    let values =
+        [("id", Int(id)), ("key", Text(key)), ("delay", Int(delay)), ("earliest", Int(earliest))];
+    match Script::<MySql>::new().then(SET_KEY, &values).run(connection).await {
+        Ok(replies) => Ok((replies[0].changed > 0).then_some(id)),
+        Err(error) if is_duplicate(&error) => {
+            Script::<MySql>::new().then(DELETE_UNKEYED, &values).run(connection).await.map(|_| None)
+        }
+        Err(error) => Err(error),
+    }
+}
+
+/// A refused key also locks the gap before it in the index, where other keys would go. This sorts
+/// right before it, so that the gap is empty. No real key has a NUL.
+fn placeholder(key: &str) -> Option<String> {
+    Some(format!("{key}\0{:08x}", fastrand::u32(..)))
+        .filter(|placeholder| placeholder.len() <= MAX_KEY)
+}
+
+fn is_duplicate(error: &StoreError) -> bool {
+    let error = error.as_sqlx().and_then(sqlx::Error::as_database_error);
+    error.is_some_and(|error| error.is_unique_violation())
+}

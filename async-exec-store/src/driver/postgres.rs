@@ -1,0 +1,231 @@
+//! PostgreSQL.
+
+use std::time::Duration;
+
+use sqlx::postgres::{PgListener, PgQueryResult};
+use sqlx::{AssertSqlSafe, Executor, PgConnection, PgPool, Postgres, Row};
+
+use super::sql::{Dialect, Reply, Statements, replies};
+use super::{Answer, DEADLINE, Migration, within};
+use crate::model::NewTask;
+
+/// The statements of one message are one transaction, which an error rolls back by itself.
+const OWN_TRANSACTION: [&str; 2] = [
+    "SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
+     SET LOCAL lock_timeout = '2s';
+     SET LOCAL TimeZone = 'UTC';",
+    "",
+];
+
+const INSERT: &str = "
+    INSERT INTO async_exec_task (name, dedup_key, payload, due_at)
+    SELECT $1, $2, $3, greatest((extract(epoch FROM statement_timestamp()) * 1000000)::bigint + $4, $5)
+    WHERE (SELECT MAX(version) FROM async_exec_schema) = 1
+    ON CONFLICT (name, dedup_key) WHERE dedup_key IS NOT NULL DO NOTHING
+    RETURNING id::text";
+
+const STATEMENTS: Statements = Statements {
+    now: "(extract(epoch FROM statement_timestamp()) * 1000000)::bigint",
+    write: OWN_TRANSACTION,
+    read: OWN_TRANSACTION,
+    is_idle: "SELECT (transaction_timestamp() = statement_timestamp())::int;",
+    begin: "BEGIN ISOLATION LEVEL READ COMMITTED;",
+    commit: "COMMIT;",
+    after_begin: None,
+    before_commit: Some("SELECT 1;"),
+
+    migrations: &[
+        Migration {
+            file: "postgres/0001_locks_and_tasks.sql",
+            sql: include_str!("../../migrations/postgres/0001_locks_and_tasks.sql"),
+        },
+        Migration {
+            file: "postgres/0002_control_and_history.sql",
+            sql: include_str!("../../migrations/postgres/0002_control_and_history.sql"),
+        },
+    ],
+    // The key is "asyncexe" in ASCII. While a migration waits for a table, so does everyone else.
+    begin_migration: "
+        BEGIN ISOLATION LEVEL READ COMMITTED;
+        SELECT pg_advisory_xact_lock(7022090250143299685);
+        SET LOCAL lock_timeout = '1s';",
+    has_table: "SELECT COUNT(*) FROM pg_class WHERE relname = {name} AND pg_table_is_visible(oid);",
+    warnings: Some("
+        SELECT DISTINCT 'the `shedlock` table has TIMESTAMPTZ columns, into which ShedLock''s '
+            '`usingDbTime()` writes times that are off by its JVM''s offset, so both sides can run '
+            'at once. Change them to TIMESTAMP, or run the JVM in UTC'
+        FROM pg_attribute
+        WHERE attrelid = to_regclass('shedlock') AND attname IN ('lock_until', 'locked_at')
+          AND atttypid = 'timestamptz'::regtype;"),
+
+    read_lock: "
+        SELECT {now}, s.locked_by,
+               (extract(epoch FROM least(greatest(s.lock_until, 'epoch'), '9999-01-01')) * 1000000)::bigint,
+               l.revision, l.first_seen, l.finished_at, l.ticks
+        FROM shedlock s, async_exec_lock l
+        WHERE s.name = {name} AND l.name = {name};",
+    create_lock: "
+        INSERT INTO shedlock (name, lock_until, locked_at, locked_by)
+        VALUES ({name}, statement_timestamp(), statement_timestamp(), 'async-exec:')
+        ON CONFLICT DO NOTHING;
+        INSERT INTO async_exec_lock (name, first_seen, ticks) VALUES ({name}, {now}, '')
+        ON CONFLICT DO NOTHING;",
+    take_lock: "
+        WITH unchanged AS (
+            SELECT 1 FROM async_exec_lock l, shedlock s
+            WHERE l.name = {name} AND l.revision = {revision}
+              AND s.name = {name} AND COALESCE(s.locked_by, '') = {holder}
+              AND (s.lock_until IS NULL OR s.lock_until <= statement_timestamp())
+            FOR UPDATE SKIP LOCKED
+        ), taken AS (
+            UPDATE shedlock
+            SET lock_until = statement_timestamp() + {lease} * interval '1 microsecond',
+                locked_at = statement_timestamp(), locked_by = {token}
+            WHERE name = {name} AND EXISTS (SELECT FROM unchanged)
+        )
+        UPDATE async_exec_lock SET ticks = {ticks}, revision = revision + 1
+        WHERE name = {name} AND EXISTS (SELECT FROM unchanged);",
+    note_ticks: "
+        UPDATE async_exec_lock SET ticks = {ticks}, revision = revision + 1
+        WHERE name = (SELECT name FROM async_exec_lock WHERE name = {name} AND revision = {revision}
+                      FOR UPDATE SKIP LOCKED);",
+    renew_lock: "
+        UPDATE shedlock SET lock_until = statement_timestamp() + {lease} * interval '1 microsecond'
+        WHERE name = (SELECT name FROM shedlock
+                      WHERE name = {name} AND locked_by = {token} AND lock_until > statement_timestamp()
+                      FOR UPDATE SKIP LOCKED);",
+    release_lock: "
+        WITH ours AS (
+            SELECT 1 FROM async_exec_lock l, shedlock s
+            WHERE l.name = {name} AND s.name = {name} AND s.locked_by = {token}
+            FOR UPDATE SKIP LOCKED
+        ), finished AS (
+            UPDATE async_exec_lock SET finished_at = {now}, revision = revision + 1
+            WHERE name = {name} AND EXISTS (SELECT FROM ours)
+        )
+        UPDATE shedlock
+        SET lock_until = greatest(locked_at + {at_least} * interval '1 microsecond', statement_timestamp())
+        WHERE name = {name} AND EXISTS (SELECT FROM ours);",
+
+    find_twin: "SELECT id FROM async_exec_task WHERE name = {name} AND dedup_key = {key};",
+    // One step down the index for each name, however many tasks it has.
+    queue_heads: "
+        WITH RECURSIVE head AS (
+            (SELECT name, due_at FROM async_exec_task WHERE state = {state}
+             ORDER BY name, due_at LIMIT 1)
+            UNION ALL
+            SELECT next.name, next.due_at FROM head, LATERAL (
+                SELECT name, due_at FROM async_exec_task WHERE state = {state} AND name > head.name
+                ORDER BY name, due_at LIMIT 1) AS next
+        )
+        SELECT name, due_at FROM head;",
+    queue_head: "
+        SELECT due_at FROM async_exec_task WHERE state = {state} AND name = {name}
+        ORDER BY due_at LIMIT 1;",
+    claim: "
+        UPDATE async_exec_task
+        SET state = 'running', claim = {token_base} + id, due_at = {now} + {lease}
+        WHERE id = ANY(ARRAY(
+            SELECT id FROM async_exec_task WHERE state = {state} AND name = {name} AND due_at <= {now}
+            ORDER BY due_at, id LIMIT {limit} FOR UPDATE SKIP LOCKED))
+        RETURNING id, claim, payload, attempts, crashes;",
+    held: "SELECT id, claim, due_at FROM async_exec_task WHERE id IN ({ids}) AND claim IN ({tokens});",
+    renew: "
+        UPDATE async_exec_task SET due_at = {now} + {lease}
+        WHERE id = ANY(ARRAY(SELECT id FROM async_exec_task WHERE id IN ({ids}) AND claim IN ({tokens})
+                             FOR NO KEY UPDATE SKIP LOCKED));",
+    succeed: "
+        UPDATE async_exec_task SET state = 'done', due_at = {now}, claim = NULL, dedup_key = NULL
+        WHERE id = ANY(ARRAY(SELECT id FROM async_exec_task WHERE id IN ({ids}) AND claim IN ({tokens})
+                             FOR NO KEY UPDATE SKIP LOCKED));",
+    hand_back: "
+        UPDATE async_exec_task
+        SET state = CASE WHEN crashes >= {suspect_at} THEN 'suspect' ELSE 'ready' END,
+            due_at = {now}, claim = NULL
+        WHERE id = ANY(ARRAY(SELECT id FROM async_exec_task WHERE id IN ({ids}) AND claim IN ({tokens})
+                             FOR NO KEY UPDATE SKIP LOCKED));",
+    retry_later: "
+        UPDATE async_exec_task
+        SET state = 'ready', due_at = {now} + {wait}, crashes = 0, claim = NULL,
+            attempts = {attempts}, error = {error}
+        WHERE id = (SELECT id FROM async_exec_task WHERE id = {ids} AND claim = {tokens}
+                    FOR NO KEY UPDATE SKIP LOCKED);",
+    give_up: "
+        UPDATE async_exec_task
+        SET state = 'dead', due_at = {now}, dedup_key = NULL, claim = NULL,
+            attempts = {attempts}, error = {error}
+        WHERE id = (SELECT id FROM async_exec_task WHERE id = {ids} AND claim = {tokens}
+                    FOR NO KEY UPDATE SKIP LOCKED);",
+    rescue: "
+        UPDATE async_exec_task
+        SET state = CASE WHEN crashes + 1 >= {suspect_at} THEN 'suspect' ELSE 'ready' END,
+            crashes = crashes + 1, claim = NULL
+        WHERE id = ANY(ARRAY(SELECT id FROM async_exec_task WHERE state = 'running' AND due_at < {now}
+                             ORDER BY due_at LIMIT {batch} FOR NO KEY UPDATE SKIP LOCKED));",
+    prune: "
+        DELETE FROM async_exec_task
+        WHERE id = ANY(ARRAY(
+            SELECT id FROM async_exec_task WHERE state = 'done' AND due_at <= {now} - {retention}
+            ORDER BY due_at LIMIT {batch} FOR UPDATE SKIP LOCKED));",
+    retry_dead: "
+        UPDATE async_exec_task SET state = 'ready', due_at = {now}, attempts = 0, crashes = 0
+        WHERE id = {id} AND state = 'dead';",
+};
+
+fn cell(row: &sqlx::postgres::PgRow, column: usize) -> sqlx::Result<Option<String>> {
+    row.try_get_unchecked(column)
+}
+
+impl Dialect for Postgres {
+    const SQL: &'static Statements = &STATEMENTS;
+    const CAN_LISTEN: bool = true;
+
+    fn quote(text: &str) -> String {
+        format!("convert_from(decode('{}', 'hex'), 'UTF8')", hex::encode(text))
+    }
+
+    fn run(connection: &mut PgConnection, script: String) -> Answer<'_, Vec<Reply>> {
+        let stream = connection.fetch_many(sqlx::raw_sql(AssertSqlSafe(script)));
+        Box::pin(replies(stream, PgQueryResult::rows_affected, cell))
+    }
+
+    fn insert<'a>(
+        connection: &'a mut PgConnection,
+        task: &'a NewTask,
+        may_cache: bool,
+    ) -> Answer<'a, Option<i64>> {
+        let (delay, earliest) = task.start.delay_and_earliest();
+        let insert =
+            sqlx::query(INSERT).persistent(may_cache).bind(task.name).bind(&task.dedup_key);
+        let stream = connection.fetch_many(insert.bind(&task.payload).bind(delay).bind(earliest));
+        Box::pin(async {
+            let replies = replies(stream, PgQueryResult::rows_affected, cell).await?;
+            replies.first().map_or(Ok(None), Reply::first_int)
+        })
+    }
+
+    /// A pooler in transaction mode passes no notification on, which leaves it to polling.
+    fn listen<'a>(pool: &'a PgPool, hint: &'a (dyn Fn(Option<&str>) + Sync)) -> Answer<'a, ()> {
+        const QUIET: Duration = Duration::from_secs(10);
+        Box::pin(async move {
+            let connect = async {
+                let mut listener = PgListener::connect_with(pool).await?;
+                listener.eager_reconnect(false);
+                listener.listen("async_exec_task").await?;
+                Ok(listener)
+            };
+            let mut listener = within(DEADLINE, connect).await?;
+            hint(None);
+            loop {
+                let Ok(heard) = tokio::time::timeout(QUIET, listener.try_recv()).await else {
+                    // Only writing keeps a firewall from dropping the connection, or finds it dead.
+                    let ping = (&mut listener).execute(sqlx::raw_sql("SELECT 1"));
+                    within(DEADLINE, async { Ok(ping.await?) }).await?;
+                    continue;
+                };
+                let Some(notification) = heard? else { return Ok(()) };
+                hint(Some(notification.payload()));
+            }
+        })
+    }
+}

@@ -1,0 +1,84 @@
+//! The state of the schema, and changing it.
+
+use std::time::Duration;
+
+use super::Value::Text;
+use super::connections::Purpose;
+use super::{Dialect, Script, SqlDriver, drivers};
+use crate::driver::{Answer, DatabaseDriver, Drivers, Migration, Options, within};
+use crate::model::{Result, StoreError, check_format};
+
+pub(super) const VERSION: &str = "SELECT MAX(version) FROM async_exec_schema;";
+const LATEST_MIGRATION: &str = "SELECT MAX(version) FROM async_exec_migration;";
+
+/// Building an index takes as long as the table is large.
+const MIGRATION_DEADLINE: Duration = Duration::from_secs(3600);
+
+async fn applied<DB: Dialect>(connection: &mut DB::Connection, around: [&str; 2]) -> Result<usize> {
+    let mut latest = [0, 0];
+    let tables = [("async_exec_schema", VERSION), ("async_exec_migration", LATEST_MIGRATION)];
+    for ((table, version), latest) in tables.into_iter().zip(&mut latest) {
+        // Asked first, since reading a table that is missing would end PostgreSQL's transaction.
+        let has_table = Script::<DB>::new().then(DB::SQL.has_table, &[("name", Text(table))]);
+        if has_table.run_between(around, connection).await?[0].int()? > 0 {
+            let version = Script::<DB>::new().then(version, &[]);
+            *latest = version.run_between(around, connection).await?[0].int()?;
+        }
+    }
+    match latest {
+        [0, _] => Ok(0),
+        [format, migration] => check_format(format).map(|()| migration.max(1) as usize),
+    }
+}
+
+impl<DB: Dialect> DatabaseDriver for SqlDriver<DB> {
+    fn with(&self, options: &Options) -> Drivers {
+        let own = self.connections.size;
+        let size = options.connections.filter(|_| own > 0 && !DB::IS_EMBEDDED).unwrap_or(own);
+        drivers(self.connections.application.clone(), size)
+    }
+
+    fn ping(&self) -> Answer<'_, ()> {
+        Box::pin(async {
+            let version = Script::new().then(VERSION, &[]);
+            check_format(self.connections.request(Purpose::Health, &version).await?[0].int()?)
+        })
+    }
+
+    fn migrations(&self) -> &'static [Migration] {
+        DB::SQL.migrations
+    }
+
+    fn applied(&self) -> Answer<'_, usize> {
+        Box::pin(within(crate::driver::DEADLINE, async {
+            let mut loan = self.connections.borrow(Purpose::Read).await?;
+            applied::<DB>(loan.connection(), DB::SQL.read).await.inspect(|_| loan.give_back())
+        }))
+    }
+
+    /// The connection is never given back, so however this ends the server frees its lock.
+    fn apply(&self, index: usize) -> Answer<'_, ()> {
+        Box::pin(within(MIGRATION_DEADLINE, async move {
+            let mut loan = self.connections.borrow(Purpose::Write).await?;
+            let begin = Script::<DB>::new().then(DB::SQL.begin_migration, &[]);
+            if begin.run(loan.connection()).await?[0].first_int()? == Some(0) {
+                return Err(StoreError::refused(
+                    "another replica has been migrating for ten minutes",
+                ));
+            }
+            if applied::<DB>(loan.connection(), ["", ""]).await? <= index {
+                DB::run(loan.connection(), DB::SQL.migrations[index].sql.to_owned()).await?;
+            }
+            DB::run(loan.connection(), DB::SQL.commit.to_owned()).await.map(drop)
+        }))
+    }
+
+    fn warnings(&self) -> Answer<'_, Vec<String>> {
+        Box::pin(async {
+            let Some(warnings) = DB::SQL.warnings else { return Ok(Vec::new()) };
+            let replies =
+                self.connections.request(Purpose::Read, &Script::new().then(warnings, &[])).await?;
+            replies[0].rows.iter().map(|row| row.text(0)).collect()
+        })
+    }
+}

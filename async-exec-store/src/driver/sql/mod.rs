@@ -1,0 +1,114 @@
+//! What the three SQL databases share: running their statements, and reading the replies.
+//!
+//! A request is one script of whole statements, sent as text and run as one `READ COMMITTED`
+//! transaction. So it takes one round trip, depends on no default and on nothing that an earlier
+//! request left in the session, and works through a pooler that knows no prepared statements. Only
+//! a task's payload is bound, inside a transaction, which keeps it out of statement logs.
+
+mod connections;
+mod enqueue;
+mod inspect;
+mod locks;
+mod migrate;
+mod script;
+mod tasks;
+
+use std::sync::Arc;
+
+use sqlx::Pool;
+
+use self::connections::Connections;
+pub(crate) use self::enqueue::insert;
+pub(crate) use self::script::{Reply, Script, Value, replies};
+use super::{Answer, Drivers, Migration};
+use crate::model::NewTask;
+
+/// One database's statements. `{name}` stands for a value, and `{now}` for the clock.
+#[allow(unreachable_pub, reason = "a sealed trait names it")]
+pub struct Statements {
+    /// The server's time, in microseconds since the Unix epoch.
+    pub(super) now: &'static str,
+    /// Around a request that writes.
+    pub(super) write: [&'static str; 2],
+    /// Around one that only reads.
+    pub(super) read: [&'static str; 2],
+    /// Fails, or returns a 0, if the connection is inside a transaction. Leaves that unharmed.
+    pub(super) is_idle: &'static str,
+    /// A transaction of several requests, after `is_idle`.
+    pub(crate) begin: &'static str,
+    pub(super) commit: &'static str,
+    /// For an application's transaction. Both servers answer `COMMIT` with success when they have
+    /// rolled it back, and the second of these then fails.
+    pub(crate) after_begin: Option<&'static str>,
+    pub(crate) before_commit: Option<&'static str>,
+
+    pub(super) migrations: &'static [Migration],
+    /// Begins a transaction in which no other replica migrates. Returns a 0 if that cannot be had.
+    pub(super) begin_migration: &'static str,
+    /// How many tables of this `name` there are.
+    pub(super) has_table: &'static str,
+    /// A row with a message for each.
+    pub(super) warnings: Option<&'static str>,
+
+    /// `now`, `locked_by`, `lock_until`, `revision`, `first_seen`, `finished_at` and `ticks`.
+    pub(super) read_lock: &'static str,
+    pub(super) create_lock: &'static str,
+    /// In each of these four, the last statement changes a row if the change is made.
+    pub(super) take_lock: &'static str,
+    pub(super) note_ticks: &'static str,
+    pub(super) renew_lock: &'static str,
+    pub(super) release_lock: &'static str,
+
+    /// The id of the task that has this key now.
+    pub(super) find_twin: &'static str,
+    /// For each name that has a task in this `state`: the name, and the earliest `due_at`.
+    pub(super) queue_heads: &'static str,
+    pub(super) queue_head: &'static str,
+    /// Its last rows are `id`, `claim`, `payload`, `attempts` and `crashes`.
+    pub(super) claim: &'static str,
+    /// The `id`, `claim` and `due_at` of those of these claims that are held.
+    pub(super) held: &'static str,
+    pub(super) renew: &'static str,
+    pub(super) succeed: &'static str,
+    pub(super) hand_back: &'static str,
+    pub(super) retry_later: &'static str,
+    pub(super) give_up: &'static str,
+    pub(super) rescue: &'static str,
+    pub(super) prune: &'static str,
+    pub(super) retry_dead: &'static str,
+}
+
+/// What differs between the databases, beside their statements.
+#[allow(unreachable_pub, reason = "a sealed trait names it")]
+pub trait Dialect: sqlx::Database {
+    const SQL: &'static Statements;
+    /// The database is a file in this process, with one writer at a time.
+    const IS_EMBEDDED: bool = false;
+    const CAN_LISTEN: bool = false;
+
+    /// Any text as a literal, whatever the session's settings.
+    fn quote(text: &str) -> String;
+    /// One reply for each statement.
+    fn run(connection: &mut Self::Connection, script: String) -> Answer<'_, Vec<Reply>>;
+    /// `None` if the key is taken or the format is not ours. `may_cache` allows a named statement.
+    fn insert<'a>(
+        connection: &'a mut Self::Connection,
+        task: &'a NewTask,
+        may_cache: bool,
+    ) -> Answer<'a, Option<i64>>;
+
+    fn listen<'a>(_: &'a Pool<Self>, _hint: &'a (dyn Fn(Option<&str>) + Sync)) -> Answer<'a, ()> {
+        Box::pin(std::future::pending())
+    }
+}
+
+pub(crate) struct SqlDriver<DB: Dialect> {
+    connections: Connections<DB>,
+}
+
+/// With no `own_connections`, everything runs on the application's pool.
+pub(crate) fn drivers<DB: Dialect>(application: Pool<DB>, own_connections: u32) -> Drivers {
+    let driver =
+        Arc::new(SqlDriver { connections: Connections::new(application, own_connections) });
+    Drivers { database: driver.clone(), locks: driver.clone(), tasks: Some(driver) }
+}

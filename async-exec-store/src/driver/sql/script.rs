@@ -1,0 +1,155 @@
+//! Putting values into statements, and taking them out of replies.
+
+use std::marker::PhantomData;
+use std::panic::AssertUnwindSafe;
+
+use futures_util::{FutureExt, Stream, TryStreamExt};
+use sqlx::Either;
+
+use super::Dialect;
+use crate::model::{Result, StoreError};
+
+#[derive(Clone, Copy)]
+pub(crate) enum Value<'a> {
+    Int(i64),
+    /// For `IN (…)`. Never empty.
+    Ints(&'a [i64]),
+    Text(&'a str),
+}
+
+/// Statements that are sent together.
+pub(crate) struct Script<DB> {
+    text: String,
+    /// For each part that was added, how many statements it has.
+    parts: Vec<usize>,
+    dialect: PhantomData<fn() -> DB>,
+}
+
+impl<DB: Dialect> Script<DB> {
+    pub(crate) fn new() -> Self {
+        Self { text: String::new(), parts: Vec::new(), dialect: PhantomData }
+    }
+
+    /// Adds one part, whose statements each end with a semicolon. It has no others.
+    pub(crate) fn then(mut self, statements: &str, values: &[(&str, Value<'_>)]) -> Self {
+        let mut rest = statements;
+        while let Some((before, after)) = rest.split_once('{') {
+            let (name, after) = after.split_once('}').expect("our own statement");
+            let value = values.iter().find(|(known, _)| *known == name).map(|(_, value)| value);
+            self.text += before;
+            self.text += &match value {
+                Some(Value::Int(int)) => int.to_string(),
+                Some(Value::Ints(ints)) => {
+                    Vec::from_iter(ints.iter().map(i64::to_string)).join(", ")
+                }
+                Some(Value::Text(text)) if is_plain(text) => format!("'{text}'"),
+                Some(Value::Text(text)) => DB::quote(text),
+                None if name == "now" => DB::SQL.now.to_owned(),
+                None => unreachable!("our own statement needs `{name}`"),
+            };
+            rest = after;
+        }
+        self.text += rest;
+        self.parts.push(statements.matches(';').count());
+        self
+    }
+
+    /// Returns a reply for each part: that of its last statement.
+    pub(crate) async fn run(&self, connection: &mut DB::Connection) -> Result<Vec<Reply>> {
+        self.run_between(["", ""], connection).await
+    }
+
+    pub(super) async fn run_between(
+        &self,
+        [before, after]: [&str; 2],
+        connection: &mut DB::Connection,
+    ) -> Result<Vec<Reply>> {
+        let replies = DB::run(connection, [before, &self.text, after].concat()).await?;
+        let (skipped, trailing) = (before.matches(';').count(), after.matches(';').count());
+        let expected = skipped + self.parts.iter().sum::<usize>() + trailing;
+        if replies.len() != expected {
+            return Err(StoreError::bad_reply(format_args!(
+                "{} results for {expected} statements",
+                replies.len()
+            )));
+        }
+        let mut replies = replies.into_iter().skip(skipped);
+        Ok(self
+            .parts
+            .iter()
+            .map(|&count| replies.by_ref().take(count).last().unwrap_or_default())
+            .collect())
+    }
+}
+
+/// Such text stays legible in the server's log.
+fn is_plain(text: &str) -> bool {
+    text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b" _-.,:".contains(&byte))
+}
+
+#[derive(Default)]
+#[allow(unreachable_pub, reason = "a sealed trait names it")]
+pub struct Reply {
+    pub(crate) rows: Vec<Row>,
+    /// How many rows the statement matched.
+    pub(crate) changed: u64,
+}
+
+pub(crate) struct Row(Vec<Option<String>>);
+
+impl Reply {
+    /// The first value of the first row, unless there is no row or it is `NULL`.
+    pub(crate) fn first_int(&self) -> Result<Option<i64>> {
+        self.rows.first().map_or(Ok(None), |row| row.nullable_int(0))
+    }
+
+    pub(crate) fn int(&self) -> Result<i64> {
+        self.rows.first().ok_or_else(|| StoreError::bad_reply("no row"))?.int(0)
+    }
+}
+
+impl Row {
+    fn cell(&self, column: usize) -> Result<Option<&str>> {
+        Ok(self.0.get(column).ok_or_else(|| StoreError::bad_reply("a short row"))?.as_deref())
+    }
+
+    pub(crate) fn nullable_int(&self, column: usize) -> Result<Option<i64>> {
+        let parsed = self.cell(column)?.map(str::parse).transpose();
+        parsed.map_err(|_| StoreError::bad_reply("text in place of a number"))
+    }
+
+    /// Zero for `NULL`.
+    pub(crate) fn int(&self, column: usize) -> Result<i64> {
+        Ok(self.nullable_int(column)?.unwrap_or_default())
+    }
+
+    /// Empty for `NULL`.
+    pub(crate) fn text(&self, column: usize) -> Result<String> {
+        Ok(self.cell(column)?.unwrap_or_default().to_owned())
+    }
+}
+
+/// Gathers what sqlx streams for a script. It panics at some replies that it does not expect.
+pub(crate) async fn replies<Q, R: sqlx::Row>(
+    stream: impl Stream<Item = sqlx::Result<Either<Q, R>>>,
+    changed: fn(&Q) -> u64,
+    cell: fn(&R, usize) -> sqlx::Result<Option<String>>,
+) -> Result<Vec<Reply>> {
+    let (mut replies, mut rows) = (Vec::new(), Vec::new());
+    let gather = async {
+        let mut stream = std::pin::pin!(stream);
+        while let Some(item) = stream.try_next().await? {
+            match item {
+                Either::Left(end) => {
+                    replies.push(Reply { rows: std::mem::take(&mut rows), changed: changed(&end) })
+                }
+                Either::Right(row) => rows.push(Row((0..row.len())
+                    .map(|at| cell(&row, at))
+                    .collect::<sqlx::Result<_>>()?)),
+            }
+        }
+        Ok(replies)
+    };
+    let gathered = AssertUnwindSafe(gather).catch_unwind().await;
+    gathered.unwrap_or_else(|_| Err(StoreError::bad_reply("one that the driver cannot read")))
+}
