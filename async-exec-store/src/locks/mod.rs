@@ -99,9 +99,10 @@ impl Locks {
                 return Ok(Grant::Held(String::new()));
             }
             match seen.decide(*turn)? {
-                Decision::Refuse(Grant::Busy) if let Some(pause) = busy_pauses.next() => {
-                    sleep(pause).await
-                }
+                Decision::Refuse(Grant::Busy) => match busy_pauses.next() {
+                    Some(pause) => sleep(pause).await,
+                    None => return Ok(Grant::Busy),
+                },
                 Decision::Refuse(refusal) => return Ok(refusal),
                 Decision::Concede(ticks) => {
                     self.change(name, Change::Note { revision: seen.revision, ticks }).await?;
