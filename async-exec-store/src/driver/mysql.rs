@@ -3,37 +3,42 @@
 //! An `UPDATE` cannot skip locked rows here, so each is joined to a `SELECT` that can. The indexes
 //! are forced, since on any other path InnoDB would lock the rows that it passes.
 
+use std::time::UNIX_EPOCH;
+
 use sqlx::mysql::MySqlQueryResult;
 use sqlx::{AssertSqlSafe, Executor, MySql, MySqlConnection, Row};
 
 use super::sql::Value::{Int, Text};
-use super::sql::{Dialect, Reply, Script, Statements, replies};
+use super::sql::{Dialect, Reply, Script, Statements, VERSION, replies};
 use super::{Answer, Migration};
 use crate::model::{MAX_KEY, NewTask, Result, StoreError, check_format};
 
 const OWN_TRANSACTION: [&str; 2] = [
-    "SET time_zone = '+00:00', autocommit = 1, innodb_lock_wait_timeout = 2, lock_wait_timeout = 2;
+    "SET time_zone = '+00:00', autocommit = 1, innodb_lock_wait_timeout = 2, lock_wait_timeout = 2,
+         sql_safe_updates = 0, sql_select_limit = 18446744073709551615;
      SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
      START TRANSACTION;",
     "COMMIT AND NO CHAIN NO RELEASE;",
 ];
 
-/// It takes no lock, but may come from an old snapshot.
-const LOOK: &str = "
-    SELECT (SELECT MAX(version) FROM async_exec_schema),
-           (SELECT id FROM async_exec_task WHERE {is_keyed} AND name = {name} AND dedup_key = {key});";
 const INSERT: &str = "
     INSERT INTO async_exec_task (name, payload, due_at)
     VALUES (?, ?, GREATEST(TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(3)) + ?, ?))";
-/// An `INSERT` that is refused for its key leaves the end of the table locked, and every other
-/// enqueue waiting. So the row goes in without its key, as one that only awaits pruning.
-const INSERT_UNKEYED: &str = "
+/// A task with a key takes three steps, so that the caller's transaction locks nothing but that key.
+///
+/// An `INSERT` that is refused for its key leaves the end of the table locked. So the row goes in as
+/// one that only awaits pruning, and takes its key by an `UPDATE`. Checking the key can still lock
+/// the gaps on both sides of it in the index, where other tasks' keys go, and their `NULL`s when
+/// they end. So the row first has a placeholder right above the key, and then one right below.
+/// Their index entries stay until the commit, and leave those gaps empty.
+const INSERT_WITH_PLACEHOLDER: &str = "
     INSERT INTO async_exec_task (name, payload, dedup_key, state, due_at) VALUES (?, ?, ?, 'done', 0)";
 const SET_KEY: &str = "
+    UPDATE async_exec_task SET dedup_key = NULLIF(UNHEX({below}), '') WHERE id = {id};
     UPDATE async_exec_task
     SET dedup_key = {key}, state = 'ready', due_at = GREATEST({now} + {delay}, {earliest})
     WHERE id = {id};";
-const DELETE_UNKEYED: &str = "DELETE FROM async_exec_task WHERE id = {id};";
+const DELETE_DUPLICATE: &str = "DELETE FROM async_exec_task WHERE id = {id};";
 
 const STATEMENTS: Statements = Statements {
     now: "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(3))",
@@ -41,6 +46,7 @@ const STATEMENTS: Statements = Statements {
     read: OWN_TRANSACTION,
     is_idle: "SET TRANSACTION ISOLATION LEVEL READ COMMITTED;",
     begin: "START TRANSACTION;",
+    wait_briefly: "SET innodb_lock_wait_timeout = 1;",
     commit: "COMMIT AND NO CHAIN NO RELEASE;",
     after_begin: Some("SAVEPOINT async_exec_began;"),
     before_commit: Some("RELEASE SAVEPOINT async_exec_began;"),
@@ -206,50 +212,67 @@ impl Dialect for MySql {
 }
 
 async fn insert(connection: &mut MySqlConnection, task: &NewTask) -> Result<Option<i64>> {
-    let ((delay, earliest), key) = (task.start.delay_and_earliest(), task.dedup_key.as_deref());
-    let values = [
-        ("name", Text(task.name)),
-        ("key", Text(key.unwrap_or_default())),
-        ("is_keyed", Int(key.is_some().into())),
-    ];
-    let seen = Script::<MySql>::new().then(LOOK, &values).run(connection).await?;
-    check_format(seen[0].int()?)?;
-    // Only for a key that was seen: locking one that is absent would lock the gap around it.
-    if seen[0].rows[0].nullable_int(1)?.is_some() {
-        let twin =
-            Script::<MySql>::new().then(STATEMENTS.find_twin, &values).run(connection).await?;
-        if let Some(id) = twin[0].first_int()? {
-            return Ok(Some(id));
-        }
-    }
-    let insert = match key {
-        None => sqlx::query(INSERT).bind(task.name).bind(&task.payload).bind(delay).bind(earliest),
-        Some(key) => {
-            sqlx::query(INSERT_UNKEYED).bind(task.name).bind(&task.payload).bind(placeholder(key))
-        }
+    check_format(Script::<MySql>::new().then(VERSION, &[]).run(connection).await?[0].int()?)?;
+    let (delay, earliest) = task.start.delay_and_earliest();
+    let mut insert = async |query| {
+        let id = connection.execute(query).await?.last_insert_id();
+        i64::try_from(id).map_err(StoreError::bad_reply)
     };
-    let id = connection.execute(insert).await?.last_insert_id();
-    let id = i64::try_from(id).map_err(StoreError::bad_reply)?;
-    let Some(key) = key else { return Ok(Some(id)) };
-    let values =
-        [("id", Int(id)), ("key", Text(key)), ("delay", Int(delay)), ("earliest", Int(earliest))];
+    let query = |statement| sqlx::query(statement).bind(task.name).bind(&task.payload);
+    let Some(key) = &task.dedup_key else {
+        return insert(query(INSERT).bind(delay).bind(earliest)).await.map(Some);
+    };
+    let [above, below] = placeholders(key.as_bytes());
+    let id = insert(query(INSERT_WITH_PLACEHOLDER).bind(above)).await?;
+    let below = hex::encode(below);
+    let values = [
+        ("id", Int(id)),
+        ("below", Text(&below)),
+        ("key", Text(key)),
+        ("delay", Int(delay)),
+        ("earliest", Int(earliest)),
+    ];
     match Script::<MySql>::new().then(SET_KEY, &values).run(connection).await {
         Ok(replies) => Ok((replies[0].changed > 0).then_some(id)),
-        Err(error) if is_duplicate(&error) => {
-            Script::<MySql>::new().then(DELETE_UNKEYED, &values).run(connection).await.map(|_| None)
-        }
+        Err(error) if is_duplicate(&error) => Script::<MySql>::new()
+            .then(DELETE_DUPLICATE, &values)
+            .run(connection)
+            .await
+            .map(|_| None),
         Err(error) => Err(error),
     }
 }
 
-/// A refused key also locks the gap before it in the index, where other keys would go. This sorts
-/// right before it, so that the gap is empty. No real key has a NUL.
-fn placeholder(key: &str) -> Option<String> {
-    Some(format!("{key}\0{:08x}", fastrand::u32(..)))
-        .filter(|placeholder| placeholder.len() <= MAX_KEY)
+/// Bytes that sort right above and right below `key`, which has no 0x00 and no 0xFF. A later call's
+/// are further out, and so not in the gaps that an earlier one has locked. Nothing is below "".
+fn placeholders(key: &[u8]) -> [Vec<u8>; 2] {
+    let nanos = UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64;
+    let rising = [&nanos.to_be_bytes()[..], &fastrand::u32(..).to_be_bytes()].concat();
+    let falling = Vec::from_iter(rising.iter().map(|byte| !byte));
+    let stem = &key[..key.len().min(MAX_KEY - 1 - rising.len())];
+    let above = [stem, if stem == key { &[0x00] } else { &[0xFF] }, &rising].concat();
+    let below = stem.split_last().map(|(last, rest)| [rest, &[last - 1, 0xFF], &falling].concat());
+    [above, below.unwrap_or_default()]
 }
 
 fn is_duplicate(error: &StoreError) -> bool {
     let error = error.as_sqlx().and_then(sqlx::Error::as_database_error);
     error.is_some_and(|error| error.is_unique_violation())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{MAX_KEY, placeholders};
+
+    #[test]
+    fn placeholders_enclose_their_key_and_can_be_no_key_themselves() {
+        for key in ["a", "\u{1}", "🦀", &"k".repeat(242), &"k".repeat(243), &"€".repeat(85)] {
+            let [above, below] = placeholders(key.as_bytes());
+            assert!(*below < *key.as_bytes() && *key.as_bytes() < *above, "{key}");
+            for placeholder in [above, below] {
+                assert!(placeholder.len() <= MAX_KEY);
+                assert!(placeholder.contains(&0x00) || placeholder.contains(&0xFF));
+            }
+        }
+    }
 }

@@ -30,6 +30,7 @@ const STATEMENTS: Statements = Statements {
     read: OWN_TRANSACTION,
     is_idle: "SELECT (transaction_timestamp() = statement_timestamp())::int;",
     begin: "BEGIN ISOLATION LEVEL READ COMMITTED;",
+    wait_briefly: "SET LOCAL lock_timeout = '100ms';",
     commit: "COMMIT;",
     after_begin: None,
     before_commit: Some("SELECT 1;"),
@@ -208,8 +209,11 @@ impl Dialect for Postgres {
     fn listen<'a>(pool: &'a PgPool, hint: &'a (dyn Fn(Option<&str>) + Sync)) -> Answer<'a, ()> {
         const QUIET: Duration = Duration::from_secs(10);
         Box::pin(async move {
+            // A pool of its own, since a dropped listener keeps its place until the server answers.
+            let options = pool.options().clone().max_connections(1);
+            let pool = options.connect_lazy_with((*pool.connect_options()).clone());
             let connect = async {
-                let mut listener = PgListener::connect_with(pool).await?;
+                let mut listener = PgListener::connect_with(&pool).await?;
                 listener.eager_reconnect(false);
                 listener.listen("async_exec_task").await?;
                 Ok(listener)

@@ -21,6 +21,7 @@ const STATEMENTS: Statements = Statements {
     read: ["", ""],
     is_idle: "",
     begin: "BEGIN IMMEDIATE;",
+    wait_briefly: "",
     commit: "COMMIT;",
     after_begin: None,
     before_commit: None,

@@ -23,8 +23,9 @@ use crate::model::{Change, Decision, ErrorKind, Lock, Result, StoreError};
 /// Skewed replicas can reach different ticks at one moment. The later to ask waits a little for
 /// the other's run to end, or its tick would be lost to a job of a millisecond.
 const BUSY_PAUSES: [u64; 6] = [5, 10, 20, 40, 75, 100];
-/// For how long a lock is asked for again while a transaction has its row locked.
-const LONGEST_BLOCK: Duration = Duration::from_secs(5);
+/// How often a lock is asked for again while a transaction has its row locked: for about 5 s. Not a
+/// time, since in a burst one try can take that long.
+const MOST_BLOCKED_TRIES: u32 = 12;
 
 #[derive(Clone)]
 pub(crate) struct Locks(Arc<Shared>);
@@ -91,7 +92,7 @@ impl Locks {
     async fn take(&self, pending: &mut Pending, is_wanted: impl Fn() -> bool) -> Result<Grant> {
         let LockRequest { name, turn, lease, .. } = &pending.request;
         let mut busy_pauses = BUSY_PAUSES.into_iter().map(Duration::from_millis);
-        let (began, mut attempts, mut has_failed) = (Instant::now(), 0, false);
+        let (mut attempts, mut has_failed) = (0, false);
         let mut last_revision = None;
         while is_wanted() {
             let seen = self.read(name).await?;
@@ -108,9 +109,7 @@ impl Locks {
                     self.change(name, Change::Note { revision: seen.revision, ticks }).await?;
                     return Ok(Grant::Taken);
                 }
-                Decision::Take(_)
-                    if began.elapsed() > LONGEST_BLOCK && last_revision == Some(seen.revision) =>
-                {
+                Decision::Take(_) if attempts == MOST_BLOCKED_TRIES => {
                     return Err(row_is_locked(name));
                 }
                 Decision::Take(ticks) => {

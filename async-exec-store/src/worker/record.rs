@@ -50,7 +50,11 @@ impl Worker {
             left => return left,
         };
         match error.kind() {
-            ErrorKind::LockTimeout => Ok(endings.iter().map(|ended| ended.claim).collect()),
+            // While it waited it had their rows locked, so the heartbeat will have skipped them.
+            ErrorKind::LockTimeout => {
+                let claims = Vec::from_iter(endings.iter().map(|ended| ended.claim));
+                self.driver.renew(&claims, self.tuning.lease).await.map(|_| claims.clone())
+            }
             // The database's encoding may lack a character, and would refuse it for ever.
             ErrorKind::Refused => {
                 let mut escaped = endings.to_vec();

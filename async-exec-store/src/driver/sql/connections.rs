@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use sqlx::pool::PoolConnection;
 use sqlx::{ConnectOptions, Connection as _, Pool};
-use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::{Dialect, Reply, Script};
 use crate::driver::{DEADLINE, within};
@@ -38,9 +38,9 @@ pub(super) struct Connections<DB: Dialect> {
     /// Made on first use, since that takes a Tokio runtime.
     own: OnceLock<Pool<DB>>,
     pub(super) size: u32,
-    unreserved: Semaphore,
+    unreserved: Arc<Semaphore>,
     /// The application's own requests take no more than one of those.
-    for_callers: Semaphore,
+    for_callers: Arc<Semaphore>,
     /// When a connection last went silent. Those that have been idle since are likely dead too.
     last_silence: Arc<Mutex<Option<Instant>>>,
 }
@@ -48,12 +48,12 @@ pub(super) struct Connections<DB: Dialect> {
 /// A connection on loan. Unless it is given back, it may be inside a transaction, or lead to a
 /// server that will never answer, so it is closed. SQLite's is rolled back, since closing it would
 /// end a database in memory.
-pub(super) struct Loan<'a, DB: Dialect> {
+pub(super) struct Loan<DB: Dialect> {
     connection: Option<PoolConnection<DB>>,
-    permits: [Option<SemaphorePermit<'a>>; 2],
+    permits: [Option<OwnedSemaphorePermit>; 2],
 }
 
-impl<DB: Dialect> Loan<'_, DB> {
+impl<DB: Dialect> Loan<DB> {
     fn of(connection: PoolConnection<DB>) -> Self {
         Self { connection: Some(connection), permits: [None, None] }
     }
@@ -67,12 +67,15 @@ impl<DB: Dialect> Loan<'_, DB> {
     }
 }
 
-impl<DB: Dialect> Drop for Loan<'_, DB> {
+impl<DB: Dialect> Drop for Loan<DB> {
     fn drop(&mut self) {
         let Some(mut connection) = self.connection.take() else { return };
         match tokio::runtime::Handle::try_current() {
             Ok(tokio) if DB::IS_EMBEDDED => {
+                // It may still be waiting for the write lock, so the next writer must not begin yet.
+                let permits = std::mem::take(&mut self.permits);
                 tokio.spawn(async move {
+                    let _permits = permits;
                     DB::run(&mut connection, "ROLLBACK".to_owned()).await.is_ok()
                 });
             }
@@ -89,8 +92,8 @@ impl<DB: Dialect> Connections<DB> {
             application,
             own: OnceLock::new(),
             size,
-            unreserved: Semaphore::new(unreserved as usize),
-            for_callers: Semaphore::new(1),
+            unreserved: Semaphore::new(unreserved as usize).into(),
+            for_callers: Semaphore::new(1).into(),
             last_silence: Arc::default(),
         }
     }
@@ -106,8 +109,8 @@ impl<DB: Dialect> Connections<DB> {
         // Our statements hold keys and error messages, which are not for the application's log.
         let options = (*self.application.connect_options()).clone().disable_statement_logging();
         let own = self.own.get_or_init(|| {
-            let pool =
-                self.application.options().clone().min_connections(0).max_connections(self.size);
+            let size = self.size - u32::from(Self::listens_with(self.size));
+            let pool = self.application.options().clone().min_connections(0).max_connections(size);
             let last_silence = Arc::clone(&self.last_silence);
             let pool = pool.acquire_timeout(DEADLINE * 2).test_before_acquire(false);
             let pool = pool.before_acquire(move |connection, facts| {
@@ -133,7 +136,7 @@ impl<DB: Dialect> Connections<DB> {
         own
     }
 
-    pub(super) async fn borrow(&self, purpose: Purpose) -> Result<Loan<'_, DB>> {
+    pub(super) async fn borrow(&self, purpose: Purpose) -> Result<Loan<DB>> {
         let (is_callers, is_unreserved) = match purpose {
             Purpose::Health => (false, false),
             // SQLite has one writer at a time, and no reader waits for it.
@@ -145,10 +148,10 @@ impl<DB: Dialect> Connections<DB> {
         };
         let mut permits = [None, None];
         if is_callers {
-            permits[0] = self.for_callers.acquire().await.ok();
+            permits[0] = Arc::clone(&self.for_callers).acquire_owned().await.ok();
         }
         if is_unreserved {
-            permits[1] = self.unreserved.acquire().await.ok();
+            permits[1] = Arc::clone(&self.unreserved).acquire_owned().await.ok();
         }
         let mut loan = Loan::of(self.own().acquire().await?);
         loan.permits = permits;
@@ -176,12 +179,12 @@ impl<DB: Dialect> Connections<DB> {
 
     /// A connection that has just answered, and is in a new transaction of ours. The application's
     /// may all be busy or dead, or have been left inside a transaction that nobody will commit.
-    pub(super) async fn begin(&self) -> Result<Loan<'_, DB>> {
+    pub(super) async fn begin(&self) -> Result<Loan<DB>> {
         let ours = async {
             let mut has_failed = false;
             loop {
                 let purpose = if DB::IS_EMBEDDED { Purpose::Write } else { Purpose::Inspection };
-                match Self::begin_on(self.borrow(purpose).await?).await {
+                match Self::begin_on(self.borrow(purpose).await?, DB::SQL.wait_briefly).await {
                     Err(error)
                         if error.kind() == ErrorKind::Unreachable
                             && !std::mem::replace(&mut has_failed, true) =>
@@ -196,7 +199,7 @@ impl<DB: Dialect> Connections<DB> {
             return ours.await;
         }
         let mut theirs = std::pin::pin!(async {
-            Self::begin_on(Loan::of(self.application.acquire().await?)).await
+            Self::begin_on(Loan::of(self.application.acquire().await?), "").await
         });
         match tokio::time::timeout(TEST_DEADLINE, &mut theirs).await {
             Ok(Ok(loan)) => Ok(loan),
@@ -208,7 +211,7 @@ impl<DB: Dialect> Connections<DB> {
         }
     }
 
-    async fn begin_on(mut loan: Loan<'_, DB>) -> Result<Loan<'_, DB>> {
+    async fn begin_on(mut loan: Loan<DB>, settings: &str) -> Result<Loan<DB>> {
         if !DB::IS_EMBEDDED {
             let is_idle =
                 within(TEST_DEADLINE, DB::run(loan.connection(), DB::SQL.is_idle.to_owned())).await;
@@ -226,7 +229,7 @@ impl<DB: Dialect> Connections<DB> {
                 }
             }
         }
-        DB::run(loan.connection(), DB::SQL.begin.to_owned()).await?;
+        DB::run(loan.connection(), [DB::SQL.begin, settings].concat()).await?;
         Ok(loan)
     }
 }

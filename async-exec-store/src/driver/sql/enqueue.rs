@@ -4,13 +4,14 @@ use std::time::Duration;
 
 use super::Value::Text;
 use super::connections::despite_races;
-use super::migrate::VERSION;
-use super::{Dialect, Script, SqlDriver};
+use super::{Dialect, Script, SqlDriver, VERSION};
 use crate::driver::within;
-use crate::model::{NewTask, Result, StoreError, check_format};
+use crate::model::{ErrorKind, NewTask, Result, StoreError, check_format};
 
 /// Long, since a transaction that has just stored the same key is waited for.
 const DEADLINE: Duration = Duration::from_secs(30);
+/// That wait holds none of our own connections, which leases and locks need.
+const BLOCKED_PAUSE: Duration = Duration::from_millis(500);
 /// The task that has the key can end between the insert and the look-up.
 const MAX_RACES: usize = 16;
 
@@ -23,7 +24,17 @@ impl<DB: Dialect> SqlDriver<DB> {
             loan.give_back();
             Ok(id)
         };
-        within(DEADLINE, despite_races(transaction)).await
+        let until_unblocked = async {
+            loop {
+                match despite_races(transaction).await {
+                    Err(error) if error.kind() == ErrorKind::LockTimeout && !DB::IS_EMBEDDED => {
+                        tokio::time::sleep(BLOCKED_PAUSE).await;
+                    }
+                    done => return done,
+                }
+            }
+        };
+        within(DEADLINE, until_unblocked).await
     }
 }
 

@@ -5,8 +5,7 @@ use chrono::DateTime;
 
 use super::Value::{Int, Ints, Text};
 use super::connections::Purpose;
-use super::migrate::VERSION;
-use super::{Dialect, Script, SqlDriver};
+use super::{Dialect, Script, SqlDriver, VERSION};
 use crate::model::units::duration;
 use crate::model::{Result, StoreError, check_format};
 

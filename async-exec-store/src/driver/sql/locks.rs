@@ -2,8 +2,7 @@
 
 use super::Value::{Int, Text};
 use super::connections::Purpose;
-use super::migrate::VERSION;
-use super::{Dialect, Reply, Script, SqlDriver};
+use super::{Dialect, Reply, Script, SqlDriver, VERSION};
 use crate::driver::{Answer, LockDriver};
 use crate::model::units::micros;
 use crate::model::{Change, Lock, Result, StoreError, check_format};

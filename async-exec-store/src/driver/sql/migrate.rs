@@ -8,7 +8,7 @@ use super::{Dialect, Script, SqlDriver, drivers};
 use crate::driver::{Answer, DatabaseDriver, Drivers, Migration, Options, within};
 use crate::model::{Result, StoreError, check_format};
 
-pub(super) const VERSION: &str = "SELECT MAX(version) FROM async_exec_schema;";
+pub(crate) const VERSION: &str = "SELECT MAX(version) FROM async_exec_schema;";
 const LATEST_MIGRATION: &str = "SELECT MAX(version) FROM async_exec_migration;";
 
 /// Building an index takes as long as the table is large.

@@ -19,6 +19,7 @@ use sqlx::Pool;
 
 use self::connections::Connections;
 pub(crate) use self::enqueue::insert;
+pub(crate) use self::migrate::VERSION;
 pub(crate) use self::script::{Reply, Script, Value, replies};
 use super::{Answer, Drivers, Migration};
 use crate::model::NewTask;
@@ -36,6 +37,8 @@ pub struct Statements {
     pub(super) is_idle: &'static str,
     /// A transaction of several requests, after `is_idle`.
     pub(crate) begin: &'static str,
+    /// After `begin` on a connection of our own: soon gives up waiting for a lock.
+    pub(super) wait_briefly: &'static str,
     pub(super) commit: &'static str,
     /// For an application's transaction. Both servers answer `COMMIT` with success when they have
     /// rolled it back, and the second of these then fails.

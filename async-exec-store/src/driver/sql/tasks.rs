@@ -8,8 +8,7 @@ use async_exec_runtime::{Backlog, DeadTask};
 
 use super::Value::{Int, Ints, Text};
 use super::connections::{Connections, Purpose};
-use super::migrate::VERSION;
-use super::{Dialect, Reply, Script, SqlDriver, Value};
+use super::{Dialect, Reply, Script, SqlDriver, VERSION, Value};
 use crate::driver::{Answer, TaskDriver};
 use crate::model::units::{duration, micros, random, wait_micros};
 use crate::model::{

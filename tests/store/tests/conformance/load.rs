@@ -7,7 +7,7 @@ use async_exec_store::Store;
 use async_exec_store_tests::{Bed, Kind, Relay, until};
 use tokio::task::JoinSet;
 
-use crate::leases::{request, runs, tick};
+use crate::leases::{HOUR, request, runs, tick};
 use crate::probe::{Probe, say};
 
 conformance!(sql_servers:
@@ -121,4 +121,21 @@ async fn work_goes_on_after_the_network_was_silent(kind: Kind) {
     relay.set_silent(false);
     assert_eq!([probe.next().await, probe.next().await], ["before", "after"]);
     Backend::ping(&store).await.unwrap();
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn on_postgres_a_listener_that_went_silent_costs_no_connection() {
+    let (bed, probe) = (Bed::new(Kind::Postgres).await, Probe::new());
+    let ((relay, store), other) = (through_relay(&bed).await, bed.store().await);
+    say("").enqueue(&other).await.unwrap();
+    let _runtime = probe.enable(&store.connections(3).poll_interval(HOUR).lease(HOUR));
+    let listens = "SELECT COUNT(*) FROM pg_stat_activity \
+                   WHERE datname = current_database() AND query LIKE 'LISTEN%'";
+    for round in 1..=2 {
+        bed.until_count("state = 'done'", round).await;
+        until("the listener", async || bed.numbers(listens).await != [0]).await;
+        relay.silence_open_connections();
+        say("").enqueue(&other).await.unwrap();
+    }
+    bed.until_count("state = 'done'", 3).await;
 }
