@@ -20,7 +20,7 @@ struct Switches {
     cut: Notify,
     connections: AtomicUsize,
     round_trips: AtomicUsize,
-    bytes_sent: AtomicUsize,
+    largest_request: AtomicUsize,
 }
 
 impl Relay {
@@ -49,9 +49,9 @@ impl Relay {
         self.switches.round_trips.load(SeqCst)
     }
 
-    /// How much the clients have sent.
-    pub fn bytes_sent(&self) -> usize {
-        self.switches.bytes_sent.load(SeqCst)
+    /// The most bytes that a client has sent at once, since this was last asked.
+    pub fn take_largest_request(&self) -> usize {
+        self.switches.largest_request.swap(0, SeqCst)
     }
 
     /// They stay open, and never answer again.
@@ -89,7 +89,7 @@ async fn copy_both_ways(client: &mut TcpStream, server: &mut TcpStream, switches
         let mut bytes = vec![0; 1 << 16];
         while let Ok(count @ 1..) = from_client.read(&mut bytes).await {
             is_waiting.store(true, SeqCst);
-            switches.bytes_sent.fetch_add(count, SeqCst);
+            switches.largest_request.fetch_max(count, SeqCst);
             let Ok(()) = to_server.write_all(&bytes[..count]).await else { return };
         }
     };

@@ -52,11 +52,11 @@ async fn an_idle_worker_does_not_ask_about_each_name(kind: Kind) {
     let (relay, store) = through_relay(&bed).await;
     let _runtime = probe.enable(&store);
     until("it to settle", async || relay.round_trips() > 60).await;
-    let (trips, bytes) = (relay.round_trips(), relay.bytes_sent());
+    let (trips, _) = (relay.round_trips(), relay.take_largest_request());
     until("more polls", async || relay.round_trips() > trips + 20).await;
-    // This program has dozens of names, and asking about one takes over 200 bytes.
-    let per_trip = (relay.bytes_sent() - bytes) / (relay.round_trips() - trips);
-    assert!(per_trip < 2000, "{per_trip} bytes");
+    // Asking about each of this program's names would take more.
+    let largest = relay.take_largest_request();
+    assert!(largest < 2500, "{largest} bytes");
 }
 
 async fn a_large_backlog_is_estimated(kind: Kind) {
