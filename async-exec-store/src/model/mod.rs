@@ -6,9 +6,15 @@ mod task;
 mod ticks;
 pub(crate) mod units;
 
+#[cfg(feature = "redis")]
+pub(crate) use self::error::FORMAT;
 pub use self::error::StoreError;
-pub(crate) use self::error::{ErrorKind, FORMAT, Result, check_format};
+#[cfg(any(feature = "_sql", feature = "redis"))]
+pub(crate) use self::error::check_format;
+pub(crate) use self::error::{ErrorKind, Result};
 pub(crate) use self::lock::{Change, Decision, Lock, new_token};
+#[cfg(feature = "mysql")]
+pub(crate) use self::task::MAX_KEY;
 pub(crate) use self::task::{
-    BATCH, Claim, Claimed, Ended, MAX_KEY, NewTask, Queue, Renewal, Start, Survey, check_key,
+    BATCH, Claim, Claimed, Ended, NewTask, Queue, Renewal, Start, Survey, check_key,
 };
