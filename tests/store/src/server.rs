@@ -21,33 +21,32 @@ pub struct Server {
     pooler: Option<Daemon>,
 }
 
-fn start_pgbouncer(server_port: u16) -> Daemon {
-    let mut pooler = Daemon::new(true);
-    pooler.pick_port();
+fn start_pgbouncer(pooler: &mut Daemon, server_port: u16) {
+    if pooler.port == 0 {
+        pooler.pick_port();
+    }
     let settings = format!(
         "[databases]\n* = host=127.0.0.1 port={server_port} user=postgres\n\
          [pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {}\nunix_socket_dir =\n\
          auth_type = any\npool_mode = transaction\nserver_round_robin = 1\nmax_client_conn = 400\n\
-         server_idle_timeout = 2\nserver_login_retry = 1\n\
+         server_idle_timeout = 2\n\
          ignore_startup_parameters = extra_float_digits\n",
         pooler.port
     );
     std::fs::write(pooler.dir.join("pgbouncer.ini"), settings).unwrap();
     pooler.start(&program("pgbouncer"), "pgbouncer.ini", "KILL", "process up");
-    pooler
 }
 
 impl Server {
     /// Returns once it accepts requests.
     pub fn start(kind: Kind) -> Self {
         let daemon = Daemon::new(kind == Kind::Postgres);
-        let mut server = Self { kind, setup: Setup::current(), daemon, pooler: None };
+        let setup = Setup::current();
+        let is_pooled = kind == Kind::Postgres && setup == Setup::PgBouncer;
+        let mut server = Self { kind, setup, daemon, pooler: is_pooled.then(|| Daemon::new(true)) };
         server.initialize();
         server.daemon.pick_port();
         server.resume();
-        if (kind, &server.setup) == (Kind::Postgres, &Setup::PgBouncer) {
-            server.pooler = Some(start_pgbouncer(server.daemon.port));
-        }
         server
     }
 
@@ -135,6 +134,7 @@ impl Server {
                 // SIGKILL would leave its children behind. SIGQUIT ends them with no checkpoint.
                 let ready = "ready to accept connections";
                 self.daemon.start(&program("postgres"), &options, "QUIT", ready);
+                self.pooler.iter_mut().for_each(|pooler| start_pgbouncer(pooler, port));
             }
             Kind::MySql => {
                 let options = format!(
@@ -160,5 +160,7 @@ impl Server {
     /// Stops it with no chance to write anything more.
     pub fn crash(&mut self) {
         self.daemon.kill();
+        // Or it would go on refusing logins for a while after `resume`.
+        self.pooler.iter_mut().for_each(Daemon::kill);
     }
 }
