@@ -1,4 +1,4 @@
-//! What depends on a whole process: its exit, signals, environment and standard error.
+//! What depends on a whole process: its exit, signals, time zone and standard error.
 
 use std::process::Command;
 
@@ -58,23 +58,6 @@ fn the_local_zone_needs_no_zone_files_and_is_never_silently_utc() {
     let local = |zone| run(probe("local-zone").env("TZ", zone).env("TZDIR", "/nowhere"));
     assert_eq!(local("Asia/Kolkata").0, "18:30:00\n");
     assert_mentions!(local("Mars/Olympus").1, "the host's zone is unknown", "Mars/Olympus");
-}
-
-#[test]
-fn the_environment_overrides_the_files_in_the_working_directory() {
-    let directory = tempfile::tempdir().unwrap();
-    let write = |name, text| std::fs::write(directory.path().join(name), text).unwrap();
-    write(
-        "application.toml",
-        "[task.execution.pool]\ncore-size = 1\nmax-size = 2\nqueue-capacity = 3",
-    );
-    write("application.properties", "task.execution.pool.max-size=20");
-    let with = |key, value| run(probe("settings").current_dir(&directory).env(key, value));
-    for key in ["SPRING_TASK_EXECUTION_POOL_CORESIZE", "TASK_EXECUTION_POOL_CORE_SIZE"] {
-        assert_eq!(with(key, "10").0, "10 20 Some(3)\n");
-    }
-    let misspelt = with("TASK_EXECUTION_POOL_CORESIZ", "10").1;
-    assert_mentions!(misspelt, "did you mean `TASK_EXECUTION_POOL_CORESIZE`");
 }
 
 #[cfg(unix)]

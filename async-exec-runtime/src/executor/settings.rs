@@ -59,8 +59,7 @@ impl Settings {
         for (name, config) in &mut *configs {
             let section = self.section(format!("task.executors.{name}"));
             if let Some(kind) = section.get("kind", kind).filter(|&kind| kind != config.kind) {
-                let thread_name_prefix = config.thread_name_prefix.take();
-                *config = ExecutorConfig { thread_name_prefix, ..ExecutorConfig::of(kind) };
+                change_kind(config, kind);
             }
         }
         self.apply_boot_keys(configs);
@@ -128,6 +127,19 @@ impl Settings {
         let waits = section.get("await_termination", options::flag);
         let period = section.get("await_termination_period", parse_duration);
         period.or(waits.map(|waits| if waits { usual } else { Duration::ZERO }))
+    }
+}
+
+/// Keeps every option from code that the new kind has too.
+fn change_kind(config: &mut ExecutorConfig, kind: Kind) {
+    (config.kind, config.spawn) = (kind, None);
+    (config.core_size, config.max_size) = (None, None);
+    (config.prestart, config.core_timeout) = (false, false);
+    if matches!(kind, Kind::ThreadPool | Kind::Inline) {
+        config.concurrency_limit = None;
+    }
+    if kind == Kind::Inline {
+        config.queue_capacity = None;
     }
 }
 

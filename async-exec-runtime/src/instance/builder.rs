@@ -9,6 +9,7 @@ use crate::executor::ExecutorConfig;
 use crate::report::{EnableError, ErrorHandler, Faults, TaskFailure};
 use crate::run::state::StateMap;
 use crate::scheduler::{Job, Run};
+use crate::settings;
 use crate::spi::Backend;
 use crate::task::{Decorator, TaskDecorator};
 use crate::time::Clock;
@@ -38,8 +39,7 @@ pub struct Builder {
     pub(super) executors: Vec<(String, ExecutorConfig)>,
     pub(super) jobs: Vec<Job>,
     pub(super) job_filters: Vec<JobFilter>,
-    pub(super) files: Vec<PathBuf>,
-    pub(super) properties: Vec<(String, String)>,
+    pub(super) settings: settings::Inputs,
     pub(super) decorators: Vec<Arc<dyn Decorator>>,
     pub(super) on_error: Option<ErrorHandler>,
     pub(super) drain: Option<Duration>,
@@ -77,15 +77,22 @@ impl Builder {
     }
 
     /// Reads this TOML, YAML or `.properties` file, of up to 1 MiB, in place of the `application.*`
-    /// files in the working directory. Of several, the later wins.
+    /// files in the working directory and `config/`. Of several, the later wins. With the profile
+    /// `prod` active, `app-prod.yml` is read after `app.yml`, if it exists.
     pub fn settings_file(mut self, path: impl Into<PathBuf>) -> Self {
-        self.files.push(path.into());
+        self.settings.files.push(path.into());
+        self
+    }
+
+    /// Activates a profile, beside those that `spring.profiles.active` names, which win over it.
+    pub fn profile(mut self, name: impl Into<String>) -> Self {
+        self.settings.profiles.push(name.into());
         self
     }
 
     /// Sets one key, above the files and the environment.
     pub fn property(mut self, key: impl Into<String>, value: impl fmt::Display) -> Self {
-        self.properties.push((key.into(), value.to_string()));
+        self.settings.properties.push((key.into(), value.to_string()));
         self
     }
 

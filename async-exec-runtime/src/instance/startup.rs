@@ -53,7 +53,8 @@ pub(super) enum Mode {
 
 impl Builder {
     pub(super) fn start(mut self, clock: Clock, mode: Mode) -> Result<AsyncExec, EnableError> {
-        let settings = Settings::load(&self.files, &self.properties, clock.is_paused());
+        let settings = Settings::load(&self.settings, clock.is_paused());
+        tracing::info!(target: TARGET, "{}", settings.summary());
         settings.faults.borrow_mut().0.append(&mut self.faults.0);
         let own_runtime = Handle::try_current().is_err().then(OwnRuntime::start).transpose()?;
         let tokio = own_runtime.as_ref().map_or_else(Handle::current, OwnRuntime::handle);

@@ -3,12 +3,12 @@
 use std::panic::Location;
 use std::sync::Arc;
 
-use async_exec_core::{Zone, options, parse_duration};
+use async_exec_core::{Cron, ParseError, Zone, options, parse_duration};
 
 use super::JobContext;
 use super::job::Job;
 use super::schedule::{Cadence, Schedule};
-use crate::report::subject;
+use crate::report::{log, subject};
 use crate::run::Body;
 use crate::run::state::{Need, StateMap};
 use crate::settings::{Literals, Options, Settings};
@@ -48,7 +48,7 @@ pub(crate) fn annotated_job(
         let trigger = Options::Attribute(settings, literals, &subject);
         let has_cadence = literals.iter().any(|(option, _)| options::CADENCES.contains(option));
         let fallback = if has_cadence { Cadence::Faulty } else { Cadence::Once };
-        let mut schedule = Schedule::of(cadences(&trigger).pop().unwrap_or(fallback));
+        let mut schedule = Schedule::of(cadences(&trigger, &subject).pop().unwrap_or(fallback));
         apply_to_schedule(&trigger, &mut schedule);
         job.schedules.push(schedule);
     }
@@ -66,7 +66,7 @@ pub(crate) fn override_job(job: &mut Job, settings: &Settings) {
         return;
     }
     apply_to_job(&section, job);
-    let mut cadences = cadences(&section);
+    let mut cadences = cadences(&section, &format!("`{key}`"));
     // The faults of a job that is off do not count, so a bad key that could switch it on does so.
     job.enabled |= section.is_given("enabled") && section.get("enabled", options::flag).is_none();
     if cadences.is_empty() && options::CADENCES.iter().any(|cadence| section.is_given(cadence)) {
@@ -103,9 +103,19 @@ pub(crate) fn override_job(job: &mut Job, settings: &Settings) {
     }
 }
 
-fn cadences(given: &Options<'_>) -> Vec<Cadence> {
+/// Spring's users switch a job off with a date that never comes, such as 31 February. Only settings
+/// can supply one, since the macros refuse it.
+fn cron(text: &str, subject: &str) -> Result<Cadence, ParseError> {
+    if text.parse::<Cron>().is_ok_and(|cron| cron.check_fires().is_err()) {
+        log::warn(format_args!("{subject}: `{text}` never fires, so it is off, as with `-`"));
+        return Ok(Cadence::Off);
+    }
+    Ok(options::cron(text)?.map_or(Cadence::Off, Cadence::Cron))
+}
+
+fn cadences(given: &Options<'_>, subject: &str) -> Vec<Cadence> {
     let cadences = [
-        given.get("cron", options::cron).map(|cron| cron.map_or(Cadence::Off, Cadence::Cron)),
+        given.get("cron", |text| cron(text, subject)),
         given.get("fixed_rate", options::period).map(Cadence::Rate),
         given.get("fixed_delay", options::period).map(Cadence::Delay),
     ];

@@ -42,6 +42,7 @@ fn main() -> anyhow::Result<()> {
         }
         "stuck" => stuck()?,
         "settings" => {
+            tracing_subscriber::fmt().with_ansi(false).with_writer(std::io::stderr).init();
             let runtime = enable()?;
             let stats = runtime.executor("blocking").unwrap().stats();
             println!("{} {} {:?}", stats.core_size, stats.max_size, stats.queue_capacity);

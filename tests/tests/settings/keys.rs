@@ -1,13 +1,14 @@
-//! Settings files and keys.
+//! What each key does, and which keys are ours.
 
 use std::time::Duration;
 
 use async_exec_runtime::chrono::DateTime;
 use async_exec_runtime::{
-    AsyncExec, Builder, EnableError, ExecutorConfig, TestKit, async_task, builder, current_task,
-    executor,
+    Builder, ExecutorConfig, Rejection, TestKit, async_task, builder, current_task, executor,
 };
-use async_exec_tests::{assert_mentions, subscriber};
+use async_exec_tests::{Gate, assert_mentions, subscriber};
+
+use crate::{CORE_SIZE, bounds, core_size, load, logged, with_file, with_job};
 
 const BOOT_YAML: &str = "\
 spring:
@@ -40,22 +41,6 @@ fn plain() -> (String, String) {
     (current_task().unwrap().executor().to_owned(), thread)
 }
 
-fn with_file<R>(name: &str, bytes: impl AsRef<[u8]>, start: impl FnOnce(Builder) -> R) -> R {
-    let directory = tempfile::tempdir().unwrap();
-    let path = directory.path().join(name);
-    std::fs::write(&path, bytes).unwrap();
-    start(builder().settings_file(path))
-}
-
-fn load(name: &str, bytes: impl AsRef<[u8]>) -> Result<AsyncExec, EnableError> {
-    with_file(name, bytes, Builder::enable)
-}
-
-fn bounds(runtime: &AsyncExec, executor: &str) -> (usize, usize, usize) {
-    let stats = runtime.executor(executor).unwrap().stats();
-    (stats.core_size, stats.max_size, stats.queue_capacity.unwrap_or(usize::MAX))
-}
-
 #[tokio::test]
 async fn boot_files_load_unchanged_and_bound_every_task() {
     let beside =
@@ -80,56 +65,6 @@ async fn the_shutdown_keys_set_the_drain() {
         kit.executor("tokio").unwrap().spawn(std::future::pending::<()>());
         assert_eq!(kit.shutdown().await.elapsed, Duration::from_secs(seconds));
     }
-}
-
-#[test]
-fn every_way_to_write_and_save_a_file_gives_the_same_result() {
-    let files = [
-        ("a.yml", "task:\n  execution:\n    pool:\n      coreSize: 3\n      max_size: '4'\n"),
-        (
-            "a.YAML",
-            "---\n# Größe\nspring.task.execution:\n  pool.core-size: \"3\"\n  pool.maxSize: 4",
-        ),
-        ("a.toml", "[spring.task.execution.pool]\ncore_size = 3\nmax-size = \"4\"\n"),
-        ("a.toml", "\"task.execution.pool.core-size\" = 3\ntask.execution.pool.maxSize = 4"),
-        (
-            "a.properties",
-            "task.execution.pool.coreSize : 3 \n! c\n  task.execution.pool.max_size 4",
-        ),
-    ];
-    for (name, text) in files {
-        let marked = format!("\u{feff}{}", text.replace('\n', "\r\n"));
-        let utf16: Vec<u8> = marked.encode_utf16().flat_map(u16::to_le_bytes).collect();
-        for bytes in [text.as_bytes(), marked.as_bytes(), &utf16] {
-            assert_eq!(bounds(&load(name, bytes).unwrap(), "blocking"), (3, 4, 10_000), "{text}");
-        }
-    }
-    for name in ["a.yml", "a.toml", "a.properties"] {
-        assert_eq!(bounds(&load(name, "# nothing\n").unwrap(), "blocking"), (8, 8, 10_000));
-    }
-}
-
-#[test]
-fn bad_files_are_refused_with_the_cause() {
-    let refusal = |name, text: &str| load(name, text).unwrap_err();
-    assert_mentions!(
-        refusal("app.yml", "spring.task.execution.pool.core-sise: 8"),
-        "app.yml",
-        "`spring.task.execution.pool.core-sise`",
-        "`task.execution.pool.core-size`",
-    );
-    let pool = |keys| refusal("a.yml", &format!("task.execution.pool: {{ {keys} }}"));
-    assert_mentions!(pool("core-size: -1"), "`task.execution.pool.core-size` in ", "-1");
-    assert_mentions!(pool("max-size: 0"), "max-size");
-    assert_mentions!(pool("core-size: 9, max-size: 2"), "`core_size` is 9");
-    assert_mentions!(pool("core-size: 99999999"), "100000");
-    assert_mentions!(pool("queue-capacity: 1e99"), "queue-capacity", "`unbounded`");
-    assert_mentions!(pool("core-size: 1, coreSize: 2"), "one key with two values");
-    assert_mentions!(pool("keep-alive: soon"), "keep-alive", "soon");
-    assert_mentions!(refusal("a.toml", "[task"), "a.toml", "line 1");
-    assert_mentions!(refusal("a.json", "{}"), "must end in .toml");
-    assert_mentions!(refusal("a.yml", &"#".repeat(2 << 20)), "a.yml", "1 MiB");
-    assert_mentions!(builder().settings_file("absent.toml").enable().unwrap_err(), "absent.toml");
 }
 
 #[test]
@@ -159,7 +94,7 @@ async fn settings_can_define_an_executor_and_send_a_task_to_it() {
 #[test]
 fn an_unknown_executor_fails_enable_with_the_place() {
     let error = builder().property("where.executor", "reprots").enable().unwrap_err();
-    assert_mentions!(error, "task `placed`", "settings.rs:", "`reprots`", "`reports`");
+    assert_mentions!(error, "task `placed`", "keys.rs:", "`reprots`", "`reports`");
 }
 
 #[tokio::test]
@@ -198,4 +133,68 @@ async fn jobs_can_be_awaited_at_shutdown_while_tasks_are_not() {
     let kit = TestKit::start(builder, DateTime::UNIX_EPOCH).unwrap();
     kit.executor("scheduling").unwrap().spawn(tokio::time::sleep(Duration::from_secs(5)));
     assert!(kit.shutdown().await.is_clean());
+}
+
+#[test]
+fn the_applications_own_keys_under_task_are_left_alone() {
+    let own = "task.upload-dir=/srv\ntask.enabled=true\nspring.task.pool.workers=3\n\
+               task.executor.threads=2\ntask.job.name=x\ntask.scheduler.enabled=true";
+    let (size, log) = logged(|| core_size("a.properties", format!("{own}\n{CORE_SIZE}=4")));
+    assert_eq!(size, 4);
+    assert!(!log.contains("WARN"), "{log}");
+}
+
+#[test]
+fn a_misspelt_section_is_still_a_typo() {
+    for key in ["task.exection.pool.core-size", "spring.task.executor.pool.core-size"] {
+        let error = load("a.properties", format!("{key}=4")).unwrap_err();
+        assert_mentions!(error, key, "`task.execution.pool.core-size`");
+    }
+}
+
+#[test]
+fn a_hint_names_only_keys_of_ours() {
+    let file = format!("{CORE_SIZE}=${{task.execution.mine:4}}\ntask.execution.mind=1");
+    let error = load("a.properties", file).unwrap_err().to_string();
+    assert!(error.contains("`task.execution.mind`") && !error.contains("mine"), "{error}");
+}
+
+#[test]
+fn only_our_keys_go_with_or_without_spring() {
+    let size = |key: &str, keys: &str| {
+        core_size("a.properties", format!("{CORE_SIZE}=${{{key}:9}}\n{keys}"))
+    };
+    let both = "application.size=2\nspring.application.size=3";
+    assert_eq!((size("application.size", both), size("spring.application.size", both)), (2, 3));
+    assert_eq!(size("application.size", "spring.application.size=3"), 3);
+    assert_eq!(size("spring.application.size", "application.size=2"), 9);
+    assert_eq!(size("spring.task.scheduling.pool.size", "task.scheduling.pool.size=5"), 5);
+}
+
+#[test]
+fn a_cron_that_never_fires_switches_the_job_off_with_a_warning() {
+    let builder = with_job(builder()).property("task.jobs.digest.cron", "0 0 5 31 2 ?");
+    let (runtime, log) = logged(|| builder.enable().unwrap());
+    assert!(runtime.job("digest").is_none());
+    assert_mentions!(log, "WARN", "`task.jobs.digest`", "`0 0 5 31 2 ?` never fires");
+}
+
+#[test]
+fn a_new_kind_keeps_what_the_code_gave_and_the_kind_can_take() {
+    let enable = |kind| {
+        let config = ExecutorConfig::tokio().concurrency_limit(1).queue_capacity(0);
+        let builder = builder().executor("mail", config.rejection(Rejection::CallerRuns));
+        builder.property("task.executors.mail.kind", kind).enable().unwrap()
+    };
+    assert_eq!(bounds(&enable("thread-pool"), "mail"), (8, 8, 0));
+    assert_eq!(bounds(&enable("inline"), "mail").2, usize::MAX);
+
+    let runtime = enable("thread-per-task");
+    assert_eq!(bounds(&runtime, "mail"), (1, 1, 0));
+    let (mail, gate) = (runtime.executor("mail").unwrap(), Gate::default());
+    let held = gate.clone();
+    mail.submit(move || held.wait());
+    let ran_on = mail.submit(|| std::thread::current().id()).blocking_join();
+    gate.open();
+    assert_eq!(ran_on.unwrap(), std::thread::current().id());
 }
