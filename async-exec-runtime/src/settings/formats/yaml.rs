@@ -9,22 +9,24 @@ use serde_saphyr::{Error, NonFiniteFloatPolicy, Spanned};
 use super::tree::{self, MAX_DEPTH, MAX_FLAT_BYTES, Node, Table};
 use crate::settings::source::UNFILLED;
 
-/// Keys, values and collections, counted anew wherever an alias repeats them.
-const MAX_NODES: usize = 250_000;
+/// How much aliases may repeat: a key or a value counts once, and a collection twice.
+const MAX_REPEATED: usize = 50_000;
 
 pub(super) fn parse(text: &str) -> Result<Vec<Table>, String> {
     let options = serde_saphyr::options! {
         budget: serde_saphyr::budget! {
             max_depth: MAX_DEPTH,
-            max_nodes: MAX_NODES,
             max_total_scalar_bytes: MAX_FLAT_BYTES,
-            // The limit on nodes bounds these too.
-            max_aliases: MAX_NODES,
-            max_anchors: MAX_NODES,
-            max_merge_keys: MAX_NODES,
-            max_documents: MAX_NODES,
+            // The file's size and the limit on aliases bound these already.
+            max_events: usize::MAX,
+            max_nodes: usize::MAX,
+            max_aliases: usize::MAX,
+            max_anchors: usize::MAX,
+            max_merge_keys: usize::MAX,
+            max_documents: usize::MAX,
             enforce_alias_anchor_ratio: false,
         },
+        alias_limits: serde_saphyr::alias_limits! { max_total_replayed_events: MAX_REPEATED },
         // An executor may be called `no`; the keys that take a flag read such words themselves.
         strict_booleans: true,
         non_finite_float_policy: NonFiniteFloatPolicy::AsString,
@@ -41,8 +43,7 @@ pub(super) fn parse(text: &str) -> Result<Vec<Table>, String> {
 }
 
 fn describe(error: &Error) -> String {
-    let too_many =
-        || format!("with its aliases expanded, it exceeds the limit of {MAX_NODES} nodes");
+    let too_many = || format!("its aliases repeat more than the limit of {MAX_REPEATED} items");
     let cause = match error.original_error() {
         Error::Budget { breach: BudgetBreach::Depth { .. }, .. } => tree::too_deep(),
         Error::Budget { breach: BudgetBreach::ScalarBytes { .. }, .. } => tree::too_long(),
