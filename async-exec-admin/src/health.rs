@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use async_exec_runtime::{JobHandle, JobStatus};
+use async_exec_runtime::{JobHandle, JobStatus, ScheduleKind};
 use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
@@ -13,14 +13,36 @@ use crate::{Context, Shared, store};
 
 const NAMED_JOBS: usize = 5;
 
+/// A job with a `timeout` has that for its limit, and shows among the timed-out runs.
+fn is_running_long(job: &JobStatus, limit: Duration) -> bool {
+    job.timeout.is_none() && job.running_for > limit
+}
+
+/// No tick of a fixed delay comes due while it runs, so a run that hangs is all there is to see.
+fn is_stuck(job: &JobStatus, limit: Duration) -> bool {
+    let mut kinds = job.schedules.iter().map(|(schedule, _)| schedule.kind());
+    is_running_long(job, limit) && kinds.any(|kind| matches!(kind, ScheduleKind::FixedDelay { .. }))
+}
+
 pub(crate) fn is_overdue(job: &JobStatus, limit: Duration) -> bool {
-    job.overdue > limit
+    job.overdue > limit || is_stuck(job, limit)
+}
+
+fn running(job: &JobStatus) -> String {
+    format!("job `{}` has been running for {}", job.name, span(job.running_for))
+}
+
+/// What an operator should know, though the instance is well.
+pub(crate) fn warnings(context: &Context, jobs: &[JobStatus]) -> Vec<String> {
+    let limit = context.overdue_after;
+    let long = jobs.iter().filter(|job| is_running_long(job, limit) && !is_overdue(job, limit));
+    long.take(NAMED_JOBS).map(running).collect()
 }
 
 /// Why the instance is unhealthy; nothing if it is well.
 pub(crate) fn reasons(
     context: &Context,
-    jobs: impl Iterator<Item = impl std::borrow::Borrow<JobStatus>>,
+    jobs: &[JobStatus],
     ping: Result<(), String>,
 ) -> Vec<String> {
     let mut reasons = Vec::new();
@@ -31,10 +53,12 @@ pub(crate) fn reasons(
     let timed_out = context.handle.timed_out_runs();
     let stuck = |name| format!("`{name}` has timed out, and is still running");
     reasons.extend(timed_out.iter().take(NAMED_JOBS).map(stuck));
-    let mut overdue = jobs.filter(|job| is_overdue(job.borrow(), context.overdue_after));
+    let mut overdue = jobs.iter().filter(|job| is_overdue(job, context.overdue_after));
     reasons.extend(overdue.by_ref().take(NAMED_JOBS).map(|job| {
-        let job = job.borrow();
-        format!("job `{}` is overdue by {}", job.name, span(job.overdue))
+        match job.overdue > context.overdue_after {
+            true => format!("job `{}` is overdue by {}", job.name, span(job.overdue)),
+            false => running(job),
+        }
     }));
     match overdue.count() {
         0 => {}
@@ -46,11 +70,16 @@ pub(crate) fn reasons(
 
 pub(crate) async fn serve(State(context): Shared) -> (StatusCode, Json<Value>) {
     let ping = store::ping(&context.handle).await;
-    let reasons = reasons(&context, context.handle.jobs().iter().map(JobHandle::status), ping);
+    let jobs = Vec::from_iter(context.handle.jobs().iter().map(JobHandle::status));
+    let (reasons, warnings) = (reasons(&context, &jobs, ping), warnings(&context, &jobs));
     let (code, status) = if reasons.is_empty() {
         (StatusCode::OK, "UP")
     } else {
         (StatusCode::SERVICE_UNAVAILABLE, "DOWN")
     };
-    (code, Json(json!({ "status": status, "reasons": reasons })))
+    let mut body = json!({ "status": status, "reasons": reasons });
+    if !warnings.is_empty() {
+        body["warnings"] = warnings.into();
+    }
+    (code, Json(body))
 }

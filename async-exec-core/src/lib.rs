@@ -1,5 +1,5 @@
-//! The pure decisions of async-exec. Nothing here reads a clock, starts a thread or does I/O:
-//! time is an argument.
+//! The pure decisions of async-exec. Nothing here reads a clock or starts a thread: time is an
+//! argument. Its only I/O is to read the host's time zones.
 //!
 //! Applications depend on `async-exec-runtime`, which re-exports the items at this crate's root.
 //! The hidden modules serve the other async-exec crates and may change in any release.
@@ -31,3 +31,6 @@ pub use crate::error::ParseError;
 pub use crate::policy::{Misfire, Overlap, SkipReason};
 pub use crate::retry::Retry;
 pub use crate::zone::Zone;
+#[cfg(feature = "zone-rules")]
+#[doc(hidden)]
+pub use crate::zone::rules::ZoneRules;

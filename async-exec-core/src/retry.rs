@@ -6,7 +6,8 @@ use crate::duration::LONGEST;
 /// How often a failed run is tried again, and how long it waits in between.
 ///
 /// The wait before retry `n` is `delay × multiplier^(n-1)`, plus a random part of `jitter`, and
-/// never more than `max_delay`.
+/// never more than `max_delay`. Where the jitter has no room below that, it spreads the waits
+/// downwards from it.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[must_use]
 pub struct Retry {
@@ -62,8 +63,9 @@ impl Retry {
             return None;
         }
         let growth = self.multiplier.powf(f64::from(attempt.saturating_sub(1))).min(f64::MAX);
-        let seconds = self.delay.as_secs_f64() * growth + self.jitter.as_secs_f64() * random;
-        let wait = Duration::try_from_secs_f64(seconds).unwrap_or(LONGEST);
-        Some(wait.min(self.max_delay).min(LONGEST))
+        let grown = Duration::try_from_secs_f64(self.delay.as_secs_f64() * growth);
+        let longest = self.max_delay.min(LONGEST);
+        let jitter = self.jitter.min(longest);
+        Some(grown.unwrap_or(LONGEST).min(longest - jitter) + jitter.mul_f64(random))
     }
 }

@@ -20,6 +20,11 @@ fn check(row: &[&str], dst: Dst, expected: &str) {
         .collect();
     let actual = if times.is_empty() { "never".to_owned() } else { times.join(",") };
     assert_eq!(actual, expected, "{dst:?} {:?}", &row[..3]);
+
+    // No row falls where the rules have changed since chrono-tz's.
+    let next = |at: &DateTime<_>| cron.next_in(zone.into(), at).unwrap();
+    let current = std::iter::successors(next(&after.fixed_offset()), next).take(times.len().max(1));
+    assert_eq!(Vec::from_iter(current.map(|at| at.to_rfc3339())), times, "{dst:?} {:?}", &row[..3]);
 }
 
 #[test]

@@ -17,6 +17,7 @@ const RUNTIME: &[&str] = &[
     "models",
 ];
 const STORE: &[&str] = &["model", "driver", "schema", "locks", "worker", "client", "private"];
+const MACROS: &[&str] = &["parse", "model", "validate", "expand"];
 
 fn sources(folder: &Path) -> Vec<PathBuf> {
     let entries = folder.read_dir().unwrap().map(|entry| entry.unwrap().path());
@@ -60,4 +61,9 @@ fn the_runtime_is_in_layers() {
 #[test]
 fn the_store_is_in_layers() {
     check("async-exec-store", STORE);
+}
+
+#[test]
+fn the_macros_are_in_layers() {
+    check("async-exec-macros", MACROS);
 }

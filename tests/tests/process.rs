@@ -60,6 +60,45 @@ fn the_local_zone_needs_no_zone_files_and_is_never_silently_utc() {
     assert_mentions!(local("Mars/Olympus").1, "the host's zone is unknown", "Mars/Olympus");
 }
 
+/// A TZif file of version 1 for a zone that is always this many hours ahead of UTC.
+fn tzif(hours: i32) -> Vec<u8> {
+    let counts = [0_u32, 0, 0, 0, 1, 4].map(u32::to_be_bytes).concat();
+    [&b"TZif"[..], &[0; 16], &counts, &(hours * 3600).to_be_bytes(), b"\0\0NEW\0"].concat()
+}
+
+#[test]
+fn a_setting_chooses_the_zone_rules_of_the_host() {
+    let host = tempfile::tempdir().unwrap();
+    std::fs::create_dir(host.path().join("Asia")).unwrap();
+    std::fs::write(host.path().join("tzdata.zi"), "# version 2099z\n").unwrap();
+    std::fs::write(host.path().join("Asia/Tokyo"), tzif(10)).unwrap();
+    std::fs::write(host.path().join("Asia/Newtown"), tzif(3)).unwrap();
+    let with = |rules, zone| {
+        let mut command = probe("zone-rules");
+        command.env("TZDIR", host.path()).env("ZONE", zone).env("TASK_SCHEDULING_ZONERULES", rules);
+        command
+    };
+    let (output, log) = run(&mut with("", "Asia/Tokyo"));
+    assert_mentions!(output, "15:00:00 20", "(bundled)");
+    assert_mentions!(log, "time zone rules: 20");
+    let (output, log) = run(&mut with("host", "Asia/Tokyo"));
+    assert_mentions!(output, "14:00:00 2099z");
+    assert_mentions!(log, "time zone rules: 2099z");
+
+    assert_mentions!(run(&mut with("host", "Asia/Newtown")).0, "21:00:00");
+    assert_mentions!(
+        run(with("host", "UTC").env("TASK_JOBS_JOB_ZONE", "Asia/Newtown")).0,
+        "21:00:00"
+    );
+    assert_mentions!(run(&mut with("bundled", "Asia/Newtown")).1, "Asia/Newtown", "zone-rules");
+    assert_mentions!(run(&mut with("host", "Asia/Seoul")).1, "Asia/Seoul", "2099z", "tzdata");
+    assert_mentions!(run(&mut with("host", "Asia/../Asia/Newtown")).1, "unknown time zone");
+    assert_mentions!(
+        run(with("host", "UTC").env("TZDIR", "/nowhere")).1,
+        "no zone rules in /nowhere"
+    );
+}
+
 #[cfg(unix)]
 #[test]
 fn a_signal_stops_the_ticks_but_lets_a_request_in_flight_make_its_call() {

@@ -71,6 +71,6 @@ fn last_execution(job: &JobStatus) -> Option<Value> {
             "time": run.started,
             "exception": { "type": kind, "message": message },
         }),
-        _ => json!({ "status": "SUCCESS", "time": run.started }),
+        outcome => json!({ "status": super::jobs::status(outcome), "time": run.started }),
     })
 }

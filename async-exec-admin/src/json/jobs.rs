@@ -59,6 +59,7 @@ fn job(job: &JobStatus) -> Value {
         "nextRun": job.next_run(),
         "paused": job.paused,
         "runningSince": job.running_since,
+        "zoneRules": job.zone_rules,
         "overdueMs": millis(job.overdue),
         "lastSuccess": job.last_success,
         "runs": job.runs,
@@ -101,7 +102,15 @@ fn run(run: &Run) -> Value {
         "tick": run.tick,
         "started": run.started,
         "durationMs": millis(run.duration),
-        "status": if error.is_some() { "ERROR" } else { "SUCCESS" },
+        "status": status(&run.outcome),
         "error": error,
     })
+}
+
+pub(super) fn status(outcome: &Outcome) -> &'static str {
+    match outcome {
+        Outcome::Failed { .. } => "ERROR",
+        Outcome::Stopped => "STOPPED",
+        _ => "SUCCESS",
+    }
 }

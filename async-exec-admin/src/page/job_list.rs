@@ -44,7 +44,7 @@ impl Show {
             Self::All => true,
             Self::Overdue => health::is_overdue(job, view.context.overdue_after),
             Self::Failing => {
-                job.recent.first().is_some_and(|run| run.outcome != Outcome::Succeeded)
+                job.recent.first().is_some_and(|run| matches!(run.outcome, Outcome::Failed { .. }))
             }
             Self::Running => job.running_since.is_some(),
             Self::Paused => job.paused,

@@ -29,7 +29,7 @@ pub(super) fn rows(view: &View<'_>, job: &JobStatus) -> Markup {
                     small { (tally(job)) }
                 }
                 td .schedule {
-                    @for (schedule, _) in &job.schedules { div { (describe(schedule)) } }
+                    @for (schedule, _) in &job.schedules { div { (describe(schedule, job)) } }
                     @if let Some(lock) = &job.lock { small { "lock " (lock) } }
                 }
                 td .next { (next_run(view, job)) }
@@ -67,10 +67,10 @@ fn tally(job: &JobStatus) -> String {
     parts.join(" · ")
 }
 
-fn describe(schedule: &Schedule) -> Markup {
+fn describe(schedule: &Schedule, job: &JobStatus) -> Markup {
     match schedule.kind() {
         ScheduleKind::Cron { expression, zone, .. } => {
-            html! { code { (expression) } " " span .dim { (zone) } }
+            html! { code { (expression) } " " span .dim title={ "zone rules " (job.zone_rules) } { (zone) } }
         }
         _ => html! { (schedule) },
     }
@@ -80,7 +80,7 @@ fn next_run(view: &View<'_>, job: &JobStatus) -> Markup {
     let elapsed = |since: DateTime<Utc>| span((view.now - since).to_std().unwrap_or_default());
     let next = job.next_run().filter(|_| !job.paused);
     html! {
-        @if Show::Overdue.includes(view, job) {
+        @if job.overdue > view.context.overdue_after {
             span .error { (span(job.overdue)) " late" }
         } @else if let Some(next) = next {
             (view.time(next))
@@ -97,8 +97,11 @@ fn next_run(view: &View<'_>, job: &JobStatus) -> Markup {
 
 /// A failure differs in height as well as in colour.
 fn mark(run: &Run) -> Markup {
-    let failed = run.outcome != Outcome::Succeeded;
-    let verdict = if failed { "failed" } else { "succeeded" };
+    let verdict = match run.outcome {
+        Outcome::Succeeded => "succeeded",
+        Outcome::Stopped => "stopped",
+        _ => "failed",
+    };
     let label = format!("{} {verdict} in {}", run.started.format("%F %T UTC"), span(run.duration));
     html! { span .(verdict) role="img" title=(label) {} }
 }

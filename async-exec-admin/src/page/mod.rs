@@ -73,7 +73,8 @@ async fn render(context: &Context, query: &PageQuery, controls: Controls) -> Mar
         Err(why) => Err(why.clone()),
     };
     let jobs: Vec<JobStatus> = context.handle.jobs().iter().map(JobHandle::status).collect();
-    let reasons = health::reasons(context, jobs.iter(), ping);
+    let reasons = health::reasons(context, &jobs, ping);
+    let warnings = health::warnings(context, &jobs);
     let view = View { context, controls, now: Utc::now() };
     let list = JobList::new(&view, &jobs, query);
     let dead = durable.as_ref().ok().and_then(Option::as_ref).map_or(0, |found| found.backlog.dead);
@@ -93,7 +94,7 @@ async fn render(context: &Context, query: &PageQuery, controls: Controls) -> Mar
                 (masthead(&view))
                 main {
                     p #offline .banner.bad role="alert" hidden {}
-                    (verdict(&reasons, list.failing(), dead))
+                    (verdict(&reasons, &warnings, list.failing(), dead))
                     (executors::section(&view))
                     (list.section())
                     div #trouble .columns data-live {
@@ -123,7 +124,7 @@ fn masthead(view: &View<'_>) -> Markup {
 }
 
 /// Failing jobs and dead tasks do not fail `health`, but an operator should see them first too.
-fn verdict(reasons: &[String], failing: usize, dead: u64) -> Markup {
+fn verdict(reasons: &[String], warnings: &[String], failing: usize, dead: u64) -> Markup {
     let failing_jobs = words::counted(failing as u64, "failing job");
     let dead_tasks = words::counted(dead, "dead task");
     html! {
@@ -137,6 +138,7 @@ fn verdict(reasons: &[String], failing: usize, dead: u64) -> Markup {
                     ul { @for reason in reasons { li { (reason) } } }
                 }
                 span .pointers {
+                    @for warning in warnings { span .tag.warning { (warning) } }
                     @if failing > 0 {
                         a .tag.bad href="?show=failing#jobs" { (failing_jobs) }
                     }

@@ -71,6 +71,26 @@ impl Cron {
         Some(DateTime::from_timestamp(next, 0)?.with_timezone(&zone))
     }
 
+    /// As [`next_after`](Self::next_after), in a [`Zone`](crate::Zone) under the bundled rules,
+    /// which can be newer than those of `chrono_tz`.
+    ///
+    /// # Errors
+    ///
+    /// The zone is the host's and that is unknown, or the bundled rules lack it.
+    #[cfg(feature = "zone-rules")]
+    pub fn next_in<Z: TimeZone>(
+        &self,
+        zone: crate::Zone,
+        after: &DateTime<Z>,
+    ) -> Result<Option<DateTime<chrono::FixedOffset>>, ParseError> {
+        let zone = crate::ZoneRules::Bundled.apply(zone)?;
+        let next = self.next_second(after.timestamp(), |at| zone.offset_at(at));
+        Ok(next.and_then(|next| {
+            let offset = chrono::FixedOffset::east_opt(zone.offset_at(next)?.try_into().ok()?)?;
+            Some(DateTime::from_timestamp(next, 0)?.with_timezone(&offset))
+        }))
+    }
+
     /// A schedule that never fires parses, but is a mistake on a job.
     #[doc(hidden)]
     pub fn check_fires(&self) -> Result<(), ParseError> {

@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::sync::{Arc, OnceLock, Weak};
+use std::time::Duration;
 
 use slab::Slab;
 use tokio::runtime::Handle;
@@ -19,8 +20,9 @@ pub(crate) struct Env {
     pub(crate) reporter: Arc<Reporter>,
     /// Where the calls that its tasks make go. Only the layer that makes calls knows the type.
     pub(crate) routes: OnceLock<Weak<dyn Any + Send + Sync>>,
-    /// The jobs and durable tasks whose plain `fn` is running past its timeout.
-    pub(crate) overruns: Mutex<Slab<Label>>,
+    /// The jobs and durable tasks that are running past their timeout, each with the time from which
+    /// that counts as stuck.
+    pub(crate) overruns: Mutex<Slab<(Label, Duration)>>,
     /// Calls from outside are refused. Executors read it under their lock.
     pub(crate) draining: AtomicBool,
     /// Tells long work that the drain has begun.
@@ -29,6 +31,9 @@ pub(crate) struct Env {
     pub(crate) closed: Signal,
     /// The Tokio runtime is gone, or its only thread is blocked in the drain.
     pub(crate) tokio_lost: Signal,
+    /// The test kit plays a crash, after which no chore goes on.
+    #[cfg(feature = "test-kit")]
+    pub(crate) crashed: Signal,
     /// Work has ended while `watched` was set.
     progress: Notify,
     watched: AtomicBool,
@@ -52,6 +57,8 @@ impl Env {
             stopping: Signal::default(),
             closed: Signal::default(),
             tokio_lost: Signal::default(),
+            #[cfg(feature = "test-kit")]
+            crashed: Signal::default(),
             progress: Notify::new(),
             watched: AtomicBool::new(false),
             chores: AtomicUsize::new(0),
@@ -82,7 +89,9 @@ impl Env {
         self.chores.fetch_add(1, SeqCst);
         let counted = Counted(Arc::clone(self));
         self.spawn(async move {
-            let _counted = counted;
+            let _counted = &counted;
+            #[cfg(feature = "test-kit")]
+            let chore = crate::util::unless(chore, counted.0.crashed.raised());
             chore.await;
         });
     }

@@ -88,7 +88,14 @@ impl Executor {
         if stack::has_room() {
             let (tokio, blocking) = (self.env.tokio.as_ref(), task.entry.blocking);
             let mut runner = self.runner_for(task);
-            let run = move || blocking::block_on(poll_fn(move |cx| runner.poll_on_thread(cx)));
+            let run = move || {
+                // The paused clock cannot reach a plain `fn`'s next attempt while this thread waits.
+                if !(blocking && self.env.is_threadless()) {
+                    blocking::block_on(poll_fn(move |cx| runner.poll_on_thread(cx)));
+                } else if runner.poll(&mut Context::from_waker(Waker::noop())).is_pending() {
+                    self.env.spawn(poll_fn(move |cx| runner.poll(cx)));
+                }
+            };
             let _entered = tokio.map(Handle::enter);
             // A plain `fn` also comes here on a thread that Tokio's other tasks cannot leave.
             return self.while_blocked_on(id, limit, || match blocking {

@@ -44,6 +44,7 @@ pub struct Builder {
     pub(super) on_error: Option<ErrorHandler>,
     pub(super) drain: Option<Duration>,
     pub(super) backend: Option<Arc<dyn Backend>>,
+    pub(super) store_as_state: StateMap,
     pub(super) faults: Faults,
 }
 
@@ -118,9 +119,12 @@ impl Builder {
         self
     }
 
-    /// Adds an `async_exec_store::Store`, for job locks and durable tasks.
+    /// Adds an `async_exec_store::Store`, for job locks and durable tasks. It also serves as the
+    /// value of `Inject<Store>`, unless [`state`](Self::state) gives another.
     pub fn with(mut self, store: impl Backend) -> Self {
-        if self.backend.replace(Arc::new(store)).is_some() {
+        let store = Arc::new(store);
+        self.store_as_state.insert(Arc::clone(&store));
+        if self.backend.replace(store).is_some() {
             self.faults.add("`with`", "an instance has one store, but two were given");
         }
         self

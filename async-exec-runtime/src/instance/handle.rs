@@ -7,6 +7,7 @@ use crate::executor::Executor;
 use crate::report::{ControlError, RecentFailure};
 use crate::scheduler::{Job, JobHandle};
 use crate::task::TaskExecutor;
+use crate::time::Axis;
 use crate::util::unless;
 
 /// Inspects and controls an instance. Cheap to clone, and it owns nothing: the instance stops when
@@ -45,7 +46,7 @@ impl ExecHandle {
     ///
     /// # Errors
     ///
-    /// The job is faulty, its name or lock is taken, or the scheduler has stopped.
+    /// The job is faulty, its name is taken, 64 jobs have its lock, or the scheduler has stopped.
     pub fn add_job(&self, mut job: Job) -> Result<JobHandle, ControlError> {
         let scheduler = &self.instance.scheduler;
         job.transient = true;
@@ -61,11 +62,13 @@ impl ExecHandle {
         self.instance.env.reporter.recent()
     }
 
-    /// The names of the jobs and durable tasks whose plain `fn` has outlasted its `timeout`, and has
-    /// not returned yet. Each name comes once, in order.
+    /// The names of the jobs and durable tasks that are still running after their `timeout`: a plain
+    /// `fn`, or an `async fn` that blocks its thread. Each name comes once, in order.
     pub fn timed_out_runs(&self) -> Vec<String> {
         let overruns = self.instance.env.overruns.lock();
-        let names = overruns.iter().map(|(_, label)| label.name().to_owned());
+        let now = self.instance.env.timer.clock.read(Axis::Monotonic);
+        let stuck = overruns.iter().filter(|(_, (_, since))| *since <= now);
+        let names = stuck.map(|(_, (label, _))| label.name().to_owned());
         Vec::from_iter(BTreeSet::from_iter(names))
     }
 

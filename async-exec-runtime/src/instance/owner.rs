@@ -33,6 +33,7 @@ impl AsyncExec {
     pub(super) fn new(
         instance: Arc<Instance>,
         own_runtime: Option<OwnRuntime>,
+        takes_outside_calls: bool,
     ) -> Result<Self, EnableError> {
         let tokio = instance.env.tokio.as_ref().expect("an instance has a Tokio runtime");
         let weak = Arc::downgrade(&instance);
@@ -43,7 +44,9 @@ impl AsyncExec {
                 instance.log_what_tokio_lost();
             }
         };
-        locate::list(tokio, &instance.routes, Box::new(on_runtime_end))?;
+        if takes_outside_calls {
+            locate::list(tokio, &instance.routes, Box::new(on_runtime_end))?;
+        }
         let timer = Arc::clone(&instance.env.timer);
         let owner = Self {
             handle: ExecHandle { instance },

@@ -6,7 +6,7 @@ use std::panic::Location;
 use std::sync::Arc;
 use std::time::Duration;
 
-use async_exec_core::{options, suggest};
+use async_exec_core::{ParseError, ZoneRules, options, suggest};
 use tokio::runtime::Handle;
 
 use super::Instance;
@@ -48,6 +48,9 @@ inventory::collect!(ExecutorDef);
 
 pub(super) enum Mode {
     Service,
+    /// A service beside another on the same Tokio runtime. Only its own tasks' calls reach it.
+    #[cfg_attr(not(feature = "test-kit"), expect(dead_code))]
+    FurtherReplica,
     OneJob(String),
 }
 
@@ -58,6 +61,7 @@ impl Builder {
         settings.faults.borrow_mut().0.append(&mut self.faults.0);
         let own_runtime = Handle::try_current().is_err().then(OwnRuntime::start).transpose()?;
         let tokio = own_runtime.as_ref().map_or_else(Handle::current, OwnRuntime::handle);
+        self.state.fall_back_on(std::mem::take(&mut self.store_as_state));
         let state = Arc::new(std::mem::take(&mut self.state));
         let decorators = Decorators::from(std::mem::take(&mut self.decorators));
         let decorators = Some(decorators).filter(|all| !all.is_empty());
@@ -71,10 +75,11 @@ impl Builder {
         let routes = Routes::new(&env, &settings, &executors, decorators.as_ref());
 
         let ticking = settings.get("task.scheduling.enabled", options::flag).unwrap_or(true);
-        let ticking = ticking && matches!(mode, Mode::Service);
-        let scheduler =
-            Scheduler::new(&env, &executors, &configs[SCHEDULING], self.backend.clone(), ticking);
-        let jobs = self.jobs(&settings, &state, &mode, ticking);
+        let ticking = ticking && !matches!(mode, Mode::OneJob(_));
+        let zone_rules = settings.get("task.scheduling.zone-rules", zone_rules).unwrap_or_default();
+        let (config, backend) = (&configs[SCHEDULING], self.backend.clone());
+        let scheduler = Scheduler::new(&env, &executors, config, backend, zone_rules, ticking);
+        let (jobs, jobs_off) = self.jobs(&settings, &state, &mode, ticking);
         let jobs: Vec<_> = (jobs.into_iter())
             .filter_map(|job| {
                 scheduler
@@ -84,8 +89,15 @@ impl Builder {
             })
             .collect();
         let checks = &RefCell::default();
-        let setup =
-            Setup { settings: &settings, executors: &executors, state: &state, env: &env, checks };
+        let runs_tasks = !matches!(mode, Mode::OneJob(_));
+        let setup = Setup {
+            settings: &settings,
+            executors: &executors,
+            state: &state,
+            env: &env,
+            checks,
+            runs_tasks,
+        };
         let worker = self.backend.as_ref().and_then(|backend| backend.prepare(&setup));
 
         let usual = self.drain.unwrap_or(DEFAULT_DRAIN);
@@ -107,15 +119,17 @@ impl Builder {
             job_drain,
         });
         // From here on, an error drops the owner, which undoes the start.
-        let owner = AsyncExec::new(instance, own_runtime)?;
+        let owner = AsyncExec::new(instance, own_runtime, !matches!(mode, Mode::FurtherReplica))?;
         log_findings(&configs, jobs.len());
         let instance = &owner.instance;
+        tracing::info!(target: TARGET, "time zone rules: {}", instance.scheduler.zone_rules);
         instance.executors.all().for_each(Executor::prestart);
+        jobs_off.iter().for_each(|job| instance.scheduler.declare_off(job));
         for job in jobs {
             instance.scheduler.start(job).map_err(|error| EnableError::one(error.to_string()))?;
         }
         checks.take().into_iter().for_each(|check| owner.spawn_companion(check));
-        if let (Some(worker), Mode::Service) = (worker, mode) {
+        if let Some(worker) = worker {
             instance.env.spawn_chore(worker);
         }
         #[cfg(feature = "metrics")]
@@ -158,17 +172,17 @@ impl Builder {
         configs
     }
 
-    /// The jobs that are switched on.
+    /// The jobs that are switched on, and those of a service that are off.
     fn jobs(
         &mut self,
         settings: &Settings,
         state: &Arc<StateMap>,
         mode: &Mode,
         ticking: bool,
-    ) -> Vec<Job> {
+    ) -> (Vec<Job>, Vec<Job>) {
         let defs = sorted::<JobEntry>(|entry| entry.0.location);
         let annotated = defs.into_iter().map(|entry| (Some(entry.0), None));
-        let (mut names, mut locks, mut chosen) = (HashMap::new(), HashMap::new(), Vec::new());
+        let (mut names, mut chosen, mut off) = (HashMap::new(), Vec::new(), Vec::new());
         for (def, built) in annotated.chain(self.jobs.drain(..).map(|job| (None, Some(job)))) {
             let faults_before = settings.faults.borrow().0.len();
             let job = def.map(|def| from_settings::annotated_job(def, settings, state)).or(built);
@@ -176,7 +190,7 @@ impl Builder {
             from_settings::override_job(&mut job, settings);
             let wanted = match mode {
                 Mode::OneJob(name) => *name == job.name,
-                Mode::Service => {
+                Mode::Service | Mode::FurtherReplica => {
                     ticking && job.is_on() && self.job_filters.iter().all(|keep| keep(&job.name))
                 }
             };
@@ -185,26 +199,22 @@ impl Builder {
                 settings.faults.borrow_mut().0.truncate(faults_before);
             }
             let subject = subject("job", &job.name, job.location);
-            if !wanted && matches!(mode, Mode::Service) {
-                tracing::info!(target: TARGET, "{subject} is switched off");
-            }
             if let Some(other) = names.insert(job.name.clone(), job.location) {
                 settings.fault(
                     &subject,
-                    format_args!("the job at {other} has the same name; give one a `name`"),
+                    format_args!(
+                        "the job at {other} has the same name; tell them apart with a `name`, as in \
+                         `#[scheduled(name = \"{}\", …)]`",
+                        job.qualified_name()
+                    ),
                 );
             } else if wanted {
-                if let Some(other) =
-                    job.lock.clone().and_then(|lock| locks.insert(lock, subject.clone()))
-                {
-                    settings.fault(
-                        &subject,
-                        format_args!("{other} has the same lock; each needs its own"),
-                    );
-                }
                 let needs = def.map_or(&[][..], |def| def.needs);
                 state::unmet(needs, state).iter().for_each(|fault| settings.fault(&subject, fault));
                 chosen.push(job);
+            } else if !matches!(mode, Mode::OneJob(_)) {
+                tracing::info!(target: TARGET, "{subject} is switched off");
+                off.push(job);
             }
         }
         if let Mode::OneJob(name) = mode
@@ -217,8 +227,13 @@ impl Builder {
                 format_args!("there is no job `{name}`{}", suggest::hint(name, &known)),
             );
         }
-        chosen
+        (chosen, off)
     }
+}
+
+fn zone_rules(text: &str) -> Result<ZoneRules, ParseError> {
+    let is_host = options::choice(text, &[("bundled", false), ("host", true)])?;
+    if is_host { ZoneRules::of_host() } else { Ok(ZoneRules::Bundled) }
 }
 
 fn log_findings(configs: &Configs, jobs: usize) {

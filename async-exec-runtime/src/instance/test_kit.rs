@@ -1,7 +1,8 @@
 //! Testing jobs and tasks without waiting.
 
+use std::fmt;
 use std::ops::Deref;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use chrono::{DateTime, TimeZone, Utc};
@@ -9,10 +10,10 @@ use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::time::Instant;
 
 use super::startup::Mode;
-use super::{AsyncExec, Builder, ExecHandle, ShutdownReport};
+use super::{AsyncExec, Builder, ExecHandle, Instance, ShutdownReport};
 use crate::report::EnableError;
-use crate::task::TaskExecutor;
 use crate::time::clock::{self, Axis, Clock, PausedClock};
+use crate::util::Mutex;
 
 /// Rounds of Tokio's scheduler in which nothing of ours moves before work counts as settled.
 const QUIET_ROUNDS: usize = 32;
@@ -42,9 +43,12 @@ const MOST_ROUNDS: usize = 100_000;
 /// assert_eq!(kit.job("nightly").unwrap().status().runs, 365);
 /// # }
 /// ```
-#[derive(Debug)]
 #[must_use = "dropping this shuts the instance down"]
-pub struct TestKit(AsyncExec);
+pub struct TestKit {
+    runtime: AsyncExec,
+    /// This one too.
+    replicas: Arc<Mutex<Vec<Weak<Instance>>>>,
+}
 
 impl TestKit {
     /// Enables `builder` with the wall clock at `now`.
@@ -63,12 +67,50 @@ impl TestKit {
                 "the test kit needs a paused clock: use `#[tokio::test(start_paused = true)]`",
             )
         })?;
-        let clock =
-            Clock::Paused(Box::new(PausedClock::new(tokio, clock::from_date(now.to_utc()))));
-        let runtime = builder.start(clock, Mode::Service)?;
+        Self::start_on(tokio, builder, now.to_utc(), Mode::Service, Arc::default())
+    }
+
+    fn start_on(
+        tokio: Handle,
+        builder: Builder,
+        now: DateTime<Utc>,
+        mode: Mode,
+        replicas: Arc<Mutex<Vec<Weak<Instance>>>>,
+    ) -> Result<Self, EnableError> {
+        let clock = Clock::Paused(Box::new(PausedClock::new(tokio, clock::from_date(now))));
+        let runtime = builder.start(clock, mode)?;
         let env = &runtime.instance.env;
         env.spawn(Arc::clone(&env.timer).run_on_paused_clock());
-        Ok(Self(runtime))
+        replicas.lock().push(Arc::downgrade(&runtime.instance));
+        Ok(Self { runtime, replicas })
+    }
+
+    /// Enables `builder` beside this instance, as another replica of the service. Time passes for
+    /// all of them together. Calls that the test itself makes go to the first.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Builder::enable`].
+    pub fn start_replica(&self, builder: Builder) -> Result<Self, EnableError> {
+        let tokio = self.instance.env.tokio.clone().expect("an instance has a Tokio runtime");
+        Self::start_on(tokio, builder, self.now(), Mode::FurtherReplica, Arc::clone(&self.replicas))
+    }
+
+    /// Ends this replica as `SIGKILL` would. Its work is dropped where it stands, and its locks and
+    /// claims stay in the store until their leases run out.
+    ///
+    /// # Cancel safety
+    ///
+    /// If the future is dropped, the replica may shut down in the usual way instead.
+    pub async fn crash(self) {
+        self.settle().await;
+        let Instance { env, executors, scheduler, .. } = &*self.instance;
+        scheduler.send_last_heartbeat().await;
+        env.crashed.raise();
+        scheduler.stop();
+        executors.all().for_each(|executor| drop(executor.close()));
+        self.settle().await;
+        self.runtime.shutdown().await;
     }
 
     /// The time on the wall clock.
@@ -119,12 +161,16 @@ impl TestKit {
     ///
     /// If the future is dropped, what is left is cancelled.
     pub async fn shutdown(self) -> ShutdownReport {
-        self.0.shutdown().await
+        self.runtime.shutdown().await
     }
 
     /// Runs all that can run without time passing. Sleeping would make the clock jump ahead.
     async fn settle(&self) {
-        let snapshot = || self.executors().iter().map(TaskExecutor::stats).collect::<Vec<_>>();
+        let snapshot = || {
+            let replicas = Vec::from_iter(self.replicas.lock().iter().filter_map(Weak::upgrade));
+            let executors = replicas.iter().flat_map(|replica| replica.executors.all());
+            Vec::from_iter(executors.map(|executor| executor.stats()))
+        };
         let (mut last, mut quiet) = (snapshot(), 0);
         for _ in 0..MOST_ROUNDS {
             tokio::task::yield_now().await;
@@ -142,6 +188,12 @@ impl Deref for TestKit {
     type Target = ExecHandle;
 
     fn deref(&self) -> &ExecHandle {
-        &self.0
+        &self.runtime
+    }
+}
+
+impl fmt::Debug for TestKit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("TestKit").field(&self.runtime).finish()
     }
 }

@@ -1,19 +1,24 @@
 //! What the macros' expansions call. Not a stable API.
 
+mod constant;
 mod probe;
+mod shape;
 
 use std::borrow::Borrow;
 
 pub use inventory;
 
-pub use self::probe::{permanent_unless, probe, to_result};
+pub use self::constant::constant;
+pub use self::probe::{probe, retry_after, to_result};
+pub use self::shape::{NotAFuture, Returns, is_done, is_passed, shape};
 pub use crate::instance::ExecutorDef;
-pub use crate::report::{ErrorValue, sorted};
+pub use crate::report::{ErrorValue, NextTry, sorted, with_causes};
 use crate::run::state::Inject;
 pub use crate::run::state::{Need, StateMap, need};
 pub use crate::run::{Blocking, Body};
 use crate::scheduler::JobContext;
 pub use crate::scheduler::from_settings::{JobDef, JobEntry};
+pub use crate::settings::Written;
 pub use crate::task::{TaskDef, TaskEntry};
 
 /// A borrowed argument, copied for the task.

@@ -3,14 +3,17 @@
 //! Each tier derefs to the next, so method lookup stops at the first whose bounds hold.
 
 use std::any::type_name;
+use std::error::Error;
 use std::fmt::{Debug, Display};
 use std::ops::Deref;
+use std::time::Duration;
 
-use crate::report::ErrorValue;
+use crate::report::{ErrorValue, NextTry, with_causes};
 use crate::run::Describe;
 
-pub fn probe<T>(value: &T) -> DisplayAndKeep<'_, T> {
-    DisplayAndKeep(DebugAndKeep(OnlyDisplay(OnlyDebug(OnlyKeep(OnlyName(NotAResult(value)))))))
+pub fn probe<T>(value: &T) -> ErrorAndKeep<'_, T> {
+    let rest = DebugAndKeep(OnlyDisplay(OnlyDebug(OnlyKeep(OnlyName(NotAResult(value))))));
+    ErrorAndKeep(BoxedAndKeep(OnlyError(OnlyBoxed(DisplayAndKeep(rest)))))
 }
 
 pub struct NotAResult<'a, T>(&'a T);
@@ -50,6 +53,25 @@ fn nameless<E>() -> String {
     format!("an error of type `{}`", type_name::<E>())
 }
 
+/// A pointer to an error, such as `Box<dyn Error>`, which is no `Error` itself.
+pub trait Boxed: Display {
+    fn chain(&self) -> String;
+}
+
+impl<P: Deref<Target: Error> + Display> Boxed for P {
+    fn chain(&self) -> String {
+        with_causes(self, self.source())
+    }
+}
+
+tier!(ErrorAndKeep, BoxedAndKeep, [Error + Send + 'static], |error| ErrorValue::error(error));
+tier!(BoxedAndKeep, OnlyError, [Boxed + Send + 'static], |error| {
+    ErrorValue::new::<E>(error.chain(), Some(Box::new(error)))
+});
+tier!(OnlyError, OnlyBoxed, [Error], |error| {
+    ErrorValue::new::<E>(with_causes(&error, error.source()), None)
+});
+tier!(OnlyBoxed, DisplayAndKeep, [Boxed], |error| ErrorValue::new::<E>(error.chain(), None));
 tier!(DisplayAndKeep, DebugAndKeep, [Display + Send + 'static], |error| ErrorValue::display(error));
 tier!(DebugAndKeep, OnlyDisplay, [Debug + Send + 'static], |error| {
     ErrorValue::new::<E>(format!("{error:?}"), Some(Box::new(error)))
@@ -61,10 +83,17 @@ tier!(OnlyKeep, OnlyName, [Send + 'static], |error| {
 });
 tier!(OnlyName, NotAResult, [Sized], |_error| ErrorValue::new::<E>(nameless::<E>(), None));
 
-pub fn to_result<T>(describer: Option<Describe<T>>, value: T) -> Result<(), ErrorValue> {
-    describer.map_or(Ok(()), |describe| Err(describe(value)))
+pub fn to_result<T>(
+    describer: Option<Describe<T>>,
+    value: T,
+    next_try: NextTry,
+) -> Result<(), ErrorValue> {
+    describer.map_or(Ok(()), |describe| Err(ErrorValue { next_try, ..describe(value) }))
 }
 
-pub fn permanent_unless(retry: bool, result: Result<(), ErrorValue>) -> Result<(), ErrorValue> {
-    result.map_err(|error| ErrorValue { permanent: !retry, ..error })
+pub fn retry_after<V, E>(
+    result: &Result<V, E>,
+    wait: impl FnOnce(&E) -> Option<Duration>,
+) -> NextTry {
+    result.as_ref().err().and_then(wait).map_or(NextTry::BackOff, NextTry::After)
 }

@@ -1,7 +1,12 @@
 use std::any::Any;
-use std::fmt;
+use std::error::Error;
 use std::panic::Location;
+use std::time::Duration;
+use std::{fmt, io};
 
+use async_exec_core::agenda::LONGEST;
+
+use super::causes::with_causes;
 use super::task_error::{Cause, TaskError};
 
 /// The `Err` of a body, with its type erased.
@@ -9,18 +14,45 @@ pub struct ErrorValue {
     pub(crate) message: String,
     pub(crate) type_name: &'static str,
     pub(crate) value: Option<Box<dyn Any + Send>>,
-    /// `retry_if` has ruled out another attempt.
-    pub(crate) permanent: bool,
+    pub(crate) next_try: NextTry,
+}
+
+/// What `retry_if` and `retry_after` make of an error.
+#[derive(Clone, Copy)]
+#[allow(missing_docs, reason = "public only for the macros")]
+pub enum NextTry {
+    Never,
+    BackOff,
+    After(Duration),
+}
+
+impl NextTry {
+    /// The wait before the next attempt. `back_off` is `None` if the attempts have run out.
+    pub(crate) fn wait(self, back_off: Option<Duration>) -> Option<Duration> {
+        match self {
+            Self::Never => None,
+            Self::BackOff => back_off,
+            Self::After(wait) => back_off.and(Some(wait.min(LONGEST))),
+        }
+    }
 }
 
 impl ErrorValue {
     pub(crate) fn new<E>(message: String, value: Option<Box<dyn Any + Send>>) -> Self {
-        Self { message, type_name: std::any::type_name::<E>(), value, permanent: false }
+        Self { message, type_name: std::any::type_name::<E>(), value, next_try: NextTry::BackOff }
     }
 
+    pub(crate) fn error<E: Error + Send + 'static>(error: E) -> Self {
+        Self::new::<E>(with_causes(&error, error.source()), Some(Box::new(error)))
+    }
+
+    /// Generic code cannot ask whether `E` is an `Error`, so this knows only the usual carriers.
     pub(crate) fn display<E: fmt::Display + Send + 'static>(error: E) -> Self {
-        // The alternate form makes anyhow and eyre show the chain of causes.
-        Self::new::<E>(format!("{error:#}"), Some(Box::new(error)))
+        let any: &dyn Any = &error;
+        let source = any.downcast_ref::<Box<dyn Error + Send + Sync>>().map(|boxed| boxed.source());
+        let source = source.or_else(|| Some(any.downcast_ref::<Box<dyn Error + Send>>()?.source()));
+        let source = source.or_else(|| any.downcast_ref().map(io::Error::source));
+        Self::new::<E>(with_causes(&error, source.flatten()), Some(Box::new(error)))
     }
 }
 
@@ -104,7 +136,7 @@ impl TaskFailure {
 
     /// The panic, timeout or rejection, or `None` if the body returned `Err`.
     pub fn task_error(&self) -> Option<&TaskError> {
-        Some(&self.error).filter(|error| !matches!(error.cause(), Cause::Failed(_)))
+        Some(&self.error).filter(|error| !matches!(TaskError::cause(error), Cause::Failed(_)))
     }
 
     /// The `Err` that the body returned, if `E` is its declared type. For an `anyhow::Result`,

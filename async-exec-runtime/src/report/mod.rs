@@ -1,5 +1,6 @@
 //! How the application learns what happened: errors, the error handler, the log and metrics.
 
+mod causes;
 mod failure;
 mod label;
 pub(crate) mod log;
@@ -9,12 +10,14 @@ mod setup_error;
 mod store_failure;
 mod task_error;
 
+pub(crate) use self::causes::shortened;
+pub use self::causes::with_causes;
 pub(crate) use self::failure::Fault;
-pub use self::failure::{ErrorValue, TaskFailure};
+pub use self::failure::{ErrorValue, NextTry, TaskFailure};
 pub use self::label::sorted;
 pub(crate) use self::label::{Label, Site};
 pub use self::reporter::RecentFailure;
-pub(crate) use self::reporter::{ErrorHandler, Report, Reporter, shortened};
+pub(crate) use self::reporter::{ErrorHandler, Report, Reporter};
 pub use self::setup_error::{ControlError, EnableError};
 pub(crate) use self::setup_error::{Faults, subject};
 pub use self::store_failure::StoreFailure;

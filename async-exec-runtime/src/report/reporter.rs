@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
 
+use super::causes::shortened;
 use super::failure::TaskFailure;
 use super::log::{self, Throttle};
 use super::task_error::{Cause, TaskError};
@@ -14,7 +15,6 @@ use crate::util::sync::{Mutex, thread_local};
 use crate::util::unwind;
 
 const REMEMBERED: usize = 100;
-const LONGEST_MESSAGE: usize = 2000;
 
 pub(crate) type ErrorHandler = Box<dyn Fn(&TaskFailure) + Send + Sync>;
 
@@ -42,12 +42,6 @@ pub(crate) struct Reporter {
     recent: Mutex<VecDeque<RecentFailure>>,
     refusals: Throttle,
     timer: Arc<Timer>,
-}
-
-pub(crate) fn shortened(mut message: String) -> String {
-    message.truncate(message.floor_char_boundary(LONGEST_MESSAGE));
-    message.shrink_to_fit();
-    message
 }
 
 impl Reporter {

@@ -12,7 +12,7 @@ use super::body::{Ended, single_attempt};
 use super::current::Attempt;
 use super::deadline::{Deadline, OverrunListener};
 use crate::executor::frame;
-use crate::report::{Cause, Fault, log};
+use crate::report::{Cause, Fault, NextTry, log};
 use crate::settings::Options;
 use crate::util::{Signal, unless, unwind};
 
@@ -45,21 +45,30 @@ pub(crate) struct Run {
     pub(crate) span: Span,
     /// Tells the body to stop, and rules out a further attempt.
     pub(crate) lease_lost: Option<Arc<Signal>>,
+    /// Raised when the body asks whether to stop, and hears of a shutdown.
+    pub(crate) stop_heard: Option<Arc<Signal>>,
     /// Hears at once if the last attempt of a plain `fn` outlasts its timeout.
     pub(crate) listener: Option<Arc<dyn OverrunListener>>,
 }
 
 impl Run {
     pub(crate) fn new(attempts: Attempts) -> Self {
-        Self { attempts, first_attempt: 1, span: Span::none(), lease_lost: None, listener: None }
+        Self {
+            attempts,
+            first_attempt: 1,
+            span: Span::none(),
+            lease_lost: None,
+            stop_heard: None,
+            listener: None,
+        }
     }
 
-    /// Tries `body` until it yields a value that is not `retryable`, or attempts run out. A timeout
-    /// is retried, and a panic is not.
+    /// Tries `body` until `next_try` says never, or attempts run out. A timeout is retried, and a
+    /// panic is not.
     pub(crate) async fn run<T, F: Future<Output = T>>(
         mut self,
         mut body: impl FnMut(&Attempt) -> F,
-        retryable: impl Fn(&T) -> bool,
+        next_try: impl Fn(&T) -> NextTry,
     ) -> Ended<T> {
         let mut attempt = self.first_attempt;
         loop {
@@ -70,13 +79,13 @@ impl Run {
                 let mut result = unwind::catch_future(once).await.unwrap_or_else(panicked);
                 let wait = back_off.filter(|_| !self.has_lost_lease());
                 let again = match &result {
-                    _ if wait.is_none() => Ok(false),
-                    Ok(value) => unwind::catch(|| retryable(value)),
-                    Err(fault) => Ok(matches!(fault.cause, Cause::TimedOut(_))),
+                    _ if wait.is_none() => Ok(None),
+                    Ok(value) => unwind::catch(|| next_try(value).wait(wait)),
+                    Err(fault) => Ok(wait.filter(|_| matches!(fault.cause, Cause::TimedOut(_)))),
                 };
-                match (wait, again) {
-                    (Some(wait), Ok(true)) => wait,
-                    (_, again) => {
+                match again {
+                    Ok(Some(wait)) => wait,
+                    again => {
                         again.err().into_iter().for_each(|panic| result = panicked(panic));
                         return Ended { result, attempt };
                     }
@@ -104,7 +113,7 @@ impl Run {
     ) -> Result<F::Output, Box<Fault>> {
         let deadline = self.attempts.timeout.map(|limit| Deadline::arm(limit, number, listener));
         let timed_out = deadline.as_ref().map(Deadline::signal);
-        let attempt = Attempt::new(number, timed_out.clone(), self.lease_lost.clone());
+        let attempt = Attempt::new(number, timed_out.clone(), self);
         let scope = attempt.clone();
         let body = async move { single_attempt(body(&attempt)).await.result };
         let Some((deadline, timed_out)) = deadline.zip(timed_out) else {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::Run;
 use crate::executor::frame::{self, Frame};
 use crate::executor::{Env, TaskId};
 use crate::report::Label;
@@ -71,6 +72,7 @@ pub(crate) struct Attempt {
     pub(crate) number: u32,
     timed_out: Option<Arc<Signal>>,
     lease_lost: Option<Arc<Signal>>,
+    stop_heard: Option<Arc<Signal>>,
     /// A task that runs inside this one's call must not take the attempt for its own.
     task: (usize, TaskId),
 }
@@ -80,18 +82,21 @@ fn identify(frame: &Frame) -> (usize, TaskId) {
 }
 
 impl Attempt {
-    pub(super) fn new(
-        number: u32,
-        timed_out: Option<Arc<Signal>>,
-        lease_lost: Option<Arc<Signal>>,
-    ) -> Self {
-        Self { number, timed_out, lease_lost, task: frame::with(|frame| identify(frame)) }
+    pub(super) fn new(number: u32, timed_out: Option<Arc<Signal>>, run: &Run) -> Self {
+        let (lease_lost, stop_heard) = (run.lease_lost.clone(), run.stop_heard.clone());
+        Self {
+            number,
+            timed_out,
+            lease_lost,
+            stop_heard,
+            task: frame::with(|frame| identify(frame)),
+        }
     }
 
     fn of(frame: &Frame) -> Self {
         let task = identify(frame);
         let own = ATTEMPT.try_get().ok().filter(|attempt| attempt.task == task);
-        own.unwrap_or(Self { number: 1, timed_out: None, lease_lost: None, task })
+        own.unwrap_or(Self { number: 1, timed_out: None, lease_lost: None, stop_heard: None, task })
     }
 
     pub(super) fn scope<F: Future>(self, body: F) -> impl Future<Output = F::Output> {
@@ -103,11 +108,18 @@ impl Attempt {
     }
 
     pub(crate) fn must_stop(&self, env: &Env) -> bool {
-        env.stopping.is_raised() || self.signals(env).into_iter().any(Signal::is_raised)
+        self.hears_of_shutdown(env) || self.signals(env).into_iter().any(Signal::is_raised)
+    }
+
+    fn hears_of_shutdown(&self, env: &Env) -> bool {
+        let is_stopping = env.stopping.is_raised();
+        self.stop_heard.iter().filter(|_| is_stopping).for_each(|heard| heard.raise());
+        is_stopping
     }
 
     pub(crate) async fn told_to_stop(&self, env: &Env) {
         let [first, second] = self.signals(env).map(Signal::raised);
         unless(first, unless(second, env.stopping.raised())).await;
+        self.hears_of_shutdown(env);
     }
 }

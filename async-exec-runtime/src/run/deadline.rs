@@ -13,6 +13,9 @@ use crate::report::{Cause, Fault, Label, Report, TaskFailure, log};
 use crate::time::Alarm;
 use crate::util::{Mutex, Signal};
 
+/// An `async fn` that has not been dropped this long after its deadline is blocking its thread.
+const TIME_TO_DROP: Duration = Duration::from_secs(1);
+
 /// A plain `fn` that is still running at the deadline of an attempt.
 pub(crate) struct Overrun {
     pub(crate) executor: Arc<Executor>,
@@ -51,7 +54,15 @@ struct Shared {
 
 enum Phase {
     Armed(Option<Arc<dyn OverrunListener>>),
-    Overrun { was_heard: bool, listed_as: Option<usize> },
+    /// A plain `fn` is still running.
+    Overrun {
+        was_heard: bool,
+        listed_as: Option<usize>,
+    },
+    /// An `async fn` is about to be dropped.
+    Due {
+        listed_as: Option<usize>,
+    },
     Over,
 }
 
@@ -88,7 +99,9 @@ impl Deadline {
 
     fn end(&self) -> Phase {
         let phase = std::mem::replace(&mut *self.shared.phase.lock(), Phase::Over);
-        if let Phase::Overrun { listed_as: Some(key), .. } = phase {
+        if let Phase::Overrun { listed_as: Some(key), .. } | Phase::Due { listed_as: Some(key) } =
+            phase
+        {
             self.shared.task.executor.env.overruns.lock().remove(key);
         }
         phase
@@ -106,14 +119,14 @@ impl Wake for Shared {
     fn wake(self: Arc<Self>) {
         let (task, env) = (&self.task, &self.task.executor.env);
         let mut phase = self.phase.lock();
-        if task.blocking
-            && let Phase::Armed(listener) = &mut *phase
-        {
-            let listener = listener.take();
-            let listed_as = task
-                .label
-                .is_job_or_durable()
-                .then(|| env.overruns.lock().insert(task.label.clone()));
+        let list = |grace| {
+            let overrun = (task.label.clone(), env.timer.deadline(grace));
+            task.label.is_job_or_durable().then(|| env.overruns.lock().insert(overrun))
+        };
+        if !task.blocking && matches!(*phase, Phase::Armed(_)) {
+            *phase = Phase::Due { listed_as: list(TIME_TO_DROP) };
+        } else if let Phase::Armed(listener) = &mut *phase {
+            let (listener, listed_as) = (listener.take(), list(Duration::ZERO));
             *phase = Phase::Overrun { was_heard: listener.is_some(), listed_as };
             if let Some(listener) = listener {
                 listener.overran(task);

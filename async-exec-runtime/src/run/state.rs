@@ -29,6 +29,11 @@ impl StateMap {
         self.0.insert(TypeId::of::<T>(), Arc::new(value)).is_none()
     }
 
+    /// Takes the values of the types that it does not have.
+    pub(crate) fn fall_back_on(&mut self, defaults: Self) {
+        self.0 = defaults.0.into_iter().chain(self.0.drain()).collect();
+    }
+
     /// A `T`, or an `Arc<T>` that the application shares with other code.
     fn find<T: Send + Sync + 'static>(&self) -> Option<Arc<T>> {
         match self.0.get(&TypeId::of::<T>()) {

@@ -6,10 +6,11 @@ use async_exec_core::{Overlap, SkipReason};
 
 use super::schedule::Schedule;
 use super::scheduled::Scheduled;
+use super::state::JobState;
 use super::status::{JobStatus, Outcome, Run};
 use super::trigger::Trigger;
 use crate::report::ControlError;
-use crate::time::clock;
+use crate::time::{Now, clock};
 
 /// Inspects and controls one job on this replica. Cheap to clone; dropping it changes nothing.
 #[derive(Clone)]
@@ -42,6 +43,12 @@ impl JobHandle {
                 .collect(),
             paused: state.paused,
             running_since: state.running.first().copied(),
+            running_for: state
+                .running
+                .first()
+                .map_or(Duration::ZERO, |&since| now.wall.saturating_sub(clock::from_date(since))),
+            timeout: job.spec.attempts.timeout,
+            zone_rules: job.zone_rules.to_string(),
             overdue: state.overdue_since.map_or(Duration::ZERO, |since| now.monotonic - since),
             recent: state.recent.iter().cloned().collect(),
             last_success: state.last_success,
@@ -54,8 +61,8 @@ impl JobHandle {
     /// Skips its ticks until [`resume`](Self::resume), so no burst follows. A run that has begun
     /// goes on, and a one-off run waits.
     pub fn pause(&self) {
-        self.0.update(|state, _| {
-            state.paused = true;
+        self.0.update(|state, now| {
+            self.set_paused(true, state, now);
             state.caught_up();
             state.skip_backlogs(SkipReason::Paused, |trigger| !trigger.is_one_off());
         });
@@ -63,7 +70,13 @@ impl JobHandle {
 
     /// Goes on with its next tick.
     pub fn resume(&self) {
-        self.0.update(|state, _| state.paused = false);
+        self.0.update(|state, now| self.set_paused(false, state, now));
+    }
+
+    fn set_paused(&self, paused: bool, state: &mut JobState, now: Now) {
+        if std::mem::replace(&mut state.paused, paused) != paused && !state.stopped {
+            self.0.declare(state, now.wall);
+        }
     }
 
     /// Asks for a run outside the schedule, even while paused. It obeys the job's lock, and the
@@ -85,7 +98,7 @@ impl JobHandle {
     pub fn reschedule(&self, mut schedule: Schedule) -> Result<(), ControlError> {
         let job = &self.0;
         let locked = job.spec.lock.is_some();
-        schedule.settle(locked).map_err(|why| job.refusal(&why))?;
+        schedule.settle(locked, &job.zone_rules).map_err(|why| job.refusal(&why))?;
         let mut trigger = Trigger::new(schedule, locked);
         // The old schedules may hold the user's closure, so they are dropped outside the lock.
         let _old = job.update(|state, now| {
@@ -100,15 +113,19 @@ impl JobHandle {
                 (false, _) => trigger.plan(None),
             }
             state.epoch += 1;
-            Ok(std::mem::replace(&mut state.triggers, smallvec::smallvec![trigger]))
+            let old = std::mem::replace(&mut state.triggers, smallvec::smallvec![trigger]);
+            job.declare(state, now.wall);
+            Ok(old)
         })?;
         Ok(())
     }
 
     /// Stops the job for good, and frees its name. A run that has begun goes on.
     pub fn remove(&self) {
-        self.0.update(|state, _| {
-            state.stopped = true;
+        self.0.update(|state, now| {
+            if !std::mem::replace(&mut state.stopped, true) {
+                self.0.declare(state, now.wall);
+            }
             state.skip_waiting(SkipReason::Stopped);
         });
         if let Some(scheduler) = self.0.scheduler.upgrade() {

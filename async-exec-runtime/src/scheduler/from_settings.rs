@@ -115,7 +115,12 @@ fn cron(text: &str, subject: &str) -> Result<Cadence, ParseError> {
 
 fn cadences(given: &Options<'_>, subject: &str) -> Vec<Cadence> {
     let cadences = [
-        given.get("cron", |text| cron(text, subject)),
+        given.get("cron", |text| {
+            if given.is_constant("cron") {
+                options::cron(text)?;
+            }
+            cron(text, subject)
+        }),
         given.get("fixed_rate", options::period).map(Cadence::Rate),
         given.get("fixed_delay", options::period).map(Cadence::Delay),
     ];

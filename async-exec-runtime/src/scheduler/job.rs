@@ -5,15 +5,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_exec_core::agenda::LONGEST;
-use async_exec_core::{Retry, options};
+use async_exec_core::{Retry, ZoneRules, options};
 
 use super::context::JobContext;
 use super::schedule::{Cadence, Schedule};
-use crate::report::ErrorValue;
+use crate::report::{ErrorValue, NextTry};
 use crate::run::{Attempts, Body};
 
 pub(super) type MakeBody = Arc<dyn Fn(JobContext) -> Body + Send + Sync>;
-type RetryIf = Arc<dyn Fn(&dyn Any) -> bool + Send + Sync>;
+/// A function of the body's error, with the type that it expects.
+type OfError<T> = (TypeId, Arc<dyn Fn(&dyn Any) -> Option<T> + Send + Sync>);
+
+fn of_error<E: 'static, T>(function: impl Fn(&E) -> T + Send + Sync + 'static) -> OfError<T> {
+    (TypeId::of::<E>(), Arc::new(move |error| error.downcast_ref().map(&function)))
+}
 
 /// A job defined in code: everything that `#[scheduled]` can say.
 ///
@@ -44,11 +49,15 @@ pub struct Job {
     pub(super) attempts: Attempts,
     pub(super) lock_at_most: Option<Duration>,
     pub(super) lock_at_least: Option<Duration>,
-    pub(super) retry_if: Option<(TypeId, RetryIf)>,
+    retry_if: Option<OfError<bool>>,
+    retry_after: Option<OfError<Option<Duration>>>,
     error_type: TypeId,
 }
 
 /// What the body of a [`Job`] may return: `()`, or a `Result` whose error can be displayed.
+///
+/// To have the error's causes shown too, return it as a `Box<dyn Error + Send + Sync>`, an
+/// `io::Error`, or the error of anyhow or eyre.
 pub trait JobOutput: sealed::Sealed {}
 
 mod sealed {
@@ -99,6 +108,7 @@ impl Job {
             lock_at_most: None,
             lock_at_least: None,
             retry_if: None,
+            retry_after: None,
             error_type: TypeId::of::<()>(),
         }
     }
@@ -175,11 +185,20 @@ impl Job {
         self,
         predicate: impl Fn(&E) -> bool + Send + Sync + 'static,
     ) -> Self {
-        let erased: RetryIf = Arc::new(move |error| error.downcast_ref().is_some_and(&predicate));
-        Self { retry_if: Some((TypeId::of::<E>(), erased)), ..self }
+        Self { retry_if: Some(of_error(predicate)), ..self }
+    }
+
+    /// Where `wait` gives `Some`, that replaces the back-off, as for a partner's `Retry-After`.
+    /// `E` must be the body's error type.
+    pub fn retry_after<E: 'static>(
+        self,
+        wait: impl Fn(&E) -> Option<Duration> + Send + Sync + 'static,
+    ) -> Self {
+        Self { retry_after: Some(of_error(wait)), ..self }
     }
 
     /// Lets one replica run each tick, by this lock in the store. The name is at most 64 bytes.
+    /// Jobs that share a lock exclude each other, and each keeps its own ticks.
     pub fn lock(self, name: impl Into<String>) -> Self {
         Self { lock: Some(name.into()), ..self }
     }
@@ -206,6 +225,12 @@ impl Job {
             && self.schedules.iter().any(|schedule| !matches!(schedule.cadence, Cadence::Off))
     }
 
+    /// A name that a job in another crate or module would not have.
+    pub(crate) fn qualified_name(&self) -> String {
+        let module = if self.module.is_empty() { "other" } else { self.module };
+        format!("{module}::{}", self.name).replace("::", "-")
+    }
+
     pub(super) fn metrics_label(&self) -> &str {
         self.group.as_deref().unwrap_or(if self.transient { "dynamic" } else { &self.name })
     }
@@ -215,12 +240,22 @@ impl Job {
         self.lock_at_most.unwrap_or(default)
     }
 
-    pub(super) fn check(&mut self) -> Vec<String> {
+    pub(super) fn next_try(&self, error: &ErrorValue) -> NextTry {
+        fn ask<T>(function: Option<&OfError<T>>, error: &ErrorValue) -> Option<T> {
+            function?.1(error.value.as_deref()?)
+        }
+        if ask(self.retry_if.as_ref(), error) == Some(false) {
+            return NextTry::Never;
+        }
+        ask(self.retry_after.as_ref(), error).flatten().map_or(error.next_try, NextTry::After)
+    }
+
+    pub(super) fn check(&mut self, rules: &ZoneRules) -> Vec<String> {
         let locked = self.lock.is_some();
         let mut faults: Vec<String> = self
             .schedules
             .iter_mut()
-            .filter_map(|schedule| schedule.settle(locked).err())
+            .filter_map(|schedule| schedule.settle(locked, rules).err())
             .collect();
         let parsed = [
             options::name(&self.name).err(),
@@ -242,6 +277,10 @@ impl Job {
             (
                 self.retry_if.as_ref().is_some_and(|(of, _)| *of != self.error_type),
                 "`retry_if` takes another error type than the body returns",
+            ),
+            (
+                self.retry_after.as_ref().is_some_and(|(of, _)| *of != self.error_type),
+                "`retry_after` takes another error type than the body returns",
             ),
         ];
         faults.extend(rules.iter().filter(|(broken, _)| *broken).map(|(_, why)| (*why).to_owned()));

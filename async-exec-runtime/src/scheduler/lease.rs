@@ -1,4 +1,4 @@
-//! A job's lock: taking it, keeping it, and the ticks missed while no replica was up.
+//! A job's lock: taking it and keeping it.
 //!
 //! The store's clock decides who holds a lock. The holder keeps a deadline of its own, counted
 //! from before it asked and so never later than the store's. The timer raises `lost` at that
@@ -17,11 +17,23 @@ use crate::util::{Signal, unless};
 /// How long a call to the store may take, at most.
 const STORE_TIMEOUT: Duration = Duration::from_secs(10);
 /// Before asking again for a lock that was busy, or of a store that gave no answer.
-const PAUSE: Duration = Duration::from_secs(1);
+pub(super) const PAUSE: Duration = Duration::from_secs(1);
+
+/// Whom a tick waits for, if it finds its lock held.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Patience {
+    None,
+    ForOtherJobs,
+    /// No other replica is waiting to run it.
+    ForAnyHolder,
+}
 
 pub(super) enum Refusal {
-    Taken { next_try: Option<Duration> },
-    Busy,
+    Taken {
+        next_try: Option<Duration>,
+    },
+    /// With the patience that would wait it out.
+    Busy(Patience),
     Unreachable(String),
     Stopped,
 }
@@ -48,7 +60,11 @@ impl Drop for Lease {
     }
 }
 
-async fn within<T>(env: &Env, limit: Duration, call: Reply<'_, T>) -> Result<T, StoreFailure> {
+pub(super) async fn within<T>(
+    env: &Env,
+    limit: Duration,
+    call: Reply<'_, T>,
+) -> Result<T, StoreFailure> {
     let limit = limit.min(STORE_TIMEOUT);
     let answer = unless(env.timer.sleep(limit), call).await;
     answer
@@ -58,19 +74,19 @@ async fn within<T>(env: &Env, limit: Duration, call: Reply<'_, T>) -> Result<T, 
 impl Scheduled {
     fn store(&self) -> (&dyn Locks, &str) {
         let store =
-            self.backend.as_ref().map(|backend| backend.locks()).zip(self.spec.lock.as_deref());
+            self.presence.as_ref().map(|own| own.backend.locks()).zip(self.spec.lock.as_deref());
         store.expect("only a job with a lock goes to the store")
     }
 
-    /// A tick that `insists` waits for a busy lock, until it or another replica has claimed it.
+    /// A tick that waits for a busy lock does so until it or another replica has claimed it.
     pub(super) async fn acquire(
         self: &Arc<Self>,
         turn: Turn,
-        insists: bool,
+        patience: Patience,
     ) -> Result<Lease, Refusal> {
         loop {
             match self.try_acquire(turn).await {
-                Err(Refusal::Busy) if insists => {}
+                Err(Refusal::Busy(needed)) if patience >= needed => {}
                 acquired => return acquired,
             }
             let pause = self.env.timer.sleep(PAUSE.min(self.spec.lease() / 10));
@@ -85,7 +101,8 @@ impl Scheduled {
         let (locks, name) = self.store();
         let (env, lease) = (&self.env, self.spec.lease());
         let at_least = self.spec.lock_at_least.unwrap_or_default();
-        let request = LockRequest { name: name.to_owned(), turn, lease, at_least };
+        let (name, job) = (name.to_owned(), self.spec.name.clone());
+        let request = LockRequest { name, job, turn, lease, at_least };
         let deadline = env.timer.deadline(lease);
         let answer =
             unless(env.tokio_lost.raised(), within(env, lease, locks.acquire(&request))).await;
@@ -95,7 +112,8 @@ impl Scheduled {
         {
             Grant::Held(token) => token,
             Grant::Taken => return Err(Refusal::Taken { next_try: None }),
-            Grant::Busy => return Err(Refusal::Busy),
+            Grant::Busy => return Err(Refusal::Busy(Patience::ForAnyHolder)),
+            Grant::BusyWithOtherJob => return Err(Refusal::Busy(Patience::ForOtherJobs)),
             Grant::NotBefore(wait) => return Err(Refusal::Taken { next_try: Some(wait) }),
         };
         let [lost, finished, released] = [(); 3].map(|()| Arc::<Signal>::default());
@@ -150,33 +168,5 @@ impl Scheduled {
             return Err(Refusal::Unreachable("its lease ran out before the run began".to_owned()));
         }
         Ok(held)
-    }
-
-    /// Offers the ticks between the last one that any replica ran and this job's first. Its
-    /// triggers wait for the first try; if that fails, it asks again until one of them has ticked.
-    pub(super) async fn recover_missed_ticks(self: Arc<Self>) {
-        let (locks, name) = self.store();
-        for attempt in 1.. {
-            let last = within(&self.env, self.spec.lease(), locks.last_tick(name)).await;
-            if let (Err(why), 1) = (&last, attempt) {
-                let job = &self.spec.name;
-                log::warn(format_args!("job `{job}` cannot tell yet which ticks it missed: {why}"));
-            }
-            let still_matters = self.update(|state, now| {
-                let is_original = state.epoch == 0;
-                let triggers = state.triggers.iter_mut();
-                for trigger in triggers.filter(|trigger| is_original && trigger.is_shared_series())
-                {
-                    trigger.suspended = false;
-                    last.iter().for_each(|&last| trigger.plan_missed(last, now));
-                }
-                let has_ticked = state.triggers.iter().any(|trigger| trigger.last_tick.is_some());
-                is_original && !state.stopped && !has_ticked
-            });
-            if last.is_ok() || !still_matters {
-                return;
-            }
-            unless(self.env.stopping.raised(), self.env.timer.sleep(PAUSE)).await;
-        }
     }
 }

@@ -23,30 +23,39 @@ mod custom;
 pub(crate) mod from_settings;
 mod job;
 mod lease;
+mod missed;
 mod prepared;
+mod presence;
 mod run;
 mod schedule;
 mod scheduled;
+mod series;
 mod skips;
 mod state;
 mod status;
 mod trigger;
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use async_exec_core::growth::Bounds;
+use async_exec_core::{ZoneRules, options};
 
 pub use self::context::JobContext;
 pub use self::control::JobHandle;
 pub use self::job::{Job, JobOutput};
+use self::presence::Presence;
 pub use self::schedule::{Schedule, ScheduleKind, TriggerContext};
 use self::scheduled::Scheduled;
 pub use self::status::{JobStatus, Outcome, Run};
 use crate::executor::{Env, Executor, ExecutorConfig, Executors, Kind, SCHEDULING};
 use crate::report::{ControlError, subject};
-use crate::spi::Backend;
+use crate::spi::{Backend, Duty};
+use crate::time::Axis;
 use crate::util::Mutex;
+
+/// A lock's row holds the ticks of all its jobs.
+const MOST_JOBS_OF_A_LOCK: usize = 64;
 
 pub(crate) struct Scheduler {
     env: Arc<Env>,
@@ -54,7 +63,8 @@ pub(crate) struct Scheduler {
     own_executor: Arc<Executor>,
     /// Which of its executor's limit and queue the user has left to follow the number of jobs.
     follows_jobs: (bool, bool),
-    backend: Option<Arc<dyn Backend>>,
+    presence: Option<Arc<Presence>>,
+    pub(crate) zone_rules: Arc<ZoneRules>,
     ticking: bool,
     table: Mutex<Table>,
 }
@@ -62,7 +72,8 @@ pub(crate) struct Scheduler {
 #[derive(Default)]
 struct Table {
     jobs: BTreeMap<String, Arc<Scheduled>>,
-    locks: HashSet<String>,
+    /// How many jobs have each lock.
+    locks: HashMap<String, usize>,
     /// How many runs the jobs can have going at once.
     room: isize,
     stopped: bool,
@@ -74,6 +85,7 @@ impl Scheduler {
         executors: &Executors,
         config: &ExecutorConfig,
         backend: Option<Arc<dyn Backend>>,
+        zone_rules: ZoneRules,
         ticking: bool,
     ) -> Arc<Self> {
         let free_limit = config.kind == Kind::Tokio && config.concurrency_limit.is_none();
@@ -82,7 +94,8 @@ impl Scheduler {
             executors: executors.clone(),
             own_executor: Arc::clone(&executors.0[SCHEDULING]),
             follows_jobs: (free_limit, config.queue_capacity.is_none()),
-            backend,
+            presence: backend.map(|backend| Presence::new(env, backend)),
+            zone_rules: Arc::new(zone_rules),
             ticking,
             table: Mutex::default(),
         })
@@ -90,8 +103,8 @@ impl Scheduler {
 
     /// Checks the job, without starting it.
     pub(crate) fn prepare(self: &Arc<Self>, mut job: Job) -> Result<Arc<Scheduled>, Vec<String>> {
-        let mut faults = job.check();
-        if job.lock.is_some() && self.backend.is_none() {
+        let mut faults = job.check(&self.zone_rules);
+        if job.lock.is_some() && self.presence.is_none() {
             faults.push(
                 "it has a `lock` but there is no store; add `builder().with(store)`".to_owned(),
             );
@@ -122,15 +135,36 @@ impl Scheduler {
                 return Err(ControlError::invalid("the scheduler has stopped"));
             } else if table.jobs.contains_key(name) {
                 return Err(ControlError::invalid(format!("there is already a job `{name}`")));
-            } else if let Some(lock) = &job.spec.lock
-                && !table.locks.insert(lock.clone())
-            {
-                return Err(ControlError::invalid(format!("another job has the lock `{lock}`")));
+            } else if let Some(lock) = &job.spec.lock {
+                let jobs = table.locks.entry(lock.clone()).or_default();
+                if *jobs == MOST_JOBS_OF_A_LOCK {
+                    return Err(ControlError::invalid(format!(
+                        "job `{name}`: at most {MOST_JOBS_OF_A_LOCK} jobs can share the lock `{lock}`"
+                    )));
+                }
+                *jobs += 1;
             }
             table.jobs.insert(name.clone(), Arc::clone(&job));
         }
         job.start();
         Ok(())
+    }
+
+    /// Tells the store of a job that this replica knows, and does not run.
+    pub(crate) fn declare_off(&self, job: &Job) {
+        let is_valid = job.lock.as_deref().is_some_and(|lock| options::lock_name(lock).is_ok());
+        if let Some(presence) = self.presence.as_ref().filter(|_| is_valid) {
+            let duty = if job.is_on() { Duty::Excluded } else { Duty::Runs(Vec::new()) };
+            presence.declare(job, duty, self.env.timer.clock.read(Axis::Wall), drop);
+        }
+    }
+
+    /// For a crash in the test kit, whose replicas send no regular heartbeats.
+    #[cfg(feature = "test-kit")]
+    pub(crate) async fn send_last_heartbeat(&self) {
+        if let Some(presence) = &self.presence {
+            presence.say_goodbye().await;
+        }
     }
 
     /// A job's share of the `scheduling` executor has changed.
@@ -158,7 +192,11 @@ impl Scheduler {
         let mut table = self.table.lock();
         if table.jobs.get(&job.spec.name).is_some_and(|listed| std::ptr::eq(&**listed, job)) {
             table.jobs.remove(&job.spec.name);
-            job.spec.lock.as_ref().map(|lock| table.locks.remove(lock));
+            if let Some((lock, jobs)) =
+                job.spec.lock.as_ref().and_then(|lock| table.locks.remove_entry(lock))
+            {
+                table.locks.extend((jobs > 1).then_some((lock, jobs - 1)));
+            }
         }
     }
 

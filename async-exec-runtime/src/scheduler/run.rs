@@ -10,14 +10,14 @@ use chrono::{DateTime, Utc};
 
 use super::context::JobContext;
 use super::job::MakeBody;
-use super::lease::Refusal;
+use super::lease::{Patience, Refusal};
 use super::prepared::Prepared;
 use super::schedule::Cadence;
 use super::scheduled::Scheduled;
 use super::state::{JobState, TriggerId};
 use super::status::Outcome;
 use crate::executor::{Entry, TaskId, frame};
-use crate::report::{Cause, ErrorValue, Fault, Label, TaskFailure, log, shortened};
+use crate::report::{Cause, ErrorValue, Fault, Label, NextTry, TaskFailure, log, shortened};
 use crate::run::{self, Attempt, Ended, Overrun, OverrunListener, allocate_detached};
 use crate::spi::Turn;
 use crate::time::{Axis, Now, clock};
@@ -34,7 +34,7 @@ pub(super) struct Running {
     follows: Option<TriggerId>,
     tick: DateTime<Utc>,
     turn: Turn,
-    insists: bool,
+    patience: Patience,
     body: MakeBody,
     began: Now,
     /// A locked run has begun only once it holds its lease.
@@ -73,7 +73,7 @@ impl Scheduled {
         let runnable = allocate_detached(async move {
             // Boxed as it begins, so that a run which only waits in a queue stays small.
             let run: Pin<Box<dyn Future<Output = _> + Send>> = match begin() {
-                Some(running) if running.job.backend.is_some() => Box::pin(running.run_locked()),
+                Some(running) if running.job.presence.is_some() => Box::pin(running.run_locked()),
                 Some(mut running) => Box::pin(async move { running.run_body(None).await }),
                 None => return Ended::first(Ok(())),
             };
@@ -93,14 +93,14 @@ impl Scheduled {
     fn begin(self: &Arc<Self>, state: &mut JobState, now: Now) -> Option<Running> {
         state.dispatched = false;
         let body = state.body.clone()?;
-        let mut insists = false;
+        let mut patience = Patience::None;
         let (tick, turn, follows) = if state.request_may_start() {
             (state.requested.take()?, Turn::Unscheduled, None)
         } else {
             let (index, tick) = state.take_tick(now)?;
             let id = TriggerId { epoch: state.epoch, index };
             let trigger = &mut state.triggers[index];
-            insists = trigger.insists_on(tick);
+            patience = trigger.patience_of(tick);
             let turn = match trigger.schedule.cadence {
                 Cadence::Delay(delay) => Turn::AfterPause(delay),
                 _ if trigger.axis == Axis::Wall => Turn::Tick(tick),
@@ -110,11 +110,11 @@ impl Scheduled {
             (now.date_of(trigger.axis, tick), turn, trigger.suspended.then_some(id))
         };
         state.note_start(frame::with(|frame| frame.id), now);
-        if self.backend.is_none() {
+        if self.presence.is_none() {
             state.caught_up();
         }
         let mut running = Running::new(self, body, tick, now);
-        (running.follows, running.turn, running.insists) = (follows, turn, insists);
+        (running.follows, running.turn, running.patience) = (follows, turn, patience);
         Some(running)
     }
 }
@@ -154,7 +154,7 @@ impl Running {
             follows: None,
             tick,
             turn: Turn::Unscheduled,
-            insists: false,
+            patience: Patience::None,
             body,
             began,
             metered: false,
@@ -166,9 +166,14 @@ impl Running {
 
     async fn run_locked(mut self) -> Ended<()> {
         self.outcome = Some(Outcome::Skipped(SkipReason::Stopped));
-        let acquired = self.job.acquire(self.turn, self.insists).await;
+        let acquired = self.job.acquire(self.turn, self.patience).await;
         if !matches!(acquired, Err(Refusal::Unreachable(_))) {
-            self.job.update(|state, _| state.caught_up());
+            self.began = self.job.update(|state, now| {
+                state.caught_up();
+                // Its wait for the lock is no part of the run. It is the job's only one.
+                state.running.fill(clock::to_date(now.wall));
+                now
+            });
         }
         let (reason, result) = match acquired {
             Ok(lease) => {
@@ -181,7 +186,7 @@ impl Running {
                 self.next_try = next_try;
                 (SkipReason::Locked, Ok(()))
             }
-            Err(Refusal::Busy) => (SkipReason::Locked, Ok(())),
+            Err(Refusal::Busy(_)) => (SkipReason::Locked, Ok(())),
             Err(Refusal::Stopped) => (SkipReason::Stopped, Ok(())),
             Err(Refusal::Unreachable(why)) => {
                 self.job.update(|state, _| state.starved = true);
@@ -201,25 +206,29 @@ impl Running {
         let attempt = |attempt: &Attempt| {
             body(JobContext { job: Arc::clone(job), tick, attempt: attempt.clone() })
         };
-        let retryable = |result: &Result<(), ErrorValue>| {
-            result.as_ref().is_err_and(|error| match (&job.spec.retry_if, &error.value) {
-                (Some((_, retry_if)), Some(value)) => retry_if(&**value),
-                _ => !error.permanent,
-            })
+        let next_try = |result: &Result<(), ErrorValue>| {
+            result.as_ref().err().map_or(NextTry::Never, |error| job.spec.next_try(error))
         };
+        let stop_heard = Arc::<Signal>::default();
         let may_overrun = job.spec.blocking && job.spec.attempts.timeout.is_some();
         let listener =
             || Arc::new(RecordAtOnce { job: Arc::clone(job), tick, began: self.began }) as _;
         let run = run::Run {
             span: tracing::info_span!(target: log::TARGET, parent: None, "job", name = %job.site.name, %tick),
-            lease_lost,
+            lease_lost: lease_lost.clone(),
+            stop_heard: Some(Arc::clone(&stop_heard)),
             listener: may_overrun.then(listener),
             ..run::Run::new(job.spec.attempts)
         };
-        let ended = run.run(attempt, retryable).await.flatten();
+        let ended = run.run(attempt, next_try).await.flatten();
         let fault = ended.result.as_ref().err();
         self.is_recorded = fault.is_some_and(|fault| fault.is_reported);
-        self.outcome = Some(fault.map_or(Outcome::Succeeded, |fault| failed(fault)));
+        let was_stopped = stop_heard.is_raised() || lease_lost.is_some_and(|lost| lost.is_raised());
+        self.outcome = Some(match fault {
+            Some(fault) => failed(fault),
+            None if was_stopped => Outcome::Stopped,
+            None => Outcome::Succeeded,
+        });
         ended
     }
 }
@@ -248,10 +257,14 @@ impl Drop for Running {
     fn drop(&mut self) {
         let cancelled = || failed(&Box::from(Cause::BY_SHUTDOWN));
         let outcome = self.outcome.take().unwrap_or_else(cancelled);
-        let failure = if let Outcome::Failed { kind, .. } = outcome { Some(kind) } else { None };
+        let status = match outcome {
+            Outcome::Failed { kind, .. } => ("ERROR", kind),
+            Outcome::Stopped => ("STOPPED", "none"),
+            _ => ("SUCCESS", "none"),
+        };
         let ended = self.job.env.timer.clock.now();
         if self.metered {
-            self.job.meters.finished(failure, ended.monotonic - self.began.monotonic, ended.wall);
+            self.job.meters.finished(status, ended.monotonic - self.began.monotonic, ended.wall);
         }
         let outcome = match &self.prepared {
             Some(prepared) => prepared.end(ended, outcome),

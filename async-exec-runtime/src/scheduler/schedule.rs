@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_exec_core::agenda::LONGEST;
-use async_exec_core::{Cron, Dst, Misfire, Overlap, ParseError, Zone};
+use async_exec_core::{Cron, Dst, Misfire, Overlap, ParseError, Zone, ZoneRules};
 use chrono::{DateTime, Utc};
 
 use super::status::Run;
@@ -185,8 +185,8 @@ impl Schedule {
         self.overlap.unwrap_or(if is_cron { Overlap::Skip } else { Overlap::Queue })
     }
 
-    /// Checks the schedule, and folds `dst` and the host's zone into it.
-    pub(super) fn settle(&mut self, locked: bool) -> Result<(), String> {
+    /// Checks the schedule, and folds `dst` and the zone's rules into it.
+    pub(super) fn settle(&mut self, locked: bool, rules: &ZoneRules) -> Result<(), String> {
         if locked && self.overlap == Some(Overlap::Allow) {
             return Err("a `lock` admits one run at a time, so `overlap` cannot be `allow`".into());
         }
@@ -199,9 +199,8 @@ impl Schedule {
             }
             Cadence::Cron(cron) => {
                 *cron = cron.clone().with_dst(self.dst.unwrap_or_default());
-                if self.zone.is_some_and(Zone::is_local) {
-                    self.zone = Some(host_zone()?);
-                }
+                let zone = self.zone.map(|zone| rules.apply(zone)).transpose();
+                self.zone = zone.map_err(|error| error.to_string())?;
             }
             _ if self.zone.is_some() || self.dst.is_some() => {
                 return Err("`zone` and `dst` apply only to `cron`".into());
@@ -213,19 +212,6 @@ impl Schedule {
         }
         Ok(())
     }
-}
-
-/// By name, because chrono's `Local` falls back to UTC in silence.
-fn host_zone() -> Result<Zone, String> {
-    let unknown =
-        |why: &dyn fmt::Display| format!("the host's zone is unknown ({why}); name a `zone`");
-    let name = match std::env::var("TZ") {
-        Ok(name) if !name.is_empty() && name != ":/etc/localtime" => name,
-        _ => iana_time_zone::get_timezone().map_err(|error| unknown(&error))?,
-    };
-    // Only IANA names: in `TZ`, the sign of `GMT+8` is the reverse of ours.
-    let zone = name.trim_start_matches(':').parse::<chrono_tz::Tz>();
-    zone.map(Zone::from).map_err(|_| unknown(&format_args!("`{name}` is not an IANA name")))
 }
 
 impl fmt::Display for Schedule {

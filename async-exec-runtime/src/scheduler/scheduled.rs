@@ -3,11 +3,12 @@
 use std::sync::{Arc, Weak};
 use std::task::Wake;
 
-use async_exec_core::SkipReason;
+use async_exec_core::{SkipReason, ZoneRules};
 
 use super::Scheduler;
 use super::job::Job;
 use super::prepared::{Prepared, WINDOW};
+use super::presence::Presence;
 use super::schedule::Cadence;
 use super::state::{JobState, TriggerId};
 use super::trigger::Trigger;
@@ -15,7 +16,6 @@ use crate::executor::{Env, Executor};
 use crate::report::log::TARGET;
 use crate::report::meters::JobMeters;
 use crate::report::{Site, subject};
-use crate::spi::Backend;
 use crate::time::{Axis, Now};
 use crate::util::{Mutex, unwind};
 
@@ -25,7 +25,9 @@ pub(crate) struct Scheduled {
     pub(super) site: Arc<Site>,
     pub(super) executor: Arc<Executor>,
     pub(super) env: Arc<Env>,
-    pub(super) backend: Option<Arc<dyn Backend>>,
+    /// Only if it has a lock.
+    pub(super) presence: Option<Arc<Presence>>,
+    pub(super) zone_rules: Arc<ZoneRules>,
     pub(super) scheduler: Weak<Scheduler>,
     pub(super) ticking: bool,
     /// It has no lock, and its executor is sure to have room for it.
@@ -63,7 +65,8 @@ impl Scheduled {
                 && Arc::ptr_eq(&executor, &scheduler.own_executor),
             executor,
             env: Arc::clone(&scheduler.env),
-            backend: scheduler.backend.clone().filter(|_| locked),
+            presence: scheduler.presence.clone().filter(|_| locked),
+            zone_rules: Arc::clone(&scheduler.zone_rules),
             scheduler: Arc::downgrade(scheduler),
             ticking: scheduler.ticking,
             meters: JobMeters::new(spec.metrics_label(), spec.module),
@@ -74,16 +77,12 @@ impl Scheduled {
 
     pub(super) fn start(self: &Arc<Self>) {
         let ticking = self.ticking;
-        let (schedules, recovers) = self.update(|state, now| {
+        let schedules = self.update(|state, now| {
             (state.started, state.steps_back) = (true, self.env.timer.steps_back());
             for trigger in &mut state.triggers {
-                if ticking {
-                    trigger.plan_first(now)
-                } else {
-                    trigger.plan(None)
-                }
-                trigger.suspended = ticking && self.backend.is_some() && trigger.is_shared_series();
+                if ticking { trigger.plan_first(now) } else { trigger.plan(None) }
             }
+            self.declare_start(state, now.wall);
             let starts_now = |trigger: &Trigger| {
                 trigger.planned.is_some_and(|planned| planned.tick <= now.on(trigger.axis))
             };
@@ -94,16 +93,11 @@ impl Scheduled {
             {
                 state.requested = Some(now.date_of(Axis::Wall, now.wall));
             }
-            let schedules: Vec<String> =
-                state.triggers.iter().map(|trigger| trigger.schedule.to_string()).collect();
-            (schedules, state.triggers.iter().any(|trigger| trigger.suspended))
+            Vec::from_iter(state.triggers.iter().map(|trigger| trigger.schedule.to_string()))
         });
         if !self.spec.transient {
             let job = subject("job", &self.spec.name, self.spec.location);
             tracing::info!(target: TARGET, "{job}: {}", schedules.join("; "));
-        }
-        if recovers {
-            self.env.spawn(Arc::clone(self).recover_missed_ticks());
         }
     }
 

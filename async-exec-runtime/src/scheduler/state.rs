@@ -166,6 +166,7 @@ impl JobState {
         match outcome {
             Outcome::Skipped(reason) => return self.skip(1, reason),
             Outcome::Succeeded => self.last_success = Some(clock::to_date(now.wall)),
+            Outcome::Stopped => {}
             Outcome::Failed { .. } => self.failures += 1,
         }
         self.runs += 1;

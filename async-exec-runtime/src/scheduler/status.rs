@@ -27,6 +27,12 @@ pub struct JobStatus {
     pub paused: bool,
     /// When the current run began, or the earliest of several that overlap.
     pub running_since: Option<DateTime<Utc>>,
+    /// For how long that run has been going.
+    pub running_for: Duration,
+    /// The limit of each attempt.
+    pub timeout: Option<Duration>,
+    /// The version and origin of its zones' rules, such as `2026f (bundled)`.
+    pub zone_rules: String,
     /// For how long a tick has been due with no run beginning, here or on another replica.
     pub overdue: Duration,
     /// Its last ten finished runs, newest first.
@@ -80,9 +86,12 @@ pub enum Outcome {
     Failed {
         /// The name of the error's type, or `panic`, `timeout` or `cancelled`.
         kind: &'static str,
-        /// What happened, cut to 2,000 bytes.
+        /// What happened, with its causes, cut to 2,000 bytes.
         message: String,
     },
+    /// It returned `()` or `Ok`, but had heard of a shutdown through `should_stop` or
+    /// `stop_requested`, or had lost its lock. Its work may be unfinished.
+    Stopped,
     /// It never began. Only [`Builder::run_job`](crate::Builder::run_job) returns this.
     Skipped(SkipReason),
 }
@@ -107,6 +116,7 @@ impl fmt::Display for Outcome {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Succeeded => f.write_str("succeeded"),
+            Self::Stopped => f.write_str("stopped"),
             Self::Failed { message, .. } => write!(f, "failed: {message}"),
             Self::Skipped(reason) => write!(f, "skipped: {reason}"),
         }

@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use async_exec_core::Misfire;
-use async_exec_core::agenda::{Backlog, GRACE, Series, Ticks, next_multiple};
+use async_exec_core::agenda::{Backlog, GRACE, Series, Ticks};
 
+use super::lease::Patience;
 use super::schedule::{Cadence, Schedule};
 use crate::time::{Axis, Now, clock};
 
@@ -58,7 +59,7 @@ impl Trigger {
     }
 
     pub(super) fn series(&self) -> Series<'_> {
-        series_of(&self.schedule)
+        self.schedule.series()
     }
 
     /// Whether replicas agree on its ticks, and can name the ones that they have run.
@@ -87,7 +88,7 @@ impl Trigger {
             Cadence::Custom(_) => return,
             Cadence::Off | Cadence::Faulty => None,
             Cadence::At(time) => Some(clock::from_date(time)),
-            _ if self.is_shared_series() => self.first_after(start),
+            _ if self.is_shared_series() => self.schedule.first_after(start),
             _ => Some(start),
         };
         self.plan(first);
@@ -105,19 +106,25 @@ impl Trigger {
         }
     }
 
-    /// Goes back to the ticks after `last`, the last that any replica ran, unless it has ticked
-    /// meanwhile. An initial delay still holds.
+    /// Goes back to the ticks after `last`, unless it has ticked meanwhile. An initial delay still
+    /// holds.
     pub(super) fn plan_missed(&mut self, last: Duration, now: Now) {
         let Some(first) = self.planned.filter(|_| self.last_tick.is_none()) else { return };
-        let Some(tick) = self.first_after(last).filter(|&tick| tick < first.tick) else { return };
+        let Some(tick) = self.schedule.first_after(last).filter(|&tick| tick < first.tick) else {
+            return;
+        };
         let start = now.wall + self.schedule.initial_delay.unwrap_or_default();
         self.planned = Some(Planned { tick, jitter: Duration::ZERO, start: start.max(tick) });
         self.recovered_before = first.tick;
     }
 
-    /// Whether the tick waits for a lock that is busy, since no other replica is waiting to run it.
-    pub(super) fn insists_on(&self, tick: Duration) -> bool {
-        self.schedule.misfire == Misfire::CatchUp || tick < self.recovered_before
+    pub(super) fn patience_of(&self, tick: Duration) -> Patience {
+        match self.schedule.misfire {
+            _ if tick < self.recovered_before => Patience::ForAnyHolder,
+            Misfire::CatchUp => Patience::ForAnyHolder,
+            Misfire::Skip => Patience::None,
+            _ => Patience::ForOtherJobs,
+        }
     }
 
     /// Whether the tick has waited for its executor for longer than its misfire policy allows.
@@ -132,14 +139,6 @@ impl Trigger {
         let was_due = self.planned.is_some_and(|planned| planned.tick <= now.on(self.axis));
         self.plan(None);
         u64::from(was_due)
-    }
-
-    /// For a shared series, and any time on the wall clock.
-    pub(super) fn first_after(&self, time: Duration) -> Option<Duration> {
-        match self.series() {
-            Series::Every(period) => Some(next_multiple(period, time)),
-            series => series.after(time),
-        }
     }
 
     /// The ticks that have come due, with how late the last of them is.
@@ -172,11 +171,11 @@ impl Trigger {
             return;
         };
         self.ran_before_step = self.last_kept;
-        self.plan(self.first_after(now.wall).min(Some(planned)));
+        self.plan(self.schedule.first_after(now.wall).min(Some(planned)));
     }
 
     pub(super) fn pop(&mut self) -> Option<Duration> {
-        self.backlog.pop(series_of(&self.schedule))
+        self.backlog.pop(self.schedule.series())
     }
 
     /// Its last tick is over, and the next one has yet to be found.
@@ -184,13 +183,5 @@ impl Trigger {
         self.planned.is_none()
             && self.backlog.is_empty()
             && !(self.suspended || self.awaits_idle || self.ended)
-    }
-}
-
-fn series_of(schedule: &Schedule) -> Series<'_> {
-    match &schedule.cadence {
-        Cadence::Cron(cron) => Series::Cron(cron, schedule.zone.unwrap_or_default()),
-        &Cadence::Rate(period) => Series::Every(period),
-        _ => Series::Single,
     }
 }

@@ -18,6 +18,7 @@ use async_exec_core::{ParseError, placeholder};
 
 use self::keys::canonical;
 pub(crate) use self::load::Inputs;
+pub use self::options::Written;
 pub(crate) use self::options::{Literals, Options};
 use self::source::{Setting, Source, UNFILLED, is_unfilled};
 use crate::report::{Faults, log};

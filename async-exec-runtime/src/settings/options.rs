@@ -5,7 +5,15 @@ use async_exec_core::ParseError;
 use super::Settings;
 
 /// An attribute's options as written, placeholders unresolved.
-pub(crate) type Literals = &'static [(&'static str, &'static str)];
+pub(crate) type Literals = &'static [(&'static str, Written)];
+
+#[doc(hidden)]
+#[derive(Debug)]
+pub enum Written {
+    Text(&'static str),
+    /// Gives the constant's value as it would be written in a literal.
+    Constant(fn() -> String),
+}
 
 pub(crate) enum Options<'a> {
     /// With the function's description, for messages.
@@ -26,7 +34,10 @@ impl Options<'_> {
                 settings.get(&format!("{section}.{}", option.replace('_', "-")), parse)
             }
             Self::Attribute(settings, literals, subject) => {
-                let (_, text) = literals.iter().find(|(name, _)| *name == option)?;
+                let text = &match literals.iter().find(|(name, _)| *name == option)?.1 {
+                    Written::Text(text) => text.to_owned(),
+                    Written::Constant(text) => text(),
+                };
                 let parsed = settings.resolve(text).and_then(|value| parse(&value));
                 let fault = |error| {
                     settings.fault(subject, format_args!("`{option} = \"{text}\"`: {error}"))
@@ -34,6 +45,14 @@ impl Options<'_> {
                 parsed.map_err(fault).ok()
             }
         }
+    }
+
+    /// Whether its value is a constant's, with nothing of the settings in it.
+    pub(crate) fn is_constant(&self, option: &str) -> bool {
+        let Self::Attribute(_, literals, _) = self else { return false };
+        literals.iter().any(|(name, value)| {
+            *name == option && matches!(value, Written::Constant(text) if !text().contains("${"))
+        })
     }
 
     /// Whether the option has a value, good or bad.

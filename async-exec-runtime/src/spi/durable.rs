@@ -9,7 +9,7 @@ use async_exec_core::Retry;
 
 use super::Worker;
 use crate::executor::{Entry, Env, Executor, Executors, TaskId};
-use crate::report::{Cause, Fault, Label, Site, TaskFailure, log, shortened, subject};
+use crate::report::{Cause, Fault, Label, NextTry, Site, TaskFailure, log, shortened, subject};
 use crate::run::state::{self, Need, StateMap};
 use crate::run::{Attempts, Body, Overrun, OverrunListener, Run, allocate_detached};
 use crate::settings::{Literals, Options, Settings};
@@ -22,6 +22,8 @@ pub struct Setup<'a> {
     pub(crate) state: &'a Arc<StateMap>,
     pub(crate) env: &'a Arc<Env>,
     pub(crate) checks: &'a RefCell<Vec<Worker>>,
+    /// False under `run_job`, where durable tasks need no state and no executor.
+    pub runs_tasks: bool,
 }
 
 pub struct Signature {
@@ -186,15 +188,17 @@ impl DurableRoute {
             {
                 return Ending::Interrupted;
             }
-            let permanent = fault.error.as_ref().is_some_and(|error| error.permanent);
-            let retry_in = retry.back_off(attempt, fastrand::f64()).filter(|_| !permanent);
+            let next_try = fault.error.as_ref().map_or(NextTry::BackOff, |error| error.next_try);
+            let retry_in = next_try.wait(retry.back_off(attempt, fastrand::f64()));
             Ending::Failed { message: shortened(fault.message()), retry_in }
         };
         let (tell, mut body) = (Tell(Some(on_end), Ending::Interrupted), Some(body));
         let runnable = allocate_detached(async move {
             let mut tell = tell;
-            let ended =
-                run.run(|_| body.take().expect("it has no retries")(), |_| false).await.flatten();
+            let ended = run
+                .run(|_| body.take().expect("it has no retries")(), |_| NextTry::Never)
+                .await
+                .flatten();
             tell.1 = ended.result.as_ref().err().map_or(Ending::Succeeded, |fault| ending(fault));
             ended
         });

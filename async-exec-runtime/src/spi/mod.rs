@@ -4,8 +4,10 @@
 
 mod backend;
 mod durable;
+mod locks;
 
-pub use self::backend::{
-    Backend, Backlog, DeadTask, Grant, LockRequest, Locks, Reply, Tasks, Turn, Worker,
-};
+pub use self::backend::{Backend, Backlog, DeadTask, Reply, Tasks, Worker};
 pub use self::durable::{DurableRoute, Ending, Host, Setup, Signature, Started};
+pub use self::locks::{
+    Declaration, Duty, Grant, Heartbeat, History, LastRun, LockRequest, Locks, Period, Turn,
+};

@@ -11,7 +11,7 @@ use super::handle::{TaskHandle, UnreadTimeout};
 use super::locate;
 use crate::executor::{Entry, Env, Executor, Executors, LimitId};
 use crate::report::log::{self, Throttle};
-use crate::report::{Cause, Label, Site, TaskError, sorted, subject};
+use crate::report::{Cause, Label, NextTry, Site, TaskError, sorted, subject};
 use crate::run::{Attempts, Describe, Ended, Run, allocate, single_attempt};
 use crate::settings::{Literals, Options, Settings};
 
@@ -112,7 +112,7 @@ impl TaskDef {
     ) -> TaskHandle<T> {
         let mut future = Some(future);
         let attempt = move || future.take().expect("it has no retries");
-        self.call_with_attempts(arguments, attempt, inspect, |_| false)
+        self.call_with_attempts(arguments, attempt, inspect, |_| NextTry::Never)
     }
 
     pub fn call_with_retries<T: Send + 'static, F: Future<Output = T> + Send + 'static>(
@@ -120,10 +120,11 @@ impl TaskDef {
         arguments: Option<String>,
         attempt: impl FnMut() -> F + Send + 'static,
         inspect: impl Fn(&T) -> Option<Describe<T>> + Copy + Send + Sync + 'static,
-        retry_if: impl Fn(&T) -> bool + Send + Sync + 'static,
+        after_error: impl Fn(&T) -> NextTry + Send + Sync + 'static,
     ) -> TaskHandle<T> {
-        let retryable = move |value: &T| inspect(value).is_some() && retry_if(value);
-        self.call_with_attempts(arguments, attempt, inspect, retryable)
+        let next_try =
+            move |value: &T| inspect(value).map_or(NextTry::Never, |_| after_error(value));
+        self.call_with_attempts(arguments, attempt, inspect, next_try)
     }
 
     fn call_with_attempts<T: Send + 'static, F: Future<Output = T> + Send + 'static>(
@@ -131,7 +132,7 @@ impl TaskDef {
         arguments: Option<String>,
         mut attempt: impl FnMut() -> F + Send + 'static,
         inspect: impl Fn(&T) -> Option<Describe<T>> + Send + 'static,
-        retryable: impl Fn(&T) -> bool + Send + 'static,
+        next_try: impl Fn(&T) -> NextTry + Send + 'static,
     ) -> TaskHandle<T> {
         let (route, attempts) = match self.find_route(Clone::clone) {
             Ok(found) => found,
@@ -141,7 +142,7 @@ impl TaskDef {
         let timeout = may_overrun.then(|| UnreadTimeout::new(arguments.clone()));
         let run =
             Run { listener: timeout.clone().map(|timeout| timeout as _), ..Run::new(attempts) };
-        let body = run.run(move |_| attempt(), retryable);
+        let body = run.run(move |_| attempt(), next_try);
         let label = Label::Function(&self.site);
         route.submit(label, self.blocking, arguments, body, inspect).with_timeout(timeout)
     }

@@ -29,14 +29,14 @@ PREPARE add_columns FROM @add_columns;
 EXECUTE add_columns;
 DEALLOCATE PREPARE add_columns;
 
--- A job as all replicas know it: since when its schedule has been in force, and its own ticks.
-CREATE TABLE IF NOT EXISTS async_exec_job (
-    name           VARBINARY(255) NOT NULL PRIMARY KEY,
-    revision       BIGINT NOT NULL DEFAULT 0,
-    schedule       TEXT NOT NULL,
-    in_force_since BIGINT NOT NULL,
-    ticks          TEXT NOT NULL
-) ENGINE = InnoDB CHARACTER SET utf8mb4;
+-- For each job that has the lock, as JSON: its ticks, and how each replica has had it.
+SET @add_jobs = IF(EXISTS (
+    SELECT 1 FROM information_schema.columns
+    WHERE table_schema = DATABASE() AND table_name = 'async_exec_lock' AND column_name = 'jobs'
+), 'DO 0', 'ALTER TABLE async_exec_lock ADD COLUMN jobs MEDIUMTEXT');
+PREPARE add_jobs FROM @add_jobs;
+EXECUTE add_jobs;
+DEALLOCATE PREPARE add_jobs;
 
 -- The latest runs of each locked job. One that never ended has no outcome.
 CREATE TABLE IF NOT EXISTS async_exec_job_run (
@@ -60,13 +60,14 @@ CREATE TABLE IF NOT EXISTS async_exec_pause (
     PRIMARY KEY (kind, name)
 ) ENGINE = InnoDB CHARACTER SET utf8mb4;
 
--- The heartbeat of each replica, with the tasks and jobs that it serves as JSON.
+-- The heartbeat of each replica, by its own clock. `serves` has its tasks and jobs as JSON.
 CREATE TABLE IF NOT EXISTS async_exec_replica (
-    id         VARBINARY(255) NOT NULL PRIMARY KEY,
-    name       TEXT NOT NULL,
-    serves     MEDIUMTEXT NOT NULL,
-    started_at BIGINT NOT NULL,
-    seen_at    BIGINT NOT NULL
+    id          BIGINT NOT NULL PRIMARY KEY,
+    name        TEXT,
+    serves      MEDIUMTEXT,
+    started_at  BIGINT NOT NULL,
+    seen_at     BIGINT NOT NULL,
+    alive_until BIGINT NOT NULL
 ) ENGINE = InnoDB CHARACTER SET utf8mb4;
 
 -- One row for each start that a rate limit allows in its window, with when it is free again.

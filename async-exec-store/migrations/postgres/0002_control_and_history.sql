@@ -27,14 +27,8 @@ CREATE INDEX IF NOT EXISTS async_exec_task_ranked
 CREATE UNIQUE INDEX IF NOT EXISTS async_exec_task_slot ON async_exec_task (name, limit_key, limit_slot)
     WHERE state = 'running' AND limit_slot IS NOT NULL;
 
--- A job as all replicas know it: since when its schedule has been in force, and its own ticks.
-CREATE TABLE IF NOT EXISTS async_exec_job (
-    name           TEXT COLLATE "C" NOT NULL PRIMARY KEY,
-    revision       BIGINT NOT NULL DEFAULT 0,
-    schedule       TEXT NOT NULL,
-    in_force_since BIGINT NOT NULL,
-    ticks          TEXT NOT NULL
-);
+-- For each job that has the lock, as JSON: its ticks, and how each replica has had it.
+ALTER TABLE async_exec_lock ADD COLUMN IF NOT EXISTS jobs TEXT;
 
 -- The latest runs of each locked job. One that never ended has no outcome.
 CREATE TABLE IF NOT EXISTS async_exec_job_run (
@@ -58,13 +52,14 @@ CREATE TABLE IF NOT EXISTS async_exec_pause (
     PRIMARY KEY (kind, name)
 );
 
--- The heartbeat of each replica, with the tasks and jobs that it serves as JSON.
+-- The heartbeat of each replica, by its own clock. `serves` has its tasks and jobs as JSON.
 CREATE TABLE IF NOT EXISTS async_exec_replica (
-    id         TEXT COLLATE "C" NOT NULL PRIMARY KEY,
-    name       TEXT NOT NULL,
-    serves     TEXT NOT NULL,
-    started_at BIGINT NOT NULL,
-    seen_at    BIGINT NOT NULL
+    id          BIGINT NOT NULL PRIMARY KEY,
+    name        TEXT,
+    serves      TEXT,
+    started_at  BIGINT NOT NULL,
+    seen_at     BIGINT NOT NULL,
+    alive_until BIGINT NOT NULL
 );
 
 -- One row for each start that a rate limit allows in its window, with when it is free again.

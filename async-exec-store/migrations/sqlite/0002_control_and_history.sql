@@ -26,14 +26,8 @@ CREATE INDEX IF NOT EXISTS async_exec_task_ranked
 CREATE UNIQUE INDEX IF NOT EXISTS async_exec_task_slot ON async_exec_task (name, limit_key, limit_slot)
     WHERE state = 'running' AND limit_slot IS NOT NULL;
 
--- A job as all replicas know it: since when its schedule has been in force, and its own ticks.
-CREATE TABLE IF NOT EXISTS async_exec_job (
-    name           TEXT NOT NULL PRIMARY KEY,
-    revision       INTEGER NOT NULL DEFAULT 0,
-    schedule       TEXT NOT NULL,
-    in_force_since INTEGER NOT NULL,
-    ticks          TEXT NOT NULL
-);
+-- For each job that has the lock, as JSON: its ticks, and how each replica has had it.
+ALTER TABLE async_exec_lock ADD COLUMN jobs TEXT;
 
 -- The latest runs of each locked job. One that never ended has no outcome.
 CREATE TABLE IF NOT EXISTS async_exec_job_run (
@@ -57,13 +51,14 @@ CREATE TABLE IF NOT EXISTS async_exec_pause (
     PRIMARY KEY (kind, name)
 );
 
--- The heartbeat of each replica, with the tasks and jobs that it serves as JSON.
+-- The heartbeat of each replica, by its own clock. `serves` has its tasks and jobs as JSON.
 CREATE TABLE IF NOT EXISTS async_exec_replica (
-    id         TEXT NOT NULL PRIMARY KEY,
-    name       TEXT NOT NULL,
-    serves     TEXT NOT NULL,
-    started_at INTEGER NOT NULL,
-    seen_at    INTEGER NOT NULL
+    id          INTEGER NOT NULL PRIMARY KEY,
+    name        TEXT,
+    serves      TEXT,
+    started_at  INTEGER NOT NULL,
+    seen_at     INTEGER NOT NULL,
+    alive_until INTEGER NOT NULL
 );
 
 -- One row for each start that a rate limit allows in its window, with when it is free again.

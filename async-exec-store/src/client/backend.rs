@@ -50,8 +50,8 @@ impl Backend for Store {
             let warnings = schema::warnings(&*database).await.unwrap_or_default();
             warnings.into_iter().for_each(|warning| host.warn(warning));
         });
-        let first =
-            inventory::iter::<DurableEntry>().next().filter(|_| self.tuning.concurrency > 0)?;
+        let runs_tasks = setup.runs_tasks && self.tuning.concurrency > 0;
+        let first = inventory::iter::<DurableEntry>().next().filter(|_| runs_tasks)?;
         let Some(driver) = self.drivers.tasks.clone() else {
             setup.host().warn(format_args!(
                 "durable tasks such as `{}` will not run here, since a Redis store keeps only locks",

@@ -17,6 +17,7 @@ mod sqlite;
 use std::sync::Arc;
 use std::time::Duration;
 
+use async_exec_runtime::spi::Heartbeat;
 use async_exec_runtime::{Backlog, DeadTask};
 use futures_util::future::BoxFuture;
 
@@ -28,6 +29,9 @@ pub(crate) type Answer<'a, T> = BoxFuture<'a, Result<T>>;
 
 /// Short, since after a network fault a new connection works long before TCP revives an old one.
 const DEADLINE: Duration = Duration::from_secs(5);
+
+/// Whoever declares a job notes the ends of replicas in its lock, so this is ample.
+const HEARTBEAT_RETENTION: Duration = Duration::from_secs(30 * 24 * 3600);
 
 /// One back end.
 #[derive(Clone)]
@@ -72,6 +76,10 @@ pub(crate) trait LockDriver: Send + Sync {
     fn read<'a>(&'a self, names: &'a [String]) -> Answer<'a, Vec<Lock>>;
     /// Returns whether each change was made.
     fn change<'a>(&'a self, changes: &'a [(String, Change)]) -> Answer<'a, Vec<bool>>;
+    /// Replaces the replica's last one. A store that is not migrated keeps none.
+    fn beat(&self, heartbeat: Heartbeat) -> Answer<'_, ()>;
+    /// Of those that have left one, in any order.
+    fn heartbeats<'a>(&'a self, replicas: &'a [i64]) -> Answer<'a, Vec<Heartbeat>>;
     /// A new token, in the form that ShedLock gives a holder here.
     fn token(&self, _seen: &Lock) -> String {
         crate::model::new_token()

@@ -72,7 +72,7 @@ const STATEMENTS: Statements = Statements {
 
     read_lock: "
         SELECT {now}, s.locked_by, TIMESTAMPDIFF(MICROSECOND, '1970-01-01', s.lock_until),
-               l.revision, l.first_seen, l.finished_at, l.ticks
+               l.revision, l.first_seen, l.finished_at, l.ticks, {jobs}
         FROM shedlock s, async_exec_lock l
         WHERE s.name = {name} AND l.name = {name};",
     create_lock: "
@@ -85,7 +85,7 @@ const STATEMENTS: Statements = Statements {
         SELECT COUNT(*) INTO @is_free FROM async_exec_lock l STRAIGHT_JOIN shedlock s
         WHERE l.name = {name} AND s.name = {name} FOR UPDATE SKIP LOCKED;
         UPDATE async_exec_lock l STRAIGHT_JOIN shedlock s
-        SET l.ticks = {ticks}, l.revision = l.revision + 1, s.locked_by = {token},
+        SET l.ticks = {ticks} {set_jobs}, l.revision = l.revision + 1, s.locked_by = {token},
             s.locked_at = UTC_TIMESTAMP(3),
             s.lock_until = TIMESTAMPADD(MICROSECOND, {lease}, UTC_TIMESTAMP(3))
         WHERE @is_free AND l.name = {name} AND l.revision = {revision}
@@ -93,7 +93,7 @@ const STATEMENTS: Statements = Statements {
           AND (s.lock_until IS NULL OR s.lock_until <= UTC_TIMESTAMP(3));",
     note_ticks: "
         SELECT COUNT(*) INTO @is_free FROM async_exec_lock WHERE name = {name} FOR UPDATE SKIP LOCKED;
-        UPDATE async_exec_lock SET ticks = {ticks}, revision = revision + 1
+        UPDATE async_exec_lock SET ticks = {ticks} {set_jobs}, revision = revision + 1
         WHERE @is_free AND name = {name} AND revision = {revision};",
     renew_lock: "
         SELECT COUNT(*) INTO @is_free FROM shedlock WHERE name = {name} FOR UPDATE SKIP LOCKED;
@@ -106,6 +106,10 @@ const STATEMENTS: Statements = Statements {
         SET l.finished_at = {now}, l.revision = l.revision + 1,
             s.lock_until = GREATEST(TIMESTAMPADD(MICROSECOND, {at_least}, s.locked_at), UTC_TIMESTAMP(3))
         WHERE @is_free AND l.name = {name} AND s.name = {name} AND s.locked_by = {token};",
+    beat: "
+        INSERT INTO async_exec_replica (id, started_at, seen_at, alive_until)
+        VALUES ({id}, {seen_at}, {seen_at}, {alive_until})
+        ON DUPLICATE KEY UPDATE seen_at = {seen_at}, alive_until = {alive_until};",
 
     // A read past the snapshot has to lock. This one locks the key, and leaves the row free.
     find_twin: "

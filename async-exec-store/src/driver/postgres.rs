@@ -62,7 +62,7 @@ const STATEMENTS: Statements = Statements {
     read_lock: "
         SELECT {now}, s.locked_by,
                (extract(epoch FROM least(greatest(s.lock_until, 'epoch'), '9999-01-01')) * 1000000)::bigint,
-               l.revision, l.first_seen, l.finished_at, l.ticks
+               l.revision, l.first_seen, l.finished_at, l.ticks, {jobs}
         FROM shedlock s, async_exec_lock l
         WHERE s.name = {name} AND l.name = {name};",
     create_lock: "
@@ -84,10 +84,10 @@ const STATEMENTS: Statements = Statements {
                 locked_at = statement_timestamp(), locked_by = {token}
             WHERE name = {name} AND EXISTS (SELECT FROM unchanged)
         )
-        UPDATE async_exec_lock SET ticks = {ticks}, revision = revision + 1
+        UPDATE async_exec_lock SET ticks = {ticks} {set_jobs}, revision = revision + 1
         WHERE name = {name} AND EXISTS (SELECT FROM unchanged);",
     note_ticks: "
-        UPDATE async_exec_lock SET ticks = {ticks}, revision = revision + 1
+        UPDATE async_exec_lock SET ticks = {ticks} {set_jobs}, revision = revision + 1
         WHERE name = (SELECT name FROM async_exec_lock WHERE name = {name} AND revision = {revision}
                       FOR UPDATE SKIP LOCKED);",
     renew_lock: "
@@ -107,6 +107,10 @@ const STATEMENTS: Statements = Statements {
         UPDATE shedlock
         SET lock_until = greatest(locked_at + {at_least} * interval '1 microsecond', statement_timestamp())
         WHERE name = {name} AND EXISTS (SELECT FROM ours);",
+    beat: "
+        INSERT INTO async_exec_replica (id, started_at, seen_at, alive_until)
+        VALUES ({id}, {seen_at}, {seen_at}, {alive_until})
+        ON CONFLICT (id) DO UPDATE SET seen_at = {seen_at}, alive_until = {alive_until};",
 
     find_twin: "SELECT id FROM async_exec_task WHERE name = {name} AND dedup_key = {key};",
     // One step down the index for each name, however many tasks it has.

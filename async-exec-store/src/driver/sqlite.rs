@@ -43,7 +43,7 @@ const STATEMENTS: Statements = Statements {
     read_lock: "
         SELECT {now}, s.locked_by,
                CAST(round((julianday(s.lock_until) - 2440587.5) * 86400000) AS INTEGER) * 1000,
-               l.revision, l.first_seen, l.finished_at, l.ticks
+               l.revision, l.first_seen, l.finished_at, l.ticks, {jobs}
         FROM shedlock s, async_exec_lock l
         WHERE s.name = {name} AND l.name = {name};",
     create_lock: "
@@ -59,11 +59,11 @@ const STATEMENTS: Statements = Statements {
         WHERE name = {name} AND COALESCE(locked_by, '') = {holder}
           AND (lock_until IS NULL OR lock_until <= strftime('%Y-%m-%d %H:%M:%f'))
           AND EXISTS (SELECT 1 FROM async_exec_lock WHERE name = {name} AND revision = {revision});
-        UPDATE async_exec_lock SET ticks = {ticks}, revision = revision + 1
+        UPDATE async_exec_lock SET ticks = {ticks} {set_jobs}, revision = revision + 1
         WHERE name = {name} AND revision = {revision}
           AND EXISTS (SELECT 1 FROM shedlock WHERE name = {name} AND locked_by = {token});",
     note_ticks: "
-        UPDATE async_exec_lock SET ticks = {ticks}, revision = revision + 1
+        UPDATE async_exec_lock SET ticks = {ticks} {set_jobs}, revision = revision + 1
         WHERE name = {name} AND revision = {revision};",
     renew_lock: "
         UPDATE shedlock
@@ -76,6 +76,10 @@ const STATEMENTS: Statements = Statements {
         SET lock_until = max(strftime('%Y-%m-%d %H:%M:%f', julianday(locked_at) + {at_least} / 86400000000.0),
                              strftime('%Y-%m-%d %H:%M:%f'))
         WHERE name = {name} AND locked_by = {token};",
+    beat: "
+        INSERT INTO async_exec_replica (id, started_at, seen_at, alive_until)
+        VALUES ({id}, {seen_at}, {seen_at}, {alive_until})
+        ON CONFLICT (id) DO UPDATE SET seen_at = {seen_at}, alive_until = {alive_until};",
 
     find_twin: "SELECT id FROM async_exec_task WHERE name = {name} AND dedup_key = {key};",
     // One step down the index for each name, however many tasks it has.

@@ -9,16 +9,17 @@
 
 mod batch;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use async_exec_runtime::spi::{self, Grant, LockRequest, Reply};
+use async_exec_runtime::spi::{self, Declaration, Grant, Heartbeat, History, LockRequest, Reply};
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep};
 
 use self::batch::Batcher;
 use crate::driver::LockDriver;
-use crate::model::{Change, Decision, ErrorKind, Lock, Result, StoreError};
+use crate::model::{Change, Decision, ErrorKind, Heartbeats, Lock, Result, StoreError};
 
 /// Skewed replicas can reach different ticks at one moment. The later to ask waits a little for
 /// the other's run to end, or its tick would be lost to a job of a millisecond.
@@ -36,6 +37,7 @@ struct Shared {
     changes: Batcher<(String, Change), bool>,
     /// Apart, so that no burst of ticks comes before them.
     renewals: Batcher<(String, Change), bool>,
+    heartbeats: Batcher<Vec<i64>, Arc<Heartbeats>>,
 }
 
 /// A lease that may be ours. Dropping it releases it.
@@ -71,8 +73,8 @@ fn row_is_locked(name: &str) -> StoreError {
 
 impl Locks {
     pub(crate) fn new(driver: Arc<dyn LockDriver>) -> Self {
-        let (reads, changes, renewals) = Default::default();
-        Self(Arc::new(Shared { driver, reads, changes, renewals }))
+        let (reads, changes, renewals, heartbeats) = Default::default();
+        Self(Arc::new(Shared { driver, reads, changes, renewals, heartbeats }))
     }
 
     async fn read(&self, name: &str) -> Result<Lock> {
@@ -90,7 +92,7 @@ impl Locks {
     /// `is_wanted` says whether anyone still waits for the answer. `Grant::Held` comes without its
     /// token, which is in `pending`.
     async fn take(&self, pending: &mut Pending, is_wanted: impl Fn() -> bool) -> Result<Grant> {
-        let LockRequest { name, turn, lease, .. } = &pending.request;
+        let LockRequest { name, job, turn, lease, .. } = &pending.request;
         let mut busy_pauses = BUSY_PAUSES.into_iter().map(Duration::from_millis);
         let (mut attempts, mut has_failed) = (0, false);
         let mut last_revision = None;
@@ -99,20 +101,22 @@ impl Locks {
             if pending.token.as_ref() == Some(&seen.holder) {
                 return Ok(Grant::Held(String::new()));
             }
-            match seen.decide(*turn)? {
-                Decision::Refuse(Grant::Busy) => match busy_pauses.next() {
-                    Some(pause) => sleep(pause).await,
-                    None => return Ok(Grant::Busy),
-                },
+            match seen.decide(job, *turn)? {
+                Decision::Refuse(busy @ (Grant::Busy | Grant::BusyWithOtherJob)) => {
+                    match busy_pauses.next() {
+                        Some(pause) => sleep(pause).await,
+                        None => return Ok(busy),
+                    }
+                }
                 Decision::Refuse(refusal) => return Ok(refusal),
-                Decision::Concede(ticks) => {
-                    self.change(name, Change::Note { revision: seen.revision, ticks }).await?;
+                Decision::Concede(notes) => {
+                    self.change(name, Change::Note { revision: seen.revision, notes }).await?;
                     return Ok(Grant::Taken);
                 }
                 Decision::Take(_) if attempts == MOST_BLOCKED_TRIES => {
                     return Err(row_is_locked(name));
                 }
-                Decision::Take(ticks) => {
+                Decision::Take(notes) => {
                     if last_revision.replace(seen.revision) == Some(seen.revision) {
                         sleep(pause(attempts)).await;
                         attempts += 1;
@@ -120,7 +124,7 @@ impl Locks {
                     let token =
                         pending.token.get_or_insert_with(|| self.0.driver.token(&seen)).clone();
                     match self
-                        .change(name, Change::Take { seen, ticks, token, lease: *lease })
+                        .change(name, Change::Take { seen, notes, token, lease: *lease })
                         .await
                     {
                         Ok(true) => return Ok(Grant::Held(String::new())),
@@ -133,6 +137,38 @@ impl Locks {
             }
         }
         Ok(Grant::Taken)
+    }
+
+    async fn heartbeats(&self, replicas: Vec<i64>) -> Result<Arc<Heartbeats>> {
+        if replicas.is_empty() {
+            return Ok(Arc::default());
+        }
+        let ask = self.0.heartbeats.ask(replicas, &*self.0.driver, |driver, lists| {
+            Box::pin(async {
+                let replicas = Vec::from_iter(BTreeSet::from_iter(lists.concat()));
+                let found = driver.heartbeats(&replicas).await?;
+                let found =
+                    Heartbeats::from_iter(found.into_iter().map(|beat| (beat.replica, beat)));
+                Ok(vec![Arc::new(found); lists.len()])
+            })
+        });
+        ask.await
+    }
+
+    /// Its caller limits how long this may take.
+    async fn add_period(&self, declaration: &Declaration) -> Result<History> {
+        let mut attempt = 0;
+        loop {
+            let seen = self.read(&declaration.lock).await?;
+            let heartbeats = self.heartbeats(seen.replicas_of(&declaration.job)?).await?;
+            let (history, notes) = seen.declare(declaration, &heartbeats)?;
+            let note = Change::Note { revision: seen.revision, notes };
+            if seen.jobs.is_none() || self.change(&declaration.lock, note).await? {
+                return Ok(history);
+            }
+            sleep(pause(attempt)).await;
+            attempt += 1;
+        }
     }
 
     /// Tries until the lease has run out anyway, so that one failure costs no further tick.
@@ -205,7 +241,11 @@ impl spi::Locks for Locks {
         })
     }
 
-    fn last_tick<'a>(&'a self, lock: &'a str) -> Reply<'a, Duration> {
-        Box::pin(async move { Ok(self.read(lock).await?.last_tick()?) })
+    fn declare<'a>(&'a self, declaration: &'a Declaration) -> Reply<'a, History> {
+        Box::pin(async move { Ok(self.add_period(declaration).await?) })
+    }
+
+    fn heartbeat(&self, heartbeat: Heartbeat) -> Reply<'_, ()> {
+        Box::pin(async move { Ok(self.0.driver.beat(heartbeat).await?) })
     }
 }

@@ -99,7 +99,10 @@ impl From<sqlx::Error> for StoreError {
             true => {
                 format!("the store's tables are missing; call `Store::migrate` first ({error})")
             }
-            false => error.to_string(),
+            false => async_exec_runtime::__private::with_causes(
+                &error,
+                std::error::Error::source(&error),
+            ),
         };
         Self { kind, message, sqlx: Some(error.into()) }
     }

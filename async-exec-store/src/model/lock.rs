@@ -1,14 +1,15 @@
 //! A job's lock, and whether a replica may take it.
 //!
 //! A lock has two parts. Its *lease* is in ShedLock's table or key, where Java sees it too. Its
-//! *history* is ours: the ticks that were claimed, the last finish, and a revision that every
-//! change raises. Only the server's clock is compared with either.
+//! *history* is ours: the ticks that were claimed, the last finish, a record of each job, and a
+//! revision that every change raises. Only the server's clock is compared with the lease.
 
 use std::time::Duration;
 
-use async_exec_runtime::spi::{Grant, Turn};
+use async_exec_runtime::spi::{Declaration, Grant, History, LastRun, Turn};
 
-use super::ticks::Ticks;
+use super::jobs::JobHistory;
+use super::periods::Heartbeats;
 use super::units::{Micros, duration, micros, random};
 use super::{Result, StoreError};
 
@@ -27,15 +28,24 @@ pub(crate) struct Lock {
     pub(crate) first_seen: Micros,
     pub(crate) finished_at: Option<Micros>,
     pub(crate) ticks: String,
+    /// JSON, or empty. `None` until the store is migrated.
+    pub(crate) jobs: Option<String>,
+}
+
+/// The new values of a lock's `ticks` and `jobs`.
+#[derive(Clone, Debug)]
+pub(crate) struct Notes {
+    pub(crate) ticks: String,
+    pub(crate) jobs: Option<String>,
 }
 
 /// One atomic step. It changes nothing if its condition fails, or a transaction has the row locked.
 #[derive(Clone, Debug)]
 pub(crate) enum Change {
-    /// If nothing has changed since `seen`, stores `ticks` and takes the lease.
-    Take { seen: Lock, ticks: String, token: String, lease: Duration },
-    /// If the history has not changed, stores `ticks` and leaves the lease alone.
-    Note { revision: i64, ticks: String },
+    /// If nothing has changed since `seen`, stores `notes` and takes the lease.
+    Take { seen: Lock, notes: Notes, token: String, lease: Duration },
+    /// If the history has not changed, stores `notes` and leaves the lease alone.
+    Note { revision: i64, notes: Notes },
     /// If the token still holds the lease.
     Renew { token: String, lease: Duration },
     /// If the token was the latest to hold the lease.
@@ -43,10 +53,9 @@ pub(crate) enum Change {
 }
 
 pub(crate) enum Decision {
-    /// With the ticks to store.
-    Take(String),
-    /// The tick counts as a ShedLock client's. With the ticks that say so.
-    Concede(String),
+    Take(Notes),
+    /// The tick counts as a ShedLock client's.
+    Concede(Notes),
     Refuse(Grant),
 }
 
@@ -65,26 +74,33 @@ impl Lock {
         self.held_until > self.now
     }
 
-    pub(crate) fn decide(&self, turn: Turn) -> Result<Decision> {
-        let mut ticks = Ticks::parse(&self.ticks)?;
+    pub(crate) fn decide(&self, job: &str, turn: Turn) -> Result<Decision> {
+        let mut history = JobHistory::open(self, job)?;
+        let is_held_by_other_job =
+            self.is_held() && self.foreign_until().is_none() && history.was_last_taken_by_another();
         match turn {
             Turn::Tick(tick) => {
                 let tick = micros(tick);
                 check_skew(tick.saturating_sub(self.now))?;
-                if !ticks.claim(tick, self.now) {
+                if !history.claim(tick, self.now) {
                     return Ok(Decision::Refuse(Grant::Taken));
                 }
                 // ShedLock names no ticks, so one that fell in or before its hold counts as its.
                 if self.foreign_until().is_some_and(|until| self.is_held() || tick <= until) {
-                    return Ok(Decision::Concede(ticks.to_string()));
+                    return Ok(Decision::Concede(history.into_notes()));
                 }
                 if self.is_held() {
-                    return Ok(Decision::Refuse(Grant::Busy));
+                    let busy =
+                        if is_held_by_other_job { Grant::BusyWithOtherJob } else { Grant::Busy };
+                    return Ok(Decision::Refuse(busy));
                 }
+            }
+            Turn::AfterPause(_) if is_held_by_other_job => {
+                return Ok(Decision::Refuse(Grant::BusyWithOtherJob));
             }
             _ if self.is_held() => return Ok(Decision::Refuse(Grant::Taken)),
             Turn::AfterPause(pause) => {
-                let finished = self.finished_at.max(self.foreign_until());
+                let finished = history.own.finished_at.max(self.foreign_until());
                 let left =
                     finished.map_or(0, |at| at.saturating_sub(self.now).min(0) + micros(pause));
                 if left > 0 {
@@ -93,14 +109,32 @@ impl Lock {
             }
             Turn::Unscheduled => {}
         }
-        Ok(Decision::Take(ticks.to_string()))
+        Ok(Decision::Take(history.into_notes_of_holder()))
     }
 
-    /// The latest tick that was claimed, or else when the lock was first asked about.
-    pub(crate) fn last_tick(&self) -> Result<Duration> {
-        let ours = Ticks::parse(&self.ticks)?.latest().unwrap_or(self.first_seen);
-        let foreign = self.foreign_until().map_or(0, |until| until.min(self.now));
-        Ok(duration(ours.max(foreign)))
+    /// The replicas whose heartbeats [`declare`](Self::declare) needs.
+    pub(crate) fn replicas_of(&self, job: &str) -> Result<Vec<i64>> {
+        Ok(JobHistory::open(self, job)?.own.periods.open().collect())
+    }
+
+    pub(crate) fn declare(
+        &self,
+        declaration: &Declaration,
+        heartbeats: &Heartbeats,
+    ) -> Result<(History, Notes)> {
+        let mut history = JobHistory::open(self, &declaration.job)?;
+        // With no record of jobs, the lock's age is all there is to go by.
+        let tick = history.latest_tick();
+        let first_seen = (tick.is_none() && self.jobs.is_none()).then_some(self.first_seen);
+        let unscheduled = self.foreign_until().map(|until| until.min(self.now)).max(first_seen);
+        let last_run = match unscheduled > tick {
+            true => unscheduled.map(|time| LastRun::Around(duration(time))),
+            false => tick.map(|tick| LastRun::Tick(duration(tick))),
+        };
+        let (settled_until, own) = (tick.max(unscheduled).unwrap_or(0), &mut history.own.periods);
+        let periods = own.declare(declaration, heartbeats, settled_until);
+        let settled_until = duration(settled_until.max(own.forgotten_until));
+        Ok((History { settled_until, last_run, periods }, history.into_notes()))
     }
 }
 

@@ -1,7 +1,9 @@
 //! Records, states and the decisions that need no database.
 
 mod error;
+mod jobs;
 mod lock;
+mod periods;
 mod task;
 mod ticks;
 pub(crate) mod units;
@@ -13,6 +15,7 @@ pub use self::error::StoreError;
 pub(crate) use self::error::check_format;
 pub(crate) use self::error::{ErrorKind, Result};
 pub(crate) use self::lock::{Change, Decision, Lock, new_token};
+pub(crate) use self::periods::Heartbeats;
 #[cfg(feature = "mysql")]
 pub(crate) use self::task::MAX_KEY;
 pub(crate) use self::task::{

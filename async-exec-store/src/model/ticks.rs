@@ -7,13 +7,16 @@
 
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
+
 use super::units::Micros;
 use super::{Result, StoreError};
 
 const MAX_RANGES: usize = 128;
 
 /// Disjoint, inclusive and in order.
-#[derive(Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(try_from = "String", into = "String")]
 pub(super) struct Ticks(Vec<(Micros, Micros)>);
 
 impl Ticks {
@@ -32,12 +35,19 @@ impl Ticks {
         self.0.last().map(|&(_, last)| last)
     }
 
+    /// Where the tick would go, unless it is claimed.
+    fn place(&self, tick: Micros) -> Option<usize> {
+        let at = self.0.partition_point(|&(_, last)| last < tick);
+        self.0.get(at).is_none_or(|&(first, _)| tick < first).then_some(at)
+    }
+
+    pub(super) fn contains(&self, tick: Micros) -> bool {
+        self.place(tick).is_none()
+    }
+
     /// Returns whether `tick` was unclaimed.
     pub(super) fn claim(&mut self, tick: Micros, now: Micros) -> bool {
-        let at = self.0.partition_point(|&(_, last)| last < tick);
-        if self.0.get(at).is_some_and(|&(first, _)| first <= tick) {
-            return false;
-        }
+        let Some(at) = self.place(tick) else { return false };
         self.0.insert(at, (tick, tick));
         if self.0.len() > MAX_RANGES {
             // The gap that holds the present stays open, or one wrong clock would silence the job.
@@ -45,6 +55,20 @@ impl Ticks {
             self.0[oldest].1 = self.0.remove(oldest + 1).1;
         }
         true
+    }
+}
+
+impl TryFrom<String> for Ticks {
+    type Error = StoreError;
+
+    fn try_from(text: String) -> Result<Self> {
+        Self::parse(&text)
+    }
+}
+
+impl From<Ticks> for String {
+    fn from(ticks: Ticks) -> Self {
+        ticks.to_string()
     }
 }
 

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 pub use async_exec_runtime::__private::{
-    Body, JobArgument, StateMap, body, inventory, permanent_unless, probe, to_result,
+    Body, JobArgument, NextTry, NotAFuture, Returns, StateMap, Written, body, constant, inventory,
+    is_done, probe, retry_after, shape, to_result,
 };
 pub use async_exec_runtime::spi::Signature;
 use serde::Serialize;
@@ -16,17 +17,41 @@ pub fn call(task: &'static DurableDef) -> DurableCall {
     DurableCall::new(task.signature.name)
 }
 
-pub fn encode(call: DurableCall, key: &'static str, value: impl Serialize) -> DurableCall {
+#[diagnostic::on_unimplemented(
+    message = "a durable task's arguments are stored as JSON, and `{Self}` cannot be",
+    label = "this needs serde's `Serialize`",
+    note = "for a pool, a client or other state, take `Inject<T>` and give the value to `builder().state(…)`"
+)]
+pub trait Storable: Serialize {}
+
+#[diagnostic::do_not_recommend]
+impl<T: Serialize> Storable for T {}
+
+#[diagnostic::on_unimplemented(
+    message = "a durable task's arguments are read from JSON, and `{Self}` cannot be",
+    label = "this needs serde's `Deserialize`",
+    note = "for a pool, a client or other state, take `Inject<T>` and give the value to `builder().state(…)`"
+)]
+pub trait Loadable: Sized {
+    fn load(json: &str) -> serde_json::Result<Self>;
+}
+
+#[diagnostic::do_not_recommend]
+impl<T: DeserializeOwned> Loadable for T {
+    fn load(json: &str) -> serde_json::Result<Self> {
+        serde_json::from_str(json)
+    }
+}
+
+pub fn encode(call: DurableCall, key: &'static str, value: impl Storable) -> DurableCall {
     call.argument(key, &value)
 }
 
 /// An argument that was not stored reads as `null`, so that an `Option` can be added later.
-pub fn decode<T: DeserializeOwned>(payload: &Payload<'_>, key: &str) -> Result<T, String> {
+pub fn decode<T: Loadable>(payload: &Payload<'_>, key: &str) -> Result<T, String> {
     match payload.0.get(key) {
-        Some(stored) => {
-            serde_json::from_str(stored.get()).map_err(|error| format!("argument `{key}`: {error}"))
-        }
-        None => serde_json::from_str("null").map_err(|_| format!("argument `{key}` is missing")),
+        Some(stored) => T::load(stored.get()).map_err(|error| format!("argument `{key}`: {error}")),
+        None => T::load("null").map_err(|_| format!("argument `{key}` is missing")),
     }
 }
 

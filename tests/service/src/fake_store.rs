@@ -2,7 +2,10 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use async_exec_runtime::chrono::Utc;
-use async_exec_runtime::spi::{Backend, Grant, LockRequest, Locks, Reply, Setup, Tasks, Worker};
+use async_exec_runtime::spi::{
+    Backend, Declaration, Grant, Heartbeat, History, LockRequest, Locks, Reply, Setup, Tasks,
+    Worker,
+};
 use async_exec_runtime::{Backlog, DeadTask, StoreFailure};
 
 #[derive(Clone, Copy, Default)]
@@ -90,8 +93,12 @@ impl Locks for FakeStore {
         self.reply(|_| ())
     }
 
-    fn last_tick<'a>(&'a self, _: &'a str) -> Reply<'a, Duration> {
-        self.reply(|_| std::time::UNIX_EPOCH.elapsed().unwrap())
+    fn declare<'a>(&'a self, _: &'a Declaration) -> Reply<'a, History> {
+        self.reply(|_| History::default())
+    }
+
+    fn heartbeat(&self, _: Heartbeat) -> Reply<'_, ()> {
+        self.reply(|_| ())
     }
 }
 

@@ -53,6 +53,13 @@ fn main() -> anyhow::Result<()> {
             let runtime = builder().job(Job::blocking("job", schedule, |_| ())).enable()?;
             println!("{}", runtime.job("job").unwrap().status().next_run().unwrap().time());
         }
+        "zone-rules" => {
+            tracing_subscriber::fmt().with_writer(std::io::stderr).init();
+            let zone: async_exec_runtime::Zone = std::env::var("ZONE")?.parse()?;
+            let job = Job::blocking("job", Schedule::cron("0 0 0 1 1 *")?.zone(zone), |_| ());
+            let status = builder().job(job).enable()?.jobs()[0].status();
+            println!("{} {}", status.next_run().unwrap().time(), status.zone_rules);
+        }
         "few-threads" => few_threads()?,
         "serve" => serve()?,
         other => anyhow::bail!("unknown mode `{other}`"),

@@ -5,6 +5,7 @@
 mod bed;
 #[cfg(unix)]
 mod daemon;
+mod instant;
 #[cfg(unix)]
 mod process;
 mod relay;
@@ -17,6 +18,7 @@ use std::time::Duration;
 
 #[cfg(unix)]
 pub use crate::bed::{Bed, Pool};
+pub use crate::instant::{InstantLocks, on_paused_clock};
 #[cfg(unix)]
 pub use crate::process::{Fleet, Line};
 pub use crate::relay::Relay;

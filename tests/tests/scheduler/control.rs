@@ -174,3 +174,27 @@ async fn with_scheduling_off_an_added_job_stays_and_runs_on_request() {
     kit.advance(hours(5)).await;
     assert_eq!(kit.job("tenant").unwrap().status().runs, 1);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_run_that_heeds_a_shutdown_is_recorded_as_stopped() {
+    use async_exec_runtime::{Job, JobContext, Outcome, should_stop};
+
+    let once = || Schedule::once_after(seconds(0));
+    let watched = Watched::new(START, once(), 5);
+    let polls = Job::new("polls", once(), async |_| {
+        while !should_stop() {
+            tokio::time::sleep(seconds(1)).await;
+        }
+    });
+    let waits = Job::new("waits", once(), async |run: JobContext| run.stop_requested().await);
+    let jobs = [watched.job(), watched.add_job(polls).unwrap(), watched.add_job(waits).unwrap()];
+    watched.advance(seconds(2)).await;
+    watched.kit.shutdown().await;
+    let seen = jobs
+        .map(|job| job.status())
+        .map(|job| (job.recent[0].outcome.clone(), job.last_success.is_some()));
+    assert_eq!(
+        seen,
+        [(Outcome::Succeeded, true), (Outcome::Stopped, false), (Outcome::Stopped, false)]
+    );
+}

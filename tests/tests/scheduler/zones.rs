@@ -1,6 +1,7 @@
 //! Running jobs across clock changes. Times are UTC.
 
 use async_exec_runtime::chrono::Timelike;
+use async_exec_runtime::chrono_tz::Tz;
 use async_exec_runtime::{Dst, Job, Schedule, Zone};
 use async_exec_tests::Record;
 
@@ -64,4 +65,21 @@ async fn each_job_follows_its_own_zone_and_the_default_is_utc() {
     utc.advance(hours(24)).await;
     assert_eq!(utc.times(), ["01-02 00:00:00"]);
     assert_eq!(others.all(), [(3, 0), (16, 0), (18, 30)]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn rules_are_newer_than_those_of_chrono_tz() {
+    let zones = [
+        (Tz::America__Vancouver, 16),
+        (Tz::America__Winnipeg, 14),
+        (Tz::America__Havana, 13),
+        (Tz::Africa__Casablanca, 9),
+    ];
+    for (zone, hour) in zones {
+        for schedule in [in_zone("0 0 9 15 1 *", zone.name()), cron("0 0 9 15 1 *").zone(zone)] {
+            let status = Watched::new("2027-01-01T00:00:00Z", schedule, 0).status();
+            assert_eq!(status.next_run().unwrap().hour(), hour, "{zone}");
+            assert!(status.zone_rules.as_str() >= "2026f", "{}", status.zone_rules);
+        }
+    }
 }

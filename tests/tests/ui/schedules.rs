@@ -62,3 +62,18 @@ fn main() {
     unknown_policy();
     lock_and_overlap();
 }
+
+#[async_exec_runtime::scheduled(fixed_rate = "1s", overlap = skip)]
+fn unquoted() {}
+
+#[async_trait::async_trait]
+trait Sweep {
+    async fn sweep(&self);
+}
+
+#[async_trait::async_trait]
+#[async_exec_runtime::scheduled]
+impl Sweep for u8 {
+    #[scheduled(cron = "@daily")]
+    async fn sweep(&self) {}
+}

@@ -26,14 +26,17 @@ async fn delay_without_retries() {}
 
 const LIMIT: &str = "1s";
 
-#[async_task(timeout = LIMIT)]
-async fn not_a_literal() {}
+#[async_task(retries = -1)]
+async fn negative() {}
 
 struct Mailer;
 
 impl Mailer {
     #[async_task]
     fn send(&mut self) {}
+
+    #[async_task(retries = Self::TRIES)]
+    fn through_self() {}
 }
 
 #[async_task]
@@ -46,7 +49,7 @@ async fn callers() {
     unknown_option().await.unwrap();
     zero_limit();
     delay_without_retries();
-    not_a_literal();
+    negative();
     Mailer.send();
     let _ = NotAFunction;
 }
@@ -58,4 +61,15 @@ fn main() {
 #[async_exec_runtime::async_task]
 fn only_makes_a_future() -> impl Future<Output = ()> {
     async {}
+}
+
+#[async_trait::async_trait]
+trait Notify {
+    async fn notify(&self);
+}
+
+#[async_trait::async_trait]
+impl Notify for Mailer {
+    #[async_task]
+    async fn notify(&self) {}
 }

@@ -35,7 +35,7 @@ impl JobMeters {
 
     pub(crate) fn started(&self, _: Duration, _: DateTime<Utc>) {}
 
-    pub(crate) fn finished(&self, _: Option<&str>, _: Duration, _: Duration) {}
+    pub(crate) fn finished(&self, _: (&str, &str), _: Duration, _: Duration) {}
 
     pub(crate) fn skipped(&self, _: SkipReason, _: u64) {}
 }

@@ -68,16 +68,20 @@ impl JobMeters {
         });
     }
 
-    /// `failure` is the type of the error, if the run failed.
-    pub(crate) fn finished(&self, failure: Option<&str>, duration: Duration, ended: Duration) {
+    /// `exception` is the type of the error, or `none`.
+    pub(crate) fn finished(
+        &self,
+        (status, exception): (&str, &str),
+        duration: Duration,
+        ended: Duration,
+    ) {
         unwind::contain(|| {
-            let (status, exception) = failure.map_or(("SUCCESS", "none"), |kind| ("ERROR", kind));
             // Micrometer gives the error's type under both names.
             let labels =
                 self.labels(&[("outcome", status), ("exception", exception), ("error", exception)]);
             histogram!("tasks.scheduled.execution", labels).record(duration);
             gauge!("tasks.scheduled.execution.active", self.0.iter()).decrement(1);
-            if failure.is_none() {
+            if status == "SUCCESS" {
                 gauge!("tasks.scheduled.last.success", self.0.iter()).set(ended.as_secs() as f64);
             }
         });

@@ -5,12 +5,13 @@ mod link;
 use std::sync::Arc;
 use std::time::Duration;
 
+use async_exec_runtime::spi::Heartbeat;
 use chrono::{DateTime, SecondsFormat};
 use redis::{Pipeline, ToRedisArgs};
 
 pub(crate) use self::link::Link;
-use super::{Answer, DatabaseDriver, Drivers, LockDriver, Migration, Options};
-use crate::model::units::micros;
+use super::{Answer, DatabaseDriver, Drivers, HEARTBEAT_RETENTION, LockDriver, Migration, Options};
+use crate::model::units::{duration, micros};
 use crate::model::{Change, FORMAT, Lock, Result, check_format, new_token};
 
 /// ShedLock's default prefix and environment.
@@ -26,16 +27,16 @@ const READ: &str = "
         redis.call('HSET', history, 'format', ARGV[1], 'revision', 0, 'first_seen', now, 'ticks', '')
     end
     return {now, redis.call('GET', lease), redis.call('PTTL', lease),
-        redis.call('HMGET', history, 'format', 'revision', 'first_seen', 'finished_at', 'ticks')}";
+        redis.call('HMGET', history, 'format', 'revision', 'first_seen', 'finished_at', 'ticks', 'jobs')}";
 
-/// Arguments: revision seen, ticks and, to take the lease too, its token and length.
+/// Arguments: revision seen, ticks, jobs and, to take the lease too, its token and length.
 const WRITE: &str = "
     if redis.call('HGET', history, 'revision') ~= ARGV[1] then return 0 end
-    if ARGV[3] then
-        if not redis.call('SET', lease, ARGV[3], 'NX', 'PX', ARGV[4]) then return 0 end
+    if ARGV[4] then
+        if not redis.call('SET', lease, ARGV[4], 'NX', 'PX', ARGV[5]) then return 0 end
         redis.call('HSET', history, 'locked_at', now)
     end
-    redis.call('HSET', history, 'ticks', ARGV[2])
+    redis.call('HSET', history, 'ticks', ARGV[2], 'jobs', ARGV[3])
     redis.call('HINCRBY', history, 'revision', 1)
     return 1";
 
@@ -71,16 +72,20 @@ impl Redis {
         request.cmd("EVAL").arg([PRELUDE, script].concat()).arg(2);
         request.arg(&lease).arg(format!("async-exec:{lease}")).arg(arguments);
     }
+
+    fn heartbeat_key(&self, replica: i64) -> String {
+        format!("async-exec:replica:{}:{replica}", self.prefix)
+    }
 }
 
 fn millis(span: Duration) -> i64 {
     (micros(span) + 999) / 1000
 }
 
-type History = (i64, Option<i64>, Option<i64>, Option<i64>, Option<String>);
+type History = (i64, Option<i64>, Option<i64>, Option<i64>, Option<String>, Option<String>);
 
 fn to_lock((now, holder, left, history): (i64, Option<String>, i64, History)) -> Result<Lock> {
-    let (format, revision, first_seen, finished_at, ticks) = history;
+    let (format, revision, first_seen, finished_at, ticks, jobs) = history;
     check_format(format)?;
     Ok(Lock {
         now,
@@ -93,6 +98,7 @@ fn to_lock((now, holder, left, history): (i64, Option<String>, i64, History)) ->
         first_seen: first_seen.unwrap_or(now),
         finished_at,
         ticks: ticks.unwrap_or_default(),
+        jobs: Some(jobs.unwrap_or_default()),
     })
 }
 
@@ -109,16 +115,16 @@ impl LockDriver for Redis {
         let mut request = Pipeline::new();
         for (name, change) in changes {
             match change {
-                Change::Take { seen, ticks, token, lease } => {
+                Change::Take { seen, notes, token, lease } => {
                     self.add(
                         &mut request,
                         WRITE,
                         name,
-                        (seen.revision, ticks, token, millis(*lease)),
+                        (seen.revision, &notes.ticks, &notes.jobs, token, millis(*lease)),
                     );
                 }
-                Change::Note { revision, ticks } => {
-                    self.add(&mut request, WRITE, name, (revision, ticks))
+                Change::Note { revision, notes } => {
+                    self.add(&mut request, WRITE, name, (revision, &notes.ticks, &notes.jobs))
                 }
                 Change::Renew { token, lease } => {
                     self.add(&mut request, RENEW, name, (token, millis(*lease)))
@@ -129,6 +135,33 @@ impl LockDriver for Redis {
             }
         }
         Box::pin(async move { self.link.send(&request).await })
+    }
+
+    fn beat(&self, Heartbeat { replica, seen_at, alive_until }: Heartbeat) -> Answer<'_, ()> {
+        let (key, mut request) = (self.heartbeat_key(replica), Pipeline::new());
+        let times = (("seen_at", micros(seen_at)), ("alive_until", micros(alive_until)));
+        request.cmd("HSET").arg(&key).arg(times);
+        request.cmd("PEXPIRE").arg(&key).arg(millis(HEARTBEAT_RETENTION));
+        Box::pin(async move { self.link.send(&request).await })
+    }
+
+    fn heartbeats<'a>(&'a self, replicas: &'a [i64]) -> Answer<'a, Vec<Heartbeat>> {
+        let mut request = Pipeline::new();
+        for &replica in replicas {
+            request.cmd("HMGET").arg(self.heartbeat_key(replica)).arg(("seen_at", "alive_until"));
+        }
+        Box::pin(async move {
+            let found: Vec<Vec<Option<i64>>> = self.link.send(&request).await?;
+            let heartbeats = replicas.iter().zip(found).filter_map(|(&replica, times)| {
+                let [Some(seen_at), Some(until)] = times[..] else { return None };
+                Some(Heartbeat {
+                    replica,
+                    seen_at: duration(seen_at),
+                    alive_until: duration(until),
+                })
+            });
+            Ok(heartbeats.collect())
+        })
     }
 
     fn token(&self, seen: &Lock) -> String {

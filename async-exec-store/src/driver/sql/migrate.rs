@@ -1,5 +1,6 @@
 //! The state of the schema, and changing it.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::Value::Text;
@@ -28,6 +29,19 @@ async fn applied<DB: Dialect>(connection: &mut DB::Connection, around: [&str; 2]
     match latest {
         [0, _] => Ok(0),
         [format, migration] => check_format(format).map(|()| migration.max(1) as usize),
+    }
+}
+
+impl<DB: Dialect> SqlDriver<DB> {
+    /// Whether the second migration is there. Until it is, each call asks.
+    pub(super) async fn is_migrated(&self) -> Result<bool> {
+        if !self.is_migrated.load(Relaxed) {
+            let last_table = [("name", Text("async_exec_migration"))];
+            let has_table = Script::new().then(DB::SQL.has_table, &last_table);
+            let found = self.connections.request(Purpose::Read, &has_table).await?[0].int()?;
+            self.is_migrated.fetch_or(found > 0, Relaxed);
+        }
+        Ok(self.is_migrated.load(Relaxed))
     }
 }
 

@@ -14,6 +14,7 @@ mod script;
 mod tasks;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use sqlx::Pool;
 
@@ -53,7 +54,8 @@ pub struct Statements {
     /// A row with a message for each.
     pub(super) warnings: Option<&'static str>,
 
-    /// `now`, `locked_by`, `lock_until`, `revision`, `first_seen`, `finished_at` and `ticks`.
+    /// `now`, `locked_by`, `lock_until`, `revision`, `first_seen`, `finished_at`, `ticks` and
+    /// `{jobs}`. Before the second migration that is `NULL`, and `{set_jobs}` below is empty.
     pub(super) read_lock: &'static str,
     pub(super) create_lock: &'static str,
     /// In each of these four, the last statement changes a row if the change is made.
@@ -61,6 +63,7 @@ pub struct Statements {
     pub(super) note_ticks: &'static str,
     pub(super) renew_lock: &'static str,
     pub(super) release_lock: &'static str,
+    pub(super) beat: &'static str,
 
     /// The id of the task that has this key now.
     pub(super) find_twin: &'static str,
@@ -107,11 +110,13 @@ pub trait Dialect: sqlx::Database {
 
 pub(crate) struct SqlDriver<DB: Dialect> {
     connections: Connections<DB>,
+    /// The second migration has been seen.
+    is_migrated: AtomicBool,
 }
 
 /// With no `own_connections`, everything runs on the application's pool.
 pub(crate) fn drivers<DB: Dialect>(application: Pool<DB>, own_connections: u32) -> Drivers {
-    let driver =
-        Arc::new(SqlDriver { connections: Connections::new(application, own_connections) });
+    let connections = Connections::new(application, own_connections);
+    let driver = Arc::new(SqlDriver { connections, is_migrated: AtomicBool::new(false) });
     Drivers { database: driver.clone(), locks: driver.clone(), tasks: Some(driver) }
 }

@@ -15,6 +15,8 @@ pub(crate) enum Value<'a> {
     /// For `IN (…)`. Never empty.
     Ints(&'a [i64]),
     Text(&'a str),
+    /// A piece of our own SQL.
+    Sql(&'a str),
 }
 
 /// Statements that are sent together.
@@ -42,8 +44,8 @@ impl<DB: Dialect> Script<DB> {
                 Some(Value::Ints(ints)) => {
                     Vec::from_iter(ints.iter().map(i64::to_string)).join(", ")
                 }
-                Some(Value::Text(text)) if is_plain(text) => format!("'{text}'"),
-                Some(Value::Text(text)) => DB::quote(text),
+                Some(Value::Text(text)) => literal::<DB>(text),
+                Some(Value::Sql(sql)) => (*sql).to_owned(),
                 None if name == "now" => DB::SQL.now.to_owned(),
                 None => unreachable!("our own statement needs `{name}`"),
             };
@@ -82,9 +84,11 @@ impl<DB: Dialect> Script<DB> {
     }
 }
 
-/// Such text stays legible in the server's log.
-fn is_plain(text: &str) -> bool {
-    text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b" _-.,:".contains(&byte))
+/// Plain text stays legible in the server's log.
+pub(super) fn literal<DB: Dialect>(text: &str) -> String {
+    let is_plain =
+        text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b" _-.,:".contains(&byte));
+    if is_plain { format!("'{text}'") } else { DB::quote(text) }
 }
 
 #[derive(Default)]

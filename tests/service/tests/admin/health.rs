@@ -61,6 +61,52 @@ fn a_plain_job_that_hangs_past_its_timeout_fails_it_until_it_returns() {
 }
 
 #[test]
+fn a_long_run_fails_it_under_a_fixed_delay_and_is_a_warning_otherwise() {
+    let (gate, day) = (Gate::default(), Duration::from_secs(86_400));
+    let held = |name, schedule| {
+        let gate = gate.clone();
+        Job::new(name, schedule, move |_| gate.passed())
+    };
+    let jobs = [
+        held("delay", Schedule::fixed_delay(day)),
+        held("patient", Schedule::fixed_delay(day)).timeout(day),
+        held("rate", Schedule::fixed_rate(day)),
+    ];
+    let service = Service::with_admin(with_jobs(jobs), |admin| {
+        admin.overdue_after(Duration::from_millis(50))
+    });
+    wait_until("all to run long", || {
+        ["delay", "patient", "rate"].iter().all(|job| service.job(job).running_for.as_millis() > 50)
+    });
+    let [reason] = &reasons(&service)[..] else { panic!("{:?}", reasons(&service)) };
+    assert!(reason.starts_with("job `delay` has been running for "), "{reason}");
+    let warnings = service.http.get("/admin/health").json()["warnings"].take();
+    assert!(
+        warnings[0].as_str().unwrap().starts_with("job `rate` has been") && warnings[1].is_null()
+    );
+    assert!(service.http.get("/admin").text.contains("job `rate` has been running"));
+    gate.open();
+    wait_until("health to return", || reasons(&service).is_empty());
+}
+
+#[test]
+fn an_async_job_that_blocks_its_thread_past_its_timeout_fails_it() {
+    let (release, released) = std::sync::mpsc::channel::<()>();
+    let released = std::sync::Mutex::new(released);
+    let job =
+        Job::new("hung", manual(), move |_| std::future::ready(released.lock().unwrap().recv()));
+    let pool = async_exec_runtime::ExecutorConfig::thread_pool();
+    let job = job.executor("own").timeout(Duration::from_millis(10));
+    let service = Service::start(with_jobs([job]).executor("own", pool));
+    service.handle.job("hung").unwrap().run_now().unwrap();
+    wait_until("the timeout", || {
+        reasons(&service) == ["`hung` has timed out, and is still running"]
+    });
+    drop(release);
+    wait_until("health to return", || reasons(&service).is_empty());
+}
+
+#[test]
 fn a_stopped_scheduler_fails_it() {
     let mut service = Service::start(with_jobs([]));
     service.shut_down();

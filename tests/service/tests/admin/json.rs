@@ -99,6 +99,7 @@ fn a_job_and_its_failure_in_full() {
             },
         ],
         "nextRun": "<time>", "paused": false, "runningSince": null, "overdueMs": 0,
+        "zoneRules": service.job("sync").zone_rules,
         "lastSuccess": null, "runs": 1, "failures": 1, "skipped": {},
         "recent": [{
             "tick": "<time>", "started": "<time>", "durationMs": "<ms>", "status": "ERROR",

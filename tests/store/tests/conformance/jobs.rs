@@ -175,6 +175,9 @@ async fn a_run_that_loses_its_lease_is_told_to_stop(kind: Kind) {
     assert_eq!(probe.next().await, "began");
     usurp(&bed).await;
     assert_eq!(probe.next().await, "told to stop");
+    let job = runtime.job("report").unwrap();
+    until("its record", async || job.status().runs == 1).await;
+    assert_eq!(job.status().recent[0].outcome, Outcome::Stopped);
     runtime.shutdown().await;
     assert!(!runs(&store, &request(Turn::Unscheduled)).await, "the successor still holds it");
 }

@@ -2,7 +2,8 @@
 
 use std::time::{Duration, SystemTime};
 
-use async_exec_runtime::spi::{Backend, Grant, LockRequest, Turn};
+use async_exec_runtime::StoreFailure;
+use async_exec_runtime::spi::{Backend, Declaration, Duty, Grant, History, LockRequest, Turn};
 use async_exec_store::Store;
 use async_exec_store_tests::{Bed, Kind, until};
 
@@ -19,7 +20,15 @@ conformance!(all:
 pub(crate) const HOUR: Duration = Duration::from_secs(3600);
 
 pub(crate) fn request(turn: Turn) -> LockRequest {
-    LockRequest { name: "report".to_owned(), turn, lease: HOUR, at_least: Duration::ZERO }
+    let [name, job] = ["report"; 2].map(String::from);
+    LockRequest { name, job, turn, lease: HOUR, at_least: Duration::ZERO }
+}
+
+/// What a replica hears as it starts the job.
+pub(crate) async fn history(store: &Store) -> Result<History, StoreFailure> {
+    let [lock, job] = ["report"; 2].map(String::from);
+    let duty = Duty::Runs(Vec::new());
+    store.locks().declare(&Declaration { lock, job, replica: 1, since: tick(0), duty }).await
 }
 
 /// A whole second, this many from now.
@@ -31,7 +40,7 @@ pub(crate) fn tick(offset: i64) -> Duration {
 pub(crate) async fn take(store: &Store, request: &LockRequest) -> Option<String> {
     match store.locks().acquire(request).await.unwrap() {
         Grant::Held(token) => Some(token),
-        Grant::Taken | Grant::Busy | Grant::NotBefore(_) => None,
+        Grant::Taken | Grant::Busy | Grant::BusyWithOtherJob | Grant::NotBefore(_) => None,
     }
 }
 
@@ -45,14 +54,12 @@ pub(crate) async fn runs(store: &Store, request: &LockRequest) -> bool {
 async fn a_tick_is_granted_once_in_any_order(kind: Kind) {
     let bed = Bed::new(kind).await;
     let (store, first) = (bed.store().await, tick(0));
-    let baseline = store.locks().last_tick("report").await.unwrap();
-    assert!(first <= baseline && baseline < tick(1));
-    assert_eq!(store.locks().last_tick("report").await.unwrap(), baseline);
+    assert_eq!(history(&store).await.unwrap().last_run, None);
     for (seconds, is_new) in [(5, true), (5, false), (3, true), (4, true), (3, false), (5, false)] {
         let turn = Turn::Tick(first + Duration::from_secs(seconds));
         assert_eq!(runs(&store, &request(turn)).await, is_new, "{seconds}");
     }
-    assert_eq!(store.locks().last_tick("report").await.unwrap(), first + Duration::from_secs(5));
+    assert_eq!(history(&store).await.unwrap().settled_until, first + Duration::from_secs(5));
 }
 
 async fn of_many_racers_one_wins(kind: Kind) {

@@ -41,13 +41,16 @@ mod claims;
 #[cfg(feature = "servers")]
 mod contention;
 mod crashes;
+mod histories;
 mod jobs;
 mod leases;
 #[cfg(feature = "servers")]
 mod load;
+mod missed;
 mod probe;
 mod replicas;
 mod schema;
+mod shared_locks;
 mod shedlock;
 mod tasks;
 mod transactions;

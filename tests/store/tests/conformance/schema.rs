@@ -6,7 +6,7 @@ use async_exec_runtime::spi::{Backend, Turn};
 use async_exec_store::Store;
 use async_exec_store_tests::{Bed, Kind, with_pool};
 
-use crate::leases::{request, runs};
+use crate::leases::{history, request, runs};
 use crate::probe::{Probe, say};
 
 conformance!(sql:
@@ -88,7 +88,7 @@ async fn format_version_1_opens(kind: Kind) {
 
 async fn assert_history_is_read(store: &Store) {
     let second = |offset: u64| Duration::from_secs(1_700_000_000 + offset);
-    assert_eq!(store.locks().last_tick("report").await.unwrap(), second(9));
+    assert_eq!(history(store).await.unwrap().settled_until, second(9));
     for (offset, is_new) in [(2, false), (9, false), (7, true)] {
         assert_eq!(runs(store, &request(Turn::Tick(second(offset)))).await, is_new);
     }
@@ -102,15 +102,7 @@ async fn redis_opens_format_version_1_and_refuses_a_newer_one() {
     let store = bed.store().await;
     assert_history_is_read(&store).await;
     bed.redis::<()>("HSET async-exec:job-lock:default:report format 2").await;
-    assert!(
-        store
-            .locks()
-            .last_tick("report")
-            .await
-            .unwrap_err()
-            .to_string()
-            .contains("format version 2")
-    );
+    assert!(history(&store).await.unwrap_err().to_string().contains("format version 2"));
 }
 
 #[tokio::test]

@@ -5,7 +5,7 @@ use std::time::Duration;
 use async_exec_runtime::spi::{Backend, Turn};
 use async_exec_store_tests::{Bed, Kind};
 
-use crate::leases::{request, runs, take, tick};
+use crate::leases::{history, request, runs, take, tick};
 
 conformance!(all: each_side_excludes_the_other);
 conformance!(sql:
@@ -85,7 +85,7 @@ async fn a_table_from_java_is_adopted_with_its_last_run(kind: Kind) {
     let javas_tick = tick(0);
     assert!(java_acquires(&bed).await);
     java_releases(&bed).await;
-    let last = store.locks().last_tick("report").await.unwrap();
+    let last = history(&store).await.unwrap().settled_until;
     assert!(javas_tick <= last && last < javas_tick + Duration::from_secs(600));
     assert!(!runs(&store, &request(Turn::Tick(javas_tick))).await);
 }

@@ -250,3 +250,51 @@ async fn redis_refuses_tasks() {
     let error = say("").enqueue(&bed.store().await).await.unwrap_err().to_string();
     assert!(error.contains("keeps only locks"), "{error}");
 }
+
+#[derive(Debug)]
+struct Throttled(std::io::Error);
+
+impl std::fmt::Display for Throttled {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("request failed")
+    }
+}
+
+impl std::error::Error for Throttled {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        Some(&self.0)
+    }
+}
+
+type Request = std::pin::Pin<Box<dyn Future<Output = Result<(), Throttled>> + Send>>;
+
+const ONCE_MORE: u8 = 1;
+
+#[durable_task(retries = ONCE_MORE, retry_delay = "1d", retry_after = |_| Some(Duration::ZERO))]
+fn throttled(Inject(store): Inject<async_exec_store::Store>) -> Request {
+    Box::pin(async move {
+        let running = store.backlog().await.unwrap().running;
+        Err(Throttled(std::io::Error::other(format!("429 for {running} task"))))
+    })
+}
+
+conformance!(sql: a_returned_future_is_retried_when_its_error_says_and_dies_with_its_causes);
+
+async fn a_returned_future_is_retried_when_its_error_says_and_dies_with_its_causes(kind: Kind) {
+    let (bed, probe) = (Bed::new(kind).await, Probe::new());
+    let store = bed.store().await;
+    throttled().enqueue(&store).await.unwrap();
+    let _runtime = probe.enable(&store);
+    bed.until_count("state = 'dead' AND attempts = 2", 1).await;
+    assert_eq!(store.dead_tasks(1).await.unwrap()[0].error, "request failed: 429 for 1 task");
+}
+
+#[tokio::test]
+async fn one_job_runs_without_the_state_of_durable_tasks() {
+    use async_exec_runtime::{Job, Outcome, Schedule, builder};
+
+    let bed = Bed::new(Kind::Sqlite).await;
+    let job = Job::blocking("only", Schedule::cron("-").unwrap(), |_| ());
+    let run = builder().with(bed.store().await).job(job).run_job("only").await.unwrap();
+    assert_eq!(run.outcome, Outcome::Succeeded);
+}

@@ -2,27 +2,22 @@
 //!
 //! The outermost attribute consumes its repeats, and one on an impl block those of its methods.
 
-use async_exec_core::Overlap;
-use async_exec_core::options::{ATTEMPTS, JOB, TRIGGER, check_trigger, overlap};
+use async_exec_core::options::Place;
 use proc_macro2::{Span, TokenStream, TokenTree};
 use quote::{ToTokens, quote, quote_spanned};
 use syn::ext::IdentExt;
-use syn::punctuated::Punctuated;
 use syn::spanned::Spanned;
-use syn::{Attribute, FnArg, ImplItem, ItemImpl, Meta, ReceiverKind, Signature, Token, Type};
+use syn::{FnArg, ImplItem, ItemImpl, Meta, ReceiverKind, Signature, Type};
 
-use crate::function::{Function, is_async, is_named, options_of, peeled};
-use crate::grouping::refilled;
-use crate::options::{Errors, Options, Value, literals};
-use crate::task::WITH_SCHEDULED;
+use super::body;
+use crate::model::Trigger;
+use crate::parse::grouping::refilled;
+use crate::parse::types::peeled;
+use crate::parse::{Errors, Function, Occurrence, take_occurrences};
+use crate::validate::{self, signature};
 
-/// One occurrence of the attribute.
-struct Occurrence {
-    options: TokenStream,
-    span: Span,
-    /// The condition of a `cfg_attr` around it.
-    condition: Option<Meta>,
-}
+const WITH_ASYNC_TRAIT: &str =
+    "`#[async_trait]` has rewritten this method; put `#[scheduled]` on the impl block, above it";
 
 pub(crate) fn expand(tokens: TokenStream, item: TokenStream) -> TokenStream {
     if let Ok(block) = syn::parse2::<ItemImpl>(item.clone()) {
@@ -36,8 +31,10 @@ pub(crate) fn expand(tokens: TokenStream, item: TokenStream) -> TokenStream {
     let mut occurrences =
         vec![Occurrence { options: tokens, span: Span::call_site(), condition: None }];
     occurrences.extend(take_occurrences(&mut function.attrs));
-    reject_async_task(&mut function.attrs, &mut errors);
-    if let Some(receiver) = function.sig.receiver() {
+    signature::reject_attribute("async_task", &mut function.attrs, &mut errors);
+    if let Some(receiver) = function.sig.receiver()
+        && !signature::is_from_async_trait(&function.sig)
+    {
         errors.add(receiver, "to schedule a method, also put `#[scheduled]` on its impl block");
     }
     let ident = &function.sig.ident;
@@ -45,7 +42,7 @@ pub(crate) fn expand(tokens: TokenStream, item: TokenStream) -> TokenStream {
         name: ident.unraw().to_string(),
         path: ident.to_token_stream(),
         owner: None,
-        krate: None,
+        runtime: quote!(::async_exec_runtime),
     };
     let registration = register(&target, &function.sig, &occurrences, &mut errors);
     quote!(#errors #function #registration)
@@ -53,7 +50,7 @@ pub(crate) fn expand(tokens: TokenStream, item: TokenStream) -> TokenStream {
 
 fn expand_block(tokens: TokenStream, mut block: ItemImpl) -> TokenStream {
     let mut errors = Errors::default();
-    let krate = Options::parse(tokens, &[], &mut errors).krate;
+    let runtime = validate::options::read(tokens, &[Place::Block], &mut errors).runtime();
     if !block.generics.params.is_empty() {
         errors.add(
             &block.generics,
@@ -74,14 +71,14 @@ fn expand_block(tokens: TokenStream, mut block: ItemImpl) -> TokenStream {
         if occurrences.is_empty() {
             continue;
         }
-        reject_async_task(&mut method.attrs, &mut errors);
+        signature::reject_attribute("async_task", &mut method.attrs, &mut errors);
         let ident = &method.sig.ident;
         let name = format!("{type_name}::{}", ident.unraw());
         let target = Target {
             name,
             path: quote!(<#owner #as_trait>::#ident),
             owner: Some(owner),
-            krate: krate.clone(),
+            runtime: runtime.clone(),
         };
         let cfgs = method.attrs.iter().filter(|attr| attr.path().is_ident("cfg"));
         let registration = register(&target, &method.sig, &occurrences, &mut errors);
@@ -96,99 +93,12 @@ fn expand_block(tokens: TokenStream, mut block: ItemImpl) -> TokenStream {
     quote!(#errors #block #(#registrations)*)
 }
 
-fn reject_async_task(attrs: &mut Vec<Attribute>, errors: &mut Errors) {
-    for attr in attrs.extract_if(.., |attr| is_named(attr.path(), "async_task")) {
-        errors.add(attr, WITH_SCHEDULED);
-    }
-}
-
-fn take_occurrences(attrs: &mut Vec<Attribute>) -> Vec<Occurrence> {
-    let mut found = Vec::new();
-    let mut note = |meta: &Meta, condition: Option<&Meta>| {
-        let is_ours = is_named(meta.path(), "scheduled");
-        if is_ours {
-            found.push(Occurrence {
-                options: options_of(meta),
-                span: meta.span(),
-                condition: condition.cloned(),
-            });
-        }
-        is_ours
-    };
-    attrs.retain_mut(|attr| {
-        // On a method, `cfg_attr` arrives unexpanded.
-        if attr.path().is_ident("cfg_attr")
-            && let Ok(parts) = attr.parse_args_with(Punctuated::<Meta, Token![,]>::parse_terminated)
-            && let Some(condition) = parts.first()
-        {
-            let others: Vec<&Meta> =
-                parts.iter().skip(1).filter(|meta| !note(meta, Some(condition))).collect();
-            attr.meta = syn::parse_quote!(cfg_attr(#condition, #(#others),*));
-            return !others.is_empty();
-        }
-        !note(&attr.meta, None)
-    });
-    found
-}
-
 struct Target<'a> {
     name: String,
     path: TokenStream,
     owner: Option<&'a Type>,
-    krate: Option<syn::Path>,
-}
-
-/// Splits the occurrences into the options of the job and those of each trigger.
-fn parse_all(occurrences: &[Occurrence], errors: &mut Errors) -> (Options, Vec<TokenStream>) {
-    let mut job = Options::default();
-    let mut triggers = Vec::new();
-    let mut allows_overlap = None;
-    let faults_at_start = errors.count();
-    for Occurrence { options, span, condition } in occurrences {
-        let faults = errors.count();
-        let parsed =
-            Options::parse(options.clone(), &[TRIGGER, JOB, ATTEMPTS, &["retry_if"]], errors);
-        let (own, shared): (Vec<_>, Vec<_>) =
-            parsed.values.into_iter().partition(|value| TRIGGER.contains(&value.name.as_str()));
-        let given: Vec<&str> = own.iter().map(|value| value.name.as_str()).collect();
-        if let (Err((guilty, why)), true) = (check_trigger(&given), errors.count() == faults) {
-            errors.push(syn::Error::new(guilty.map_or(*span, |at| own[at].key.span()), why));
-        }
-        let allow = own
-            .iter()
-            .find(|value| value.name == "overlap" && overlap(&value.text) == Ok(Overlap::Allow));
-        allows_overlap = allows_overlap.or(allow.map(|value| value.key.clone()));
-        for mut value in shared {
-            value.condition = condition.as_ref().map(ToTokens::to_token_stream);
-            let clashes = |earlier: &&Value| {
-                let conditions = earlier.condition.as_ref().zip(value.condition.as_ref());
-                earlier.name == value.name
-                    && earlier.text != value.text
-                    && conditions.is_none_or(|(one, other)| one.to_string() == other.to_string())
-            };
-            match job.values.iter().find(clashes) {
-                None => job.values.push(value),
-                Some(_) => errors.add(
-                    &value.key,
-                    format!(
-                        "repeated attributes make one job, which has one `{}`; give it once",
-                        value.name
-                    ),
-                ),
-            }
-        }
-        job.retry_if = job.retry_if.or(parsed.retry_if);
-        job.krate = job.krate.or(parsed.krate);
-        let (condition, own) = (condition.iter(), literals(&own));
-        triggers.push(quote!(#(#[cfg(#condition)])* #own));
-    }
-    if errors.count() == faults_at_start {
-        job.check_prerequisites(errors);
-    }
-    if let (Some(key), Some(_)) = (allows_overlap, job.get("lock")) {
-        errors.add(key, "a `lock` admits one run at a time; use `skip` or `queue`");
-    }
-    (job, triggers)
+    /// Unless the job has a `crate` of its own.
+    runtime: TokenStream,
 }
 
 fn register(
@@ -197,13 +107,15 @@ fn register(
     occurrences: &[Occurrence],
     errors: &mut Errors,
 ) -> Option<TokenStream> {
-    let (mut job, triggers) = parse_all(occurrences, errors);
-    job.krate = job.krate.or(target.krate.clone());
-    if !sig.generics.params.is_empty() {
+    let job = validate::job::read_job(occurrences, errors);
+    if signature::is_from_async_trait(sig) {
+        errors.add(&sig.ident, WITH_ASYNC_TRAIT);
+        return None;
+    } else if !sig.generics.params.is_empty() {
         errors
             .add(&sig.generics, "a job cannot be generic; schedule a function that calls this one");
     }
-    let runtime = job.runtime();
+    let runtime = job.options.krate(target.runtime.clone());
     let private = quote!(#runtime::__private);
     let (needs, arguments): (Vec<TokenStream>, Vec<TokenStream>) =
         sig.inputs.iter().map(|input| supply(input, target.owner, &private, errors)).unzip();
@@ -211,18 +123,20 @@ fn register(
         return None;
     }
     let Target { name, path, .. } = target;
-    let blocking = !is_async(sig);
-    let awaited = (!blocking).then(|| quote!(.await));
-    let (options, result) = (literals(&job.values), to_result(&job, &private));
+    let (blocking, options) = (body::is_blocking(sig, &private), job.options.list(&private));
+    let triggers = job.triggers.iter().map(|Trigger { options, condition }| {
+        let (condition, options) = (condition.iter(), options.list(&private));
+        quote!(#(#[cfg(#condition)])* #options)
+    });
     let location = quote_spanned!(sig.ident.span()=> ::core::panic::Location::caller());
     let conditions: Option<Vec<&Meta>> =
         occurrences.iter().map(|occurrence| occurrence.condition.as_ref()).collect();
     let conditions = conditions.map(|conditions| quote!(#[cfg(any(#(#conditions),*))]));
-    let at_name = sig.ident.span().resolved_at(Span::call_site());
-    let body = quote_spanned!(at_name=> #private::body(async move {
-        let __value = #path(#(#arguments),*) #awaited;
-        #result
-    }));
+    // Bound to a name, since the future that a method returns may borrow it.
+    let instance = target.owner.filter(|_| sig.receiver().is_some());
+    let binding = instance.map(|owner| quote!(let __instance = __state.shared::<#owner>();));
+    let call = (binding.unwrap_or_default(), quote!(#path(#(#arguments),*)));
+    let body = body::run(sig, call, &job.options, &private);
     let registration = quote! {
         #conditions
         const _: () = {
@@ -264,15 +178,6 @@ fn spell_out_self(tokens: TokenStream, owner: &Type) -> TokenStream {
     spelled
 }
 
-/// Turns `__value`, whatever the function returned, into the runtime's `Result`.
-pub(crate) fn to_result(options: &Options, private: &TokenStream) -> TokenStream {
-    let may_retry = options.may_retry(&quote!(&__value));
-    quote! {
-        let (__retry, __describer) = (#may_retry, #private::probe(&__value).describer());
-        #private::permanent_unless(__retry, #private::to_result(__describer, __value))
-    }
-}
-
 /// What one argument needs from the state, and the expression that supplies it.
 fn supply(
     input: &FnArg,
@@ -294,7 +199,7 @@ fn supply(
             );
         }
     };
-    let shared = quote!(__state.shared::<#owner>());
+    let shared = quote!(__instance);
     let argument = match &receiver.kind {
         ReceiverKind::Reference(_, _, Some(_)) => {
             errors.add(receiver, "a job's instance is shared, so it cannot take `&mut self`; take `&self`, with a `Mutex` inside");

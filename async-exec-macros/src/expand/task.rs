@@ -10,19 +10,23 @@
 //! }
 //! ```
 
-use async_exec_core::options::{ATTEMPTS, TASK, flag};
+use async_exec_core::options::{Place, flag};
 use proc_macro2::{Delimiter, Group, Span, TokenStream};
 use quote::{quote, quote_spanned};
+use syn::FnArg;
 use syn::ext::IdentExt;
-use syn::{FnArg, ReturnType};
+use syn::spanned::Spanned;
 
-use crate::arguments::{Argument, nameable, reject_borrows};
-use crate::function::{Function, is_async, is_named};
-use crate::options::{Errors, Options, literals};
-use crate::receiver;
+use super::arguments::{Argument, nameable};
+use super::receiver;
+use crate::model::{Options, Value};
+use crate::parse::types::{is_inject, is_named, output};
+use crate::parse::{Errors, Function};
+use crate::validate::{self, signature};
 
-pub(crate) const WITH_SCHEDULED: &str = "`#[scheduled]` and `#[async_task]` cannot share a function, since a run \
-    would seem to end at once; keep `#[scheduled]`, with `executor = \"…\"` to choose where it runs";
+const WITH_ASYNC_TRAIT: &str = "`#[async_task]` cannot be used under `#[async_trait]`, and needs \
+    none: remove that, and write `#[async_task] async fn` in the trait and in the impl. The trait \
+    still works as `dyn`";
 
 pub(crate) fn expand(tokens: TokenStream, item: TokenStream) -> TokenStream {
     let mut function = match Function::parse_for("async_task", item) {
@@ -30,11 +34,11 @@ pub(crate) fn expand(tokens: TokenStream, item: TokenStream) -> TokenStream {
         Err(unchanged) => return unchanged,
     };
     let mut errors = Errors::default();
-    let options = Options::parse(
-        tokens.clone(),
-        &[TASK, ATTEMPTS, &["retry_if", "report_args"]],
-        &mut errors,
-    );
+    if signature::is_from_async_trait(&function.sig) {
+        errors.add(&function.sig.ident, WITH_ASYNC_TRAIT);
+        return quote!(#errors #function);
+    }
+    let mut options = validate::options::read(tokens.clone(), &[Place::Task], &mut errors);
     let runtime = options.runtime();
 
     // `#[instrument]` must wrap the body, not the submission, so it gets to go first.
@@ -43,31 +47,20 @@ pub(crate) fn expand(tokens: TokenStream, item: TokenStream) -> TokenStream {
         return quote!(#function);
     }
     if errors.count() == 0 {
-        options.check_prerequisites(&mut errors);
+        validate::options::check_prerequisites(&options, &mut errors);
     }
-    if let Some(scheduled) = function.take_attrs("scheduled").first() {
-        errors.add(scheduled, WITH_SCHEDULED);
-    }
-    function.reject_qualifiers(&mut errors);
-    if let ReturnType::Type(_, output) = &function.sig.output {
-        if function.sig.asyncness.is_none() && is_async(&function.sig) {
-            errors.add(output, "the task would only make this future; write `async fn` to run it");
-        }
-        reject_borrows(
-            output,
-            "a task's result outlives its arguments, so it cannot borrow; return an owned value",
-            &mut errors,
-        );
-    }
+    validate::options::check_no_self(&mut options, &mut errors);
+    signature::reject_attribute("scheduled", &mut function.attrs, &mut errors);
+    signature::reject_qualifiers(&mut function.sig, &mut errors);
+    signature::check_task(&function.sig, &mut errors);
 
-    let output = function.output();
+    let output = output(&function.sig);
     let blocking = function.sig.asyncness.take().is_none();
     function.sig.output = syn::parse_quote!(-> #runtime::TaskHandle<#output>);
     let repeated = options.get("retries").is_some();
     let inputs = function.sig.inputs.iter_mut().enumerate();
-    let arguments: Vec<Argument> = inputs
-        .filter_map(|(index, input)| Argument::take(index, input, repeated, &mut errors))
-        .collect();
+    let arguments: Vec<Argument> =
+        inputs.filter_map(|(index, input)| Argument::take(index, input, repeated)).collect();
 
     if errors.count() > 0 {
         let names =
@@ -105,29 +98,47 @@ impl Task<'_> {
         let runtime = options.runtime();
         let private = quote!(#runtime::__private);
         let name = self.function.sig.ident.unraw().to_string();
-        let literals = literals(options.values.iter().filter(|value| value.name != "report_args"));
+        let listed = options.list(&private);
         let report = self.report_args();
         let hold = arguments.iter().map(|argument| argument.hold(&private));
         let future = self.future(body, &private);
-        let inspect = quote!(|value: &#output| #private::probe(value).describer());
         // Errors about `Send` and `'static` then point at the function's name.
         let at_name = self.function.sig.ident.span().resolved_at(Span::call_site());
+        let inspect = quote_spanned!(at_name=> |__value: &#output| {
+            #private::is_done(#private::shape(__value).verdict());
+            #private::probe(__value).describer()
+        });
+        let injections = self.reject_injections(&private);
         let call = if options.get("retries").is_some() {
             let clones = arguments.iter().map(Argument::clone_held);
-            let may_retry = options.may_retry(&quote!(__value));
-            quote_spanned!(at_name=> __TASK.call_with_retries(__report, move || { #(#clones)* #future }, #inspect, |__value| #may_retry))
+            let next_try = options.next_try(&quote!(__value), &private);
+            quote_spanned!(at_name=> __TASK.call_with_retries(__report, move || { #(#clones)* #future }, #inspect, |__value| #next_try))
         } else if options.get("timeout").is_some() {
             quote_spanned!(at_name=> __TASK.call_with_timeout(__report, #future, #inspect))
         } else {
             quote_spanned!(at_name=> __TASK.call(__report, #future, #inspect))
         };
         quote! {
-            static __TASK: #private::TaskDef = #private::TaskDef::new(#name, #blocking, #literals);
+            static __TASK: #private::TaskDef = #private::TaskDef::new(#name, #blocking, #listed);
             #private::inventory::submit!(#private::TaskEntry(&__TASK));
+            #injections
             let __report = #report;
             #(#hold)*
             #call
         }
+    }
+
+    /// By type, since the application may have an `Inject` of its own.
+    fn reject_injections(&self, private: &TokenStream) -> TokenStream {
+        let checks = self.function.sig.inputs.iter().filter_map(|input| {
+            let FnArg::Typed(typed) = input else { return None };
+            let (cfgs, name) = (&typed.attrs, &typed.pat);
+            let span = typed.ty.span().resolved_at(Span::call_site());
+            is_inject(&typed.ty).then(|| {
+                quote_spanned!(span=> #(#cfgs)* #private::is_passed(#private::shape(&#name).origin());)
+            })
+        });
+        checks.collect()
     }
 
     fn future(&self, body: &Group, private: &TokenStream) -> TokenStream {
@@ -155,15 +166,17 @@ impl Task<'_> {
     }
 
     fn report_args(&self) -> TokenStream {
-        if !self.options.get("report_args").is_some_and(|value| flag(&value.text) == Ok(true)) {
-            return quote!(::core::option::Option::None);
-        }
+        let is_on = match self.options.value("report_args") {
+            Some(Value::Code(constant)) => quote!(const { #constant }),
+            Some(Value::Text(text)) if flag(text) == Ok(true) => quote!(true),
+            _ => return quote!(::core::option::Option::None),
+        };
         let shown = self.arguments.iter().filter(|argument| argument.outer != "self").map(
             |Argument { cfgs, outer, .. }| {
                 let format = format!("{} = {{:?}}", outer.unraw());
                 quote!(#(#cfgs)* ::std::format!(#format, #outer))
             },
         );
-        quote!(::core::option::Option::Some(<[::std::string::String]>::join(&[#(#shown),*], ", ")))
+        quote!(bool::then(#is_on, || <[::std::string::String]>::join(&[#(#shown),*], ", ")))
     }
 }

@@ -1,3 +1,6 @@
+#[cfg(feature = "zone-rules")]
+pub(crate) mod rules;
+
 use std::fmt;
 use std::str::FromStr;
 
@@ -11,35 +14,55 @@ const MAX_LENGTH: usize = 64;
 /// The time zone of a cron schedule. The default is UTC.
 ///
 /// Parses from an IANA name in any letter case (`Europe/Berlin`), `UTC`, an offset east of
-/// Greenwich (`+05:30`, `GMT+8`), or `local` for the host's zone. The rules are compiled in, and
-/// cover daylight saving up to 2099.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// Greenwich (`+05:30`, `GMT+8`), or `local` for the host's zone. A name stands for the
+/// rules of the instance that runs the schedule, even if it came from a `chrono_tz::Tz`.
+#[derive(Clone, Copy, Debug)]
 pub struct Zone(Kind);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug)]
 enum Kind {
-    Named(Tz),
+    /// With chrono-tz's rules.
+    Listed(Tz),
+    #[cfg(feature = "zone-rules")]
+    Loaded(&'static rules::Loaded),
     Fixed(FixedOffset),
     Local,
 }
 
 impl Zone {
-    /// This crate cannot look at the host, so the runtime replaces `local` before it is used.
-    #[doc(hidden)]
-    pub fn is_local(self) -> bool {
-        self.0 == Kind::Local
+    fn name(self) -> Option<&'static str> {
+        match self.0 {
+            Kind::Listed(zone) => Some(zone.name()),
+            #[cfg(feature = "zone-rules")]
+            Kind::Loaded(zone) => Some(&zone.name),
+            Kind::Fixed(_) | Kind::Local => None,
+        }
     }
 
     pub(crate) fn offset_at(self, unix_seconds: i64) -> Option<i64> {
         let time = || Some(DateTime::from_timestamp(unix_seconds, 0)?.naive_utc());
         let offset = match self.0 {
-            Kind::Named(zone) => zone.offset_from_utc_datetime(&time()?).fix(),
+            Kind::Listed(zone) => zone.offset_from_utc_datetime(&time()?).fix(),
+            #[cfg(feature = "zone-rules")]
+            Kind::Loaded(zone) => zone.offset_at(unix_seconds)?,
             Kind::Fixed(offset) => offset,
             Kind::Local => unreachable!("`local` is resolved when a job is added"),
         };
         Some(offset.local_minus_utc().into())
     }
 }
+
+impl PartialEq for Zone {
+    fn eq(&self, other: &Self) -> bool {
+        match (self.0, other.0) {
+            (Kind::Fixed(one), Kind::Fixed(other)) => one == other,
+            (Kind::Local, Kind::Local) => true,
+            _ => self.name().is_some() && self.name() == other.name(),
+        }
+    }
+}
+
+impl Eq for Zone {}
 
 impl Default for Zone {
     fn default() -> Self {
@@ -49,7 +72,7 @@ impl Default for Zone {
 
 impl From<Tz> for Zone {
     fn from(zone: Tz) -> Self {
-        Self(Kind::Named(zone))
+        Self(Kind::Listed(zone))
     }
 }
 
@@ -79,10 +102,21 @@ impl FromStr for Zone {
                 ))
             })
         } else {
-            let known = TZ_VARIANTS.iter().find(|zone| zone.name().eq_ignore_ascii_case(name));
-            known.map(|&zone| zone.into()).ok_or_else(|| unknown(name))
+            named(name).ok_or_else(|| unknown(name))
         }
     }
+}
+
+fn listed(name: &str) -> Option<Zone> {
+    TZ_VARIANTS.iter().find(|zone| zone.name().eq_ignore_ascii_case(name)).map(|&zone| zone.into())
+}
+
+/// The rules are chosen later, so a name that any of them has is valid.
+fn named(name: &str) -> Option<Zone> {
+    let zone = listed(name);
+    #[cfg(feature = "zone-rules")]
+    let zone = zone.or_else(|| rules::newer_zone(name));
+    zone
 }
 
 fn parse_offset(signed: &str) -> Option<FixedOffset> {
@@ -117,10 +151,9 @@ fn unknown(name: &str) -> ParseError {
 impl fmt::Display for Zone {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.0 {
-            Kind::Named(zone) => f.write_str(zone.name()),
             Kind::Fixed(offset) if offset == Utc.fix() => f.write_str("UTC"),
             Kind::Fixed(offset) => offset.fmt(f),
-            Kind::Local => f.write_str("local"),
+            _ => f.write_str(self.name().unwrap_or("local")),
         }
     }
 }

@@ -4,9 +4,9 @@
 
 use proc_macro2::{Delimiter, Ident, Literal, Spacing, TokenStream, TokenTree};
 
-pub(crate) const RENAMED: &str = "__self";
+pub(super) const RENAMED: &str = "__self";
 
-pub(crate) fn rename(body: TokenStream) -> TokenStream {
+pub(super) fn rename(body: TokenStream) -> TokenStream {
     rename_in(body, None)
 }
 
@@ -50,7 +50,10 @@ fn rename_in(tokens: TokenStream, in_macro: Option<&str>) -> TokenStream {
                     (Some(TokenTree::Ident(name)), Some(('!', _))) => Some(name.to_string()),
                     _ => None,
                 };
-                crate::grouping::refilled(group, rename_in(group.stream(), called.as_deref()))
+                crate::parse::grouping::refilled(
+                    group,
+                    rename_in(group.stream(), called.as_deref()),
+                )
             }
             TokenTree::Punct(punct) if punct.as_char() == ',' => {
                 before_format = before_format.map(|count: usize| count.saturating_sub(1));

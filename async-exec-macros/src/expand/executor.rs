@@ -1,10 +1,11 @@
 //! `#[executor]`.
 
+use async_exec_core::options::Place;
 use proc_macro2::TokenStream;
 use quote::quote;
 
-use crate::function::Function;
-use crate::options::{Errors, Options};
+use crate::parse::{Errors, Function};
+use crate::validate;
 
 pub(crate) fn expand(tokens: TokenStream, item: TokenStream) -> TokenStream {
     let function = match Function::parse_for("executor", item.clone()) {
@@ -12,9 +13,10 @@ pub(crate) fn expand(tokens: TokenStream, item: TokenStream) -> TokenStream {
         Err(unchanged) => return unchanged,
     };
     let mut errors = Errors::default();
-    let options = Options::parse(tokens, &[&["name"]], &mut errors);
+    let options = validate::options::read(tokens, &[Place::Executor], &mut errors);
+    validate::options::check_fixed_name(&options, &mut errors);
     let sig = &function.sig;
-    let name = options.fixed_name(&sig.ident, &mut errors);
+    let name = options.fixed_name(&sig.ident);
     if sig.asyncness.is_some() || !sig.inputs.is_empty() || !sig.generics.params.is_empty() {
         errors.add(sig, "an executor is defined by a plain `fn name() -> ExecutorConfig`; for one that needs values, use `builder().executor(…)`");
     }

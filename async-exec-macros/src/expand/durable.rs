@@ -10,17 +10,18 @@
 //! }
 //! ```
 
-use async_exec_core::options::{ATTEMPTS, DURABLE};
+use async_exec_core::options::Place;
 use proc_macro2::{Delimiter, Group, Span, TokenStream};
 use quote::{ToTokens, quote, quote_spanned};
 use syn::ext::IdentExt;
 use syn::punctuated::Punctuated;
 use syn::{Attribute, FnArg, Ident, Pat, PatType, Type, Visibility};
 
-use crate::arguments::Argument;
-use crate::function::{Function, is_async, is_named, options_of, peeled};
-use crate::options::{Errors, Options, literals};
-use crate::scheduled::to_result;
+use super::arguments::Argument;
+use super::body;
+use crate::parse::types::{is_inject, peeled};
+use crate::parse::{Errors, Function, options_of};
+use crate::validate::{self, signature};
 
 /// The pieces of the expansion that depend on the arguments.
 #[derive(Default)]
@@ -39,15 +40,13 @@ pub(crate) fn expand(tokens: TokenStream, item: TokenStream) -> TokenStream {
         Err(unchanged) => return unchanged,
     };
     let mut errors = Errors::default();
-    let options = Options::parse(tokens, &[DURABLE, ATTEMPTS, &["retry_if"]], &mut errors);
-    let store = options
-        .krate
-        .as_ref()
-        .map_or_else(|| quote!(::async_exec_store), ToTokens::to_token_stream);
+    let options = validate::options::read(tokens, &[Place::Durable], &mut errors);
+    validate::options::check_fixed_name(&options, &mut errors);
+    let store = options.krate(quote!(::async_exec_store));
     let private = quote!(#store::__private);
-    let name = options.fixed_name(&run.sig.ident, &mut errors);
-    run.reject_qualifiers(&mut errors);
-    if !run.sig.generics.params.is_empty() {
+    let name = options.fixed_name(&run.sig.ident);
+    signature::reject_qualifiers(&mut run.sig, &mut errors);
+    if !run.sig.generics.params.is_empty() && !signature::is_from_async_trait(&run.sig) {
         errors.add(
             &run.sig.generics,
             "a durable task is found by its stored name, so it cannot be generic",
@@ -79,9 +78,9 @@ pub(crate) fn expand(tokens: TokenStream, item: TokenStream) -> TokenStream {
     let location = quote_spanned!(run.sig.ident.span()=> ::core::panic::Location::caller());
     // Under another name, so that the body can enqueue its own function.
     run.sig.ident = Ident::new("__durable_body", at_name);
-    let (ident, blocking) = (&run.sig.ident, !is_async(&run.sig));
-    let awaited = (!blocking).then(|| quote!(.await));
-    let (literals, result) = (literals(&options.values), to_result(&options, &private));
+    let (ident, blocking) = (&run.sig.ident, body::is_blocking(&run.sig, &private));
+    let call = (TokenStream::new(), quote!(#ident(#(#pass),*)));
+    let (listed, attempt) = (options.list(&private), body::run(&run.sig, call, &options, &private));
     let body = if errors.count() > 0 {
         quote!(#errors ::core::unreachable!())
     } else {
@@ -92,15 +91,12 @@ pub(crate) fn expand(tokens: TokenStream, item: TokenStream) -> TokenStream {
                     name: #name,
                     location: #location,
                     blocking: #blocking,
-                    options: #literals,
+                    options: #listed,
                     needs: &[#(#needs),*],
                 },
                 decode: |__payload| {
                     #(#decode)*
-                    ::core::result::Result::Ok(#private::attempt(move |__state| #private::body(async move {
-                        let __value = #ident(#(#pass),*) #awaited;
-                        #result
-                    })))
+                    ::core::result::Result::Ok(#private::attempt(move |__state| #attempt))
                 },
             };
             #private::inventory::submit!(#private::DurableEntry(&__TASK));
@@ -135,7 +131,7 @@ impl Wiring {
         errors: &mut Errors,
     ) {
         let ty = typed.ty.clone();
-        if matches!(peeled(&ty), Type::Path(ty) if is_named(&ty.path, "Inject")) {
+        if is_inject(&ty) {
             let cfgs = typed.attrs.iter().filter(|attr| attr.path().is_ident("cfg"));
             let cfgs = quote!(#(#cfgs)*);
             self.needs.push(quote!(#cfgs <#ty as #private::JobArgument>::NEED));
@@ -157,12 +153,9 @@ impl Wiring {
             errors.add(&typed.pat, format!("two arguments would be stored as `{key}`; rename one"));
         }
         self.keys.push(key.clone());
-        let Argument { cfgs, outer, held, borrowed, .. } =
-            Argument::from_typed(index, &mut typed, errors);
+        signature::check_argument(&ty, errors);
+        let Argument { cfgs, outer, held, borrowed, .. } = Argument::from_typed(index, &mut typed);
         let span = held.span().resolved_at(Span::call_site());
-        self.encode.push(
-            quote_spanned!(span=> #(#cfgs)* let __call = #private::encode(__call, #key, #outer);),
-        );
         let (stored, passed) = match peeled(&ty) {
             Type::Reference(reference) if borrowed => {
                 let borrowed = &reference.elem;
@@ -173,6 +166,9 @@ impl Wiring {
             }
             _ => (ty.to_token_stream(), held.to_token_stream()),
         };
+        self.encode.push(
+            quote_spanned!(span=> #(#cfgs)* let __call = #private::encode(__call, #key, #outer);),
+        );
         self.decode.push(quote_spanned!(span=> #(#cfgs)* let #held: #stored = #private::decode(__payload, #key)?;));
         self.pass.push(quote!(#(#cfgs)* #passed));
         self.parameters.push(FnArg::Typed(typed));

@@ -1,53 +1,36 @@
 //! The options of the attributes. The macros check literals with these parsers and rules, and the
-//! runtime applies the same ones to what placeholders and settings supply.
+//! runtime applies the same ones to what constants, placeholders and settings supply.
+
+mod table;
 
 use std::time::Duration;
 
+pub use self::table::{Kind, Place, Spec, TABLE};
 use crate::{Cron, Dst, Misfire, Overlap, ParseError, Zone, parse_duration, suggest};
 
 /// The largest limit or queue capacity that can be given as a number.
 pub const MAX_COUNT: usize = 1_000_000_000;
 
-pub const TASK: &[&str] = &["executor", "concurrency_limit"];
-pub const DURABLE: &[&str] = &["name", "executor"];
-/// Shared by tasks, jobs and durable tasks.
-pub const ATTEMPTS: &[&str] =
-    &["timeout", "retries", "retry_delay", "retry_multiplier", "retry_jitter", "retry_max_delay"];
-/// These hold for a job as a whole, whichever of its attributes carries them.
-pub const JOB: &[&str] =
-    &["name", "executor", "enabled", "run_on_start", "lock", "lock_at_most", "lock_at_least"];
-/// These hold for one attribute of a job.
-pub const TRIGGER: &[&str] = &[
-    "cron",
-    "fixed_rate",
-    "fixed_delay",
-    "initial_delay",
-    "zone",
-    "dst",
-    "jitter",
-    "overlap",
-    "misfire",
-];
 /// A trigger has at most one of these.
 pub const CADENCES: &[&str] = &["cron", "fixed_rate", "fixed_delay"];
 
-/// Checks `text` as the value of `option`.
-pub fn check(option: &str, text: &str) -> Result<(), ParseError> {
-    match option {
-        "cron" => cron(text).map(drop),
-        "zone" => text.parse::<Zone>().map(drop),
-        "dst" => dst(text).map(drop),
-        "overlap" => overlap(text).map(drop),
-        "misfire" => misfire(text).map(drop),
-        "fixed_rate" | "fixed_delay" | "timeout" | "lock_at_most" => period(text).map(drop),
-        "initial_delay" | "jitter" | "lock_at_least" | "retry_delay" | "retry_jitter"
-        | "retry_max_delay" => parse_duration(text).map(drop),
-        "concurrency_limit" => limit(text).map(drop),
-        "retries" => count(text).map(drop),
-        "retry_multiplier" => multiplier(text).map(drop),
-        "enabled" | "run_on_start" => flag(text).map(drop),
-        "lock" => lock_name(text).map(drop),
-        _ => name(text).map(drop),
+impl Kind {
+    pub fn check(self, text: &str) -> Result<(), ParseError> {
+        match self {
+            Self::Cron => cron(text).map(drop),
+            Self::Zone => text.parse::<Zone>().map(drop),
+            Self::Dst => dst(text).map(drop),
+            Self::Overlap => overlap(text).map(drop),
+            Self::Misfire => misfire(text).map(drop),
+            Self::Period => period(text).map(drop),
+            Self::Duration => parse_duration(text).map(drop),
+            Self::Limit => limit(text).map(drop),
+            Self::Count => count(text).map(drop),
+            Self::Multiplier => multiplier(text).map(drop),
+            Self::Flag => flag(text).map(drop),
+            Self::LockName => lock_name(text).map(drop),
+            Self::Name | Self::Function | Self::Path => name(text).map(drop),
+        }
     }
 }
 
@@ -75,13 +58,6 @@ pub fn check_trigger(given: &[&str]) -> Result<(), (Option<usize>, String)> {
         Some(at) => Err((Some(at), format!("`{}` applies only to `cron`; remove it", given[at]))),
         None => Ok(()),
     }
-}
-
-/// The option without which `option` would do nothing.
-pub fn prerequisite(option: &str) -> Option<&'static str> {
-    [("retry_", "retries"), ("lock_", "lock")]
-        .into_iter()
-        .find_map(|(prefix, needed)| option.starts_with(prefix).then_some(needed))
 }
 
 /// `None` is `-`, which switches the trigger off.

@@ -1,0 +1,10 @@
+//! The code that each attribute emits.
+
+mod arguments;
+mod body;
+pub(crate) mod durable;
+pub(crate) mod executor;
+mod options;
+mod receiver;
+pub(crate) mod scheduled;
+pub(crate) mod task;

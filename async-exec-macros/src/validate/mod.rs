@@ -1,0 +1,5 @@
+//! From syntax to the model, with an error for each thing that cannot work.
+
+pub(crate) mod job;
+pub(crate) mod options;
+pub(crate) mod signature;

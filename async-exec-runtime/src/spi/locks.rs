@@ -1,0 +1,101 @@
+//! What a store keeps for locked jobs. Times count from the Unix epoch, on a replica's wall clock.
+
+use std::time::Duration;
+
+use super::Reply;
+
+/// What the scheduler needs for a job with a `lock`.
+pub trait Locks: Send + Sync {
+    fn acquire<'a>(&'a self, request: &'a LockRequest) -> Reply<'a, Grant>;
+    /// Returns whether the lock was still ours.
+    fn renew<'a>(&'a self, request: &'a LockRequest, token: &'a str) -> Reply<'a, bool>;
+    fn release<'a>(&'a self, request: &'a LockRequest, token: &'a str) -> Reply<'a, ()>;
+    /// Begins a new [`Period`] of that replica, and returns what came before it. Safe to repeat.
+    fn declare<'a>(&'a self, declaration: &'a Declaration) -> Reply<'a, History>;
+    fn heartbeat(&self, heartbeat: Heartbeat) -> Reply<'_, ()>;
+}
+
+#[derive(Clone, Debug)]
+pub struct LockRequest {
+    pub name: String,
+    pub job: String,
+    pub turn: Turn,
+    pub lease: Duration,
+    pub at_least: Duration,
+}
+
+/// What must hold, beside the lock being free.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Turn {
+    /// No replica has claimed this tick, given since the Unix epoch.
+    Tick(Duration),
+    /// The last run on any replica ended at least this long ago.
+    AfterPause(Duration),
+    Unscheduled,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Grant {
+    /// With the token that renews and releases it.
+    Held(String),
+    Taken,
+    /// Nobody has claimed the tick, but the lock is held.
+    Busy,
+    /// The same, and another job holds it.
+    BusyWithOtherJob,
+    /// The pause has this long to go.
+    NotBefore(Duration),
+}
+
+/// How one replica has a job from now on.
+#[derive(Clone, Debug)]
+pub struct Declaration {
+    pub lock: String,
+    pub job: String,
+    pub replica: i64,
+    pub since: Duration,
+    pub duty: Duty,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Duty {
+    /// The series whose ticks it runs. None while the job is paused, removed or switched off.
+    Runs(Vec<String>),
+    /// A filter or `task.scheduling.enabled` keeps the job off this replica.
+    Excluded,
+}
+
+/// A time in which one replica had the job in one way.
+#[derive(Clone, Debug)]
+pub struct Period {
+    pub duty: Duty,
+    pub since: Duration,
+    /// A replica that has not said goodbye may have lived on after its last heartbeat.
+    pub surely_until: Duration,
+    pub at_most_until: Duration,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct History {
+    /// No tick up to here is left to run.
+    pub settled_until: Duration,
+    /// A sign that the job was on, even where no period says so.
+    pub last_run: Option<LastRun>,
+    /// In the order that they were declared.
+    pub periods: Vec<Period>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LastRun {
+    Tick(Duration),
+    /// Under an unknown schedule, such as a ShedLock client's.
+    Around(Duration),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Heartbeat {
+    pub replica: i64,
+    pub seen_at: Duration,
+    /// Equal to `seen_at` in a replica's last one.
+    pub alive_until: Duration,
+}

@@ -1,0 +1,36 @@
+use async_exec_store::durable_task;
+
+#[durable_task(retrys = 3)]
+async fn unknown_option() {}
+
+#[durable_task(timeout = "soon")]
+async fn bad_literal() {}
+
+#[durable_task(name = "${task.name}")]
+async fn placeholder_in_name() {}
+
+#[durable_task]
+async fn generic<T>(value: T) {}
+
+#[durable_task]
+async fn pattern((a, b): (u8, u8)) {}
+
+#[durable_task]
+async fn same_key(id: u8, _id: u8) {}
+
+#[durable_task]
+async fn mutable(list: &mut Vec<u8>) {}
+
+struct Mailer;
+
+impl Mailer {
+    #[durable_task]
+    async fn method(&self) {}
+}
+
+#[durable_task]
+struct NotAFunction;
+
+fn main() {
+    let _ = (unknown_option(), bad_literal(), placeholder_in_name(), Mailer, NotAFunction);
+}
