@@ -1,6 +1,6 @@
 //! Job locks and durable tasks for `async-exec-runtime`, on the database that you already run.
 //!
-//! ```
+//! ```standalone_crate
 //! use async_exec_runtime::scheduled;
 //! use async_exec_store::{Store, durable_task};
 //!
@@ -37,7 +37,10 @@
 //! | `tls-rustls`, `tls-native-tls` | TLS to any of the servers |
 //! | `inventory-cap` (default) | The runtime's feature of that name |
 #![forbid(unsafe_code)]
-#![cfg_attr(not(feature = "_sql"), allow(dead_code, reason = "only SQL stores keep tasks"))]
+#![cfg_attr(
+    not(feature = "_sql"),
+    allow(dead_code, reason = "some of it serves only the SQL stores")
+)]
 
 // The layers, lowest first. Each imports only from those before it.
 mod model;
@@ -67,4 +70,5 @@ pub use sqlx;
 pub use crate::client::{DurableCall, Store};
 #[cfg(feature = "_sql")]
 pub use crate::client::{Outbox, SqlDatabase, Tx};
-pub use crate::model::StoreError;
+pub use crate::driver::statement::{Dialect, Statement};
+pub use crate::model::{StoreError, TaskQuery, TaskRecord, TaskState};

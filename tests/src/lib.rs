@@ -146,6 +146,9 @@ pub fn recording() -> (Builder, Record<String>) {
 
 /// A subscriber that writes its lines to the returned record.
 pub fn subscriber() -> (impl tracing::Subscriber + Send + Sync, Record<String>) {
+    // While it knows only one subscriber, `tracing` lets a thread that has none switch an event off.
+    static SECOND: std::sync::OnceLock<tracing::Dispatch> = std::sync::OnceLock::new();
+    SECOND.get_or_init(|| tracing::Dispatch::new(tracing::subscriber::NoSubscriber::new()));
     let lines = Record::default();
     let writer = lines.clone();
     let subscriber = tracing_subscriber::fmt().with_ansi(false).with_writer(move || writer.clone());

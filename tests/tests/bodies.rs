@@ -114,6 +114,34 @@ impl Sweeper {
     }
 }
 
+trait Sweep {
+    type Later;
+
+    fn sweep_later(&self) -> Self::Later;
+}
+
+#[scheduled]
+impl Sweep for Sweeper {
+    type Later = Work<'static>;
+
+    #[scheduled(name = "future_of_an_associated_type", initial_delay = "0s")]
+    fn sweep_later(&self) -> Self::Later {
+        work()
+    }
+}
+
+#[deny(deprecated)]
+mod strict {
+    #[deprecated]
+    type Old = super::Work<'static>;
+
+    #[expect(deprecated)]
+    #[async_exec_runtime::scheduled(initial_delay = "0s")]
+    fn future_of_an_old_type() -> Old {
+        super::work()
+    }
+}
+
 /// On real threads, where a plain `fn` and an `async fn` run in different ways.
 #[tokio::test]
 async fn a_returned_future_is_awaited() {
@@ -122,7 +150,7 @@ async fn a_returned_future_is_awaited() {
     let runtime = builder.enable().unwrap();
     async_exec_tests::until(|| runtime.jobs().iter().all(|job| job.status().runs == 1)).await;
     runtime.shutdown().await;
-    assert_eq!(failures.count(), 5, "{:?}", failures.all());
+    assert_eq!(failures.count(), 7, "{:?}", failures.all());
     failures.all().iter().for_each(|failure| assert_mentions!(failure, "it was polled"));
 }
 
@@ -188,6 +216,16 @@ async fn an_error_takes_its_causes_along() {
     for text in shown {
         assert!(text.ends_with("failed: request failed: connection refused"), "{text}");
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cause_is_not_taken_for_a_part_of_a_word() {
+    let job = Job::blocking("digits", Schedule::once_after(Duration::ZERO), |_| {
+        Err::<(), _>(io::Error::other(RequestFailed(io::Error::other("fail"))))
+    });
+    let (builder, failures) = recording();
+    start(builder.job(job), "digits").advance(SECOND).await;
+    assert_mentions!(failures.all()[0], "request failed: fail");
 }
 
 #[tokio::test(start_paused = true)]

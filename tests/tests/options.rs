@@ -19,8 +19,9 @@ fn check(file: &str, table: &str) {
     let rows = text.split_inclusive('\n').filter(|line| line.starts_with('|')).collect::<String>();
     if std::env::var("OPTIONS").is_ok_and(|mode| mode == "overwrite") {
         std::fs::write(&path, text.replace(&rows, table)).unwrap();
+    } else {
+        assert_eq!(rows, table, "{file}");
     }
-    assert!(rows == table, "{file} was out of date");
 }
 
 #[test]

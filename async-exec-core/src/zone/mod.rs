@@ -136,6 +136,10 @@ fn parse_offset(signed: &str) -> Option<FixedOffset> {
 }
 
 fn unknown(name: &str) -> ParseError {
+    if name.parse::<u32>().is_ok() {
+        let why = "an offset needs its sign, and in YAML quotes: `\"+05:30\"`";
+        return ParseError::new(format!("unknown time zone `{name}`; {why}"));
+    }
     let names = || TZ_VARIANTS.iter().map(|zone| zone.name());
     let city = format!("/{}", suggest::relaxed(&name.replace(' ', "")));
     let hint = names()

@@ -11,7 +11,9 @@ use crate::parse::types::{is_async, output};
 /// A constant for whether the function may block. Only the compiler can see through an alias.
 pub(super) fn is_blocking(sig: &Signature, private: &TokenStream) -> TokenStream {
     let (output, is_async) = (output(sig), is_async(sig));
-    if is_async || nameable(output.clone()).to_string() != output.to_string() {
+    // Such a type cannot be written outside the signature. Its future is awaited all the same.
+    let text = output.to_string();
+    if is_async || text.contains("Self ::") || nameable(output.clone()).to_string() != text {
         return quote!(!#is_async);
     }
     quote!({

@@ -7,13 +7,13 @@ use proc_macro2::{Span, TokenStream, TokenTree};
 use quote::{ToTokens, quote, quote_spanned};
 use syn::ext::IdentExt;
 use syn::spanned::Spanned;
-use syn::{FnArg, ImplItem, ItemImpl, Meta, ReceiverKind, Signature, Type};
+use syn::{Attribute, FnArg, ImplItem, ItemImpl, Meta, ReceiverKind, Signature, Type};
 
 use super::body;
 use crate::model::Trigger;
 use crate::parse::grouping::refilled;
 use crate::parse::types::peeled;
-use crate::parse::{Errors, Function, Occurrence, take_occurrences};
+use crate::parse::{Errors, Function, Occurrence, options_of, take_occurrences};
 use crate::validate::{self, signature};
 
 const WITH_ASYNC_TRAIT: &str =
@@ -45,6 +45,8 @@ pub(crate) fn expand(tokens: TokenStream, item: TokenStream) -> TokenStream {
         runtime: quote!(::async_exec_runtime),
     };
     let registration = register(&target, &function.sig, &occurrences, &mut errors);
+    let allowances = allowances(&function.attrs);
+    let registration = registration.map(|registration| quote!(#allowances #registration));
     quote!(#errors #function #registration)
 }
 
@@ -82,7 +84,9 @@ fn expand_block(tokens: TokenStream, mut block: ItemImpl) -> TokenStream {
         };
         let cfgs = method.attrs.iter().filter(|attr| attr.path().is_ident("cfg"));
         let registration = register(&target, &method.sig, &occurrences, &mut errors);
-        registrations.push(registration.map(|registration| quote!(#(#cfgs)* #registration)));
+        let allowances = allowances(block.attrs.iter().chain(&method.attrs));
+        registrations
+            .push(registration.map(|registration| quote!(#(#cfgs)* #allowances #registration)));
     }
     if registrations.is_empty() && errors.count() == 0 {
         errors.add(
@@ -91,6 +95,14 @@ fn expand_block(tokens: TokenStream, mut block: ItemImpl) -> TokenStream {
         );
     }
     quote!(#errors #block #(#registrations)*)
+}
+
+/// The registration repeats the function's types, so it needs the lints that the function allows.
+fn allowances<'a>(attrs: impl IntoIterator<Item = &'a Attribute>) -> TokenStream {
+    let allows =
+        |attr: &&Attribute| attr.path().is_ident("allow") || attr.path().is_ident("expect");
+    let lints = attrs.into_iter().filter(allows).map(|attr| options_of(&attr.meta));
+    quote!(#(#[allow(#lints)])*)
 }
 
 struct Target<'a> {

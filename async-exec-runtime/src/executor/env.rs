@@ -34,6 +34,8 @@ pub(crate) struct Env {
     /// The test kit plays a crash, after which no chore goes on.
     #[cfg(feature = "test-kit")]
     pub(crate) crashed: Signal,
+    /// The test kit has set the wall clock of some replica.
+    pub(crate) clock_set: Notify,
     /// Work has ended while `watched` was set.
     progress: Notify,
     watched: AtomicBool,
@@ -59,6 +61,7 @@ impl Env {
             tokio_lost: Signal::default(),
             #[cfg(feature = "test-kit")]
             crashed: Signal::default(),
+            clock_set: Notify::new(),
             progress: Notify::new(),
             watched: AtomicBool::new(false),
             chores: AtomicUsize::new(0),

@@ -75,10 +75,12 @@ impl Builder {
         let routes = Routes::new(&env, &settings, &executors, decorators.as_ref());
 
         let ticking = settings.get("task.scheduling.enabled", options::flag).unwrap_or(true);
-        let ticking = ticking && !matches!(mode, Mode::OneJob(_));
+        let is_service = !matches!(mode, Mode::OneJob(_));
+        let ticking = ticking && is_service;
         let zone_rules = settings.get("task.scheduling.zone-rules", zone_rules).unwrap_or_default();
         let (config, backend) = (&configs[SCHEDULING], self.backend.clone());
-        let scheduler = Scheduler::new(&env, &executors, config, backend, zone_rules, ticking);
+        let scheduler =
+            Scheduler::new(&env, &executors, config, backend, zone_rules, ticking, is_service);
         let (jobs, jobs_off) = self.jobs(&settings, &state, &mode, ticking);
         let jobs: Vec<_> = (jobs.into_iter())
             .filter_map(|job| {
@@ -89,14 +91,14 @@ impl Builder {
             })
             .collect();
         let checks = &RefCell::default();
-        let runs_tasks = !matches!(mode, Mode::OneJob(_));
         let setup = Setup {
             settings: &settings,
             executors: &executors,
             state: &state,
             env: &env,
             checks,
-            runs_tasks,
+            runs_tasks: is_service,
+            is_first_replica: !matches!(mode, Mode::FurtherReplica),
         };
         let worker = self.backend.as_ref().and_then(|backend| backend.prepare(&setup));
 

@@ -152,6 +152,7 @@ impl TestKit {
             paused.set_wall(clock::from_date(now.to_utc()));
         }
         timer.interrupt();
+        self.replicas().iter().for_each(|replica| replica.env.clock_set.notify_one());
         self.settle().await;
     }
 
@@ -164,10 +165,14 @@ impl TestKit {
         self.runtime.shutdown().await
     }
 
+    fn replicas(&self) -> Vec<Arc<Instance>> {
+        self.replicas.lock().iter().filter_map(Weak::upgrade).collect()
+    }
+
     /// Runs all that can run without time passing. Sleeping would make the clock jump ahead.
     async fn settle(&self) {
         let snapshot = || {
-            let replicas = Vec::from_iter(self.replicas.lock().iter().filter_map(Weak::upgrade));
+            let replicas = self.replicas();
             let executors = replicas.iter().flat_map(|replica| replica.executors.all());
             Vec::from_iter(executors.map(|executor| executor.stats()))
         };

@@ -1,5 +1,6 @@
 //! The constants that an option takes.
 
+use std::num::NonZero;
 use std::time::Duration;
 
 use async_exec_core::{Dst, Misfire, Overlap, format_duration};
@@ -27,7 +28,8 @@ macro_rules! constants {
     };
 }
 
-constants!(ToString::to_string => &str, bool, f32, f64, chrono_tz::Tz, std::num::NonZeroUsize);
+constants!(ToString::to_string => &str, bool, f32, f64, chrono_tz::Tz);
+constants!(ToString::to_string => NonZero<u8>, NonZero<u16>, NonZero<u32>, NonZero<u64>, NonZero<usize>);
 constants!(ToString::to_string => u8, u16, u32, u64, usize, i8, i16, i32, i64, isize);
 constants!(|duration: &Duration| format_duration(*duration) => Duration);
 // Choices are read in any case, with or without their underscores.

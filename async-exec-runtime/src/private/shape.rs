@@ -15,12 +15,13 @@ use crate::task::TaskHandle;
 type Finished = Result<(), ErrorValue>;
 
 pub fn shape<T>(_: &T) -> Special<T> {
-    Special(Wrapped(Lazy(Plain(PhantomData))))
+    Special(Wrapped(Lazy(Nested(Plain(PhantomData)))))
 }
 
 pub struct Special<T>(Wrapped<T>);
 pub struct Wrapped<T>(Lazy<T>);
-pub struct Lazy<T>(Plain<T>);
+pub struct Lazy<T>(Nested<T>);
+pub struct Nested<T>(Plain<T>);
 pub struct Plain<T>(PhantomData<T>);
 
 macro_rules! falls_back {
@@ -35,7 +36,7 @@ macro_rules! falls_back {
     };
 }
 
-falls_back!(Special => Wrapped, Wrapped => Lazy, Lazy => Plain);
+falls_back!(Special => Wrapped, Wrapped => Lazy, Lazy => Nested, Nested => Plain);
 
 /// A future whose work goes on whether or not it is awaited, or a value that holds one.
 pub trait UnderWay {}
@@ -43,6 +44,7 @@ impl<T> UnderWay for TaskHandle<T> {}
 impl<T> UnderWay for JoinHandle<T> {}
 impl<T> UnderWay for tokio::sync::oneshot::Receiver<T> {}
 impl<T: UnderWay> UnderWay for Option<T> {}
+impl<T: UnderWay> UnderWay for Vec<T> {}
 impl<T: UnderWay, E> UnderWay for Result<T, E> {}
 
 /// The handle of a task, whose value is judged as the body's own would be.
@@ -100,7 +102,7 @@ impl TakeValue {
 }
 
 // `verdict`: whether the value is a future that nobody will poll. `deep_verdict` also looks inside
-// a `Result` or an `Option`, for a body that has no caller to take it out.
+// up to two of `Result`, `Option` and `Vec`, for a body that has no caller to take it out.
 
 pub struct Done;
 pub struct UnpolledFuture;
@@ -127,14 +129,32 @@ impl<T: UnderWay> Special<T> {
     }
 }
 
-impl<T: IntoFuture, E> Wrapped<Result<T, E>> {
-    pub fn deep_verdict(&self) -> UnpolledFuture {
-        UnpolledFuture
-    }
+/// Holds a future directly.
+pub trait HoldsFuture {}
+impl<T: IntoFuture, E> HoldsFuture for Result<T, E> {}
+impl<T: IntoFuture> HoldsFuture for Option<T> {}
+impl<T: IntoFuture> HoldsFuture for Vec<T> {}
+/// Unless it is `Unpin`, it cannot be awaited as it is.
+impl<T: ?Sized + Future> HoldsFuture for Box<T> {}
+
+macro_rules! unpolled {
+    ($([$($generics:tt)*] $type:ty),*) => {
+        $(impl<$($generics)*> $type {
+            pub fn deep_verdict(&self) -> UnpolledFuture {
+                UnpolledFuture
+            }
+        })*
+    };
 }
 
-impl<T: IntoFuture> Wrapped<Option<T>> {
-    pub fn deep_verdict(&self) -> UnpolledFuture {
+unpolled!(
+    [T: HoldsFuture] Wrapped<T>,
+    [T: HoldsFuture, E] Nested<Result<T, E>>,
+    [T: HoldsFuture] Nested<Option<T>>
+);
+
+impl<T: ?Sized + Future> Nested<Box<T>> {
+    pub fn verdict(&self) -> UnpolledFuture {
         UnpolledFuture
     }
 }

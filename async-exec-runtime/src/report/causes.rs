@@ -14,11 +14,20 @@ pub fn with_causes(error: impl Display, source: Option<&(dyn Error + 'static)>) 
     let mut message = format!("{error:#}");
     for cause in std::iter::successors(source, |&cause| cause.source()).take(MOST_CAUSES) {
         let cause = cause.to_string();
-        if !message.contains(&cause) {
+        if !quotes(&message, &cause) {
             message = format!("{message}: {cause}");
         }
     }
     message
+}
+
+/// Whether `cause` stands in `message` as a part of its own.
+fn quotes(message: &str, cause: &str) -> bool {
+    message.match_indices(cause).any(|(at, _)| {
+        let (before, after) = (&message[..at], &message[at + cause.len()..]);
+        !before.ends_with(char::is_alphanumeric)
+            && (after.is_empty() || after.starts_with([':', ')']))
+    })
 }
 
 /// Cuts from the middle, since the root cause is at the end.

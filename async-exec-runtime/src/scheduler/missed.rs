@@ -32,7 +32,7 @@ pub(super) fn due_since(
     rules: &ZoneRules,
 ) -> Duration {
     let own = Vec::from_iter(schedule.series_name());
-    let spans = spans(history, &own, all);
+    let spans = spans(history, schedule, &own, all);
     let edges = spans.iter().flat_map(|span| [span.since, span.until]);
     let mut edges = Vec::from_iter(edges.filter(|&at| history.settled_until < at && at < start));
     edges.extend([history.settled_until.min(start), start]);
@@ -49,12 +49,19 @@ pub(super) fn due_since(
     last_not_due.unwrap_or(history.settled_until)
 }
 
-fn spans<'a>(history: &'a History, own: &'a [String], all: &[&Schedule]) -> Vec<Span<'a>> {
-    let has_roles = has_roles(&history.periods);
-    let spans = history.periods.iter().filter_map(|period| {
+fn spans<'a>(
+    history: &'a History,
+    schedule: &Schedule,
+    own: &'a [String],
+    all: &[&Schedule],
+) -> Vec<Span<'a>> {
+    let other_tier = other_tier(&history.periods);
+    let spans = history.periods.iter().zip(other_tier).filter_map(|(period, is_other_tier)| {
+        // One that saw no tick may have been a tool, run during a downtime.
+        let saw_tick = || schedule.first_after(period.since) <= Some(period.at_most_until);
         let series = match &period.duty {
             Duty::Runs(series) => &series[..],
-            Duty::Excluded if has_roles => return None,
+            Duty::Excluded if is_other_tier || !saw_tick() => return None,
             Duty::Excluded => &[],
         };
         // A replica with this series would have claimed the tick, had it lived to see it.
@@ -65,23 +72,27 @@ fn spans<'a>(history: &'a History, own: &'a [String], all: &[&Schedule]) -> Vec<
     let mut spans = Vec::from_iter(spans);
     let unexplained = history.last_run.and_then(|run| match run {
         LastRun::Around(time) => Some(time),
-        LastRun::Tick(tick) => {
-            let is_explained = spans.iter().any(|span| (span.since..=span.until).contains(&tick));
-            (!is_explained && all.iter().any(|schedule| schedule.has_tick(tick))).then_some(tick)
-        }
+        LastRun::Tick(tick) => all.iter().any(|schedule| schedule.has_tick(tick)).then_some(tick),
     });
     spans.extend(unexplained.map(|time| Span { series: own, since: time, until: time }));
     spans
 }
 
-fn has_roles(periods: &[Period]) -> bool {
+/// For each period, whether its replica has another role, or has replaced one that had.
+fn other_tier(periods: &[Period]) -> Vec<bool> {
     let runs = |period: &&Period| matches!(&period.duty, Duty::Runs(series) if !series.is_empty());
-    periods.iter().filter(|period| period.duty == Duty::Excluded).any(|excluded| {
-        periods.iter().filter(runs).any(|running| {
-            let until = excluded.at_most_until.min(running.surely_until);
-            until >= excluded.since.max(running.since) + LONGEST_ROLLOUT
-        })
-    })
+    let mut found = Vec::<bool>::new();
+    for period in periods {
+        let was_long_beside = periods.iter().filter(runs).any(|running| {
+            let until = period.at_most_until.min(running.surely_until);
+            until >= period.since.max(running.since) + LONGEST_ROLLOUT
+        });
+        let has_replaced = periods.iter().zip(&found).any(|(earlier, &is_other_tier)| {
+            is_other_tier && earlier.at_most_until.abs_diff(period.since) < LONGEST_ROLLOUT
+        });
+        found.push(period.duty == Duty::Excluded && (was_long_beside || has_replaced));
+    }
+    found
 }
 
 /// The series in force in a stretch within which no span begins or ends.

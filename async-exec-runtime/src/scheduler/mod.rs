@@ -87,6 +87,7 @@ impl Scheduler {
         backend: Option<Arc<dyn Backend>>,
         zone_rules: ZoneRules,
         ticking: bool,
+        is_service: bool,
     ) -> Arc<Self> {
         let free_limit = config.kind == Kind::Tokio && config.concurrency_limit.is_none();
         Arc::new(Self {
@@ -94,7 +95,7 @@ impl Scheduler {
             executors: executors.clone(),
             own_executor: Arc::clone(&executors.0[SCHEDULING]),
             follows_jobs: (free_limit, config.queue_capacity.is_none()),
-            presence: backend.map(|backend| Presence::new(env, backend)),
+            presence: backend.map(|backend| Presence::new(env, backend, is_service)),
             zone_rules: Arc::new(zone_rules),
             ticking,
             table: Mutex::default(),

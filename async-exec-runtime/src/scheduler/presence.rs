@@ -32,17 +32,19 @@ pub(super) struct Presence {
     pub(super) backend: Arc<dyn Backend>,
     env: Arc<Env>,
     replica: i64,
+    /// Not under `run_job`, which says nothing about the schedule.
+    is_service: bool,
     heartbeat: Once,
     /// By job, what is raised once its latest declaration has been stored.
     unsent: Mutex<HashMap<String, Arc<Signal>>>,
 }
 
 impl Presence {
-    pub(super) fn new(env: &Arc<Env>, backend: Arc<dyn Backend>) -> Arc<Self> {
+    pub(super) fn new(env: &Arc<Env>, backend: Arc<dyn Backend>, is_service: bool) -> Arc<Self> {
         // Keyed by the operating system, since the application may seed its own generators.
         let replica = (RandomState::new().hash_one(std::process::id()) >> 1) as i64;
         let (env, heartbeat, unsent) = (Arc::clone(env), Once::new(), Mutex::default());
-        Arc::new(Self { backend, env, replica, heartbeat, unsent })
+        Arc::new(Self { backend, env, replica, is_service, heartbeat, unsent })
     }
 
     /// `hear` gets the answer to each try.
@@ -53,7 +55,7 @@ impl Presence {
         since: Duration,
         mut hear: impl FnMut(Result<History, StoreFailure>) + Send + 'static,
     ) {
-        let Some(lock) = job.lock.clone() else { return };
+        let Some(lock) = job.lock.clone().filter(|_| self.is_service) else { return };
         self.heartbeat.call_once(|| self.env.spawn_chore(Arc::clone(self).beat()));
         let declaration =
             Declaration { lock, job: job.name.clone(), replica: self.replica, since, duty };

@@ -59,6 +59,7 @@ impl Settings {
         for (location, mut files) in locations.iter().zip(plain) {
             files.extend(active.iter().flat_map(|profile| base.open(location, Some(profile))));
             for File { name, mut documents, is_for_profile } in files {
+                documents.iter().skip(1).for_each(|later| profiles::reject_blank(&base, later));
                 documents.retain(|document| profiles::admit(&base, document, &active));
                 (documents.iter())
                     .filter(|document| is_for_profile || profiles::is_conditional(document))

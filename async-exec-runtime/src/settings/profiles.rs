@@ -94,6 +94,14 @@ fn expressions(document: &Source) -> Vec<&Setting> {
     [document.list(ON_PROFILE), old].concat()
 }
 
+/// For a document after the first, where that is more likely an unquoted `!prod`, which YAML takes
+/// for a tag on no value.
+pub(super) fn reject_blank(base: &Settings, document: &Source) {
+    for setting in document.list(OLD_ON_PROFILE).into_iter().filter(|setting| setting.is_blank()) {
+        base.fault(setting, "it names no profile; remove it, or quote one that starts with `!`");
+    }
+}
+
 /// Whether the document counts: it has no expression, or one that holds.
 pub(super) fn admit(base: &Settings, document: &Source, active: &[String]) -> bool {
     let expressions = expressions(document);

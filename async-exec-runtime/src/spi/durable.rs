@@ -8,12 +8,16 @@ use std::time::Duration;
 use async_exec_core::Retry;
 
 use super::Worker;
-use crate::executor::{Entry, Env, Executor, Executors, TaskId};
+use crate::executor::{Entry, Env, Executor, ExecutorStats, Executors, TaskId};
 use crate::report::{Cause, Fault, Label, NextTry, Site, TaskFailure, log, shortened, subject};
 use crate::run::state::{self, Need, StateMap};
 use crate::run::{Attempts, Body, Overrun, OverrunListener, Run, allocate_detached};
 use crate::settings::{Literals, Options, Settings};
+use crate::time::Axis;
 use crate::util::Signal;
+
+/// Reads the time since the Unix epoch.
+pub type WallClock = Arc<dyn Fn() -> Duration + Send + Sync>;
 
 /// What a backend may look at during `enable()`.
 pub struct Setup<'a> {
@@ -24,6 +28,7 @@ pub struct Setup<'a> {
     pub(crate) checks: &'a RefCell<Vec<Worker>>,
     /// False under `run_job`, where durable tasks need no state and no executor.
     pub runs_tasks: bool,
+    pub(crate) is_first_replica: bool,
 }
 
 pub struct Signature {
@@ -61,6 +66,13 @@ impl Setup<'_> {
         self.checks.borrow_mut().push(Box::pin(check));
     }
 
+    /// The test kit's wall clock, unless this is a further replica, whose store has it already.
+    pub fn test_clock(&self) -> Option<WallClock> {
+        let timer = Arc::clone(&self.env.timer);
+        (timer.clock.is_paused() && self.is_first_replica)
+            .then(|| Arc::new(move || timer.clock.read(Axis::Wall)) as _)
+    }
+
     pub fn host(&self) -> Host {
         Host { env: Arc::clone(self.env), state: Arc::clone(self.state) }
     }
@@ -81,6 +93,11 @@ impl Host {
     /// The drain has ended, and what was left has been cancelled.
     pub async fn closed(&self) {
         self.env.closed.raised().await;
+    }
+
+    /// The test kit has set a wall clock.
+    pub async fn clock_was_set(&self) {
+        self.env.clock_set.notified().await;
     }
 
     pub fn warn(&self, message: impl std::fmt::Display) {
@@ -106,6 +123,18 @@ pub struct DurableRoute {
     site: Arc<Site>,
     blocking: bool,
     attempts: Attempts,
+}
+
+/// How busy an executor is, with work of any kind.
+#[derive(Clone, Copy)]
+pub struct Load {
+    /// How many tasks can run at once.
+    pub slots: usize,
+    pub active: usize,
+    pub queued: usize,
+    /// How many more it would take.
+    pub accepts: usize,
+    pub completed: u64,
 }
 
 /// A durable task that is in an executor.
@@ -153,8 +182,7 @@ impl DurableRoute {
         Arc::ptr_eq(&self.executor, &other.executor)
     }
 
-    /// How many of its executor's tasks can run at once, and how many more it would accept.
-    pub fn room(&self) -> (usize, usize) {
+    pub fn load(&self) -> Load {
         let stats = self.executor.stats();
         let capacity = stats.queue_capacity.unwrap_or(usize::MAX);
         let slots = if capacity == 0 {
@@ -162,7 +190,9 @@ impl DurableRoute {
         } else {
             stats.core_size.max(stats.pool_size).max(1)
         };
-        (slots, stats.max_size.saturating_add(capacity).saturating_sub(stats.active + stats.queued))
+        let ExecutorStats { active, queued, completed, max_size, .. } = stats;
+        let accepts = max_size.saturating_add(capacity).saturating_sub(active + queued);
+        Load { slots, active, queued, accepts, completed }
     }
 
     pub fn start(

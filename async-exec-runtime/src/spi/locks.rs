@@ -79,7 +79,7 @@ pub struct Period {
 pub struct History {
     /// No tick up to here is left to run.
     pub settled_until: Duration,
-    /// A sign that the job was on, even where no period says so.
+    /// A run by a replica that leaves no periods, as a sign that the job was on.
     pub last_run: Option<LastRun>,
     /// In the order that they were declared.
     pub periods: Vec<Period>,

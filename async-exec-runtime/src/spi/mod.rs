@@ -7,7 +7,7 @@ mod durable;
 mod locks;
 
 pub use self::backend::{Backend, Backlog, DeadTask, Reply, Tasks, Worker};
-pub use self::durable::{DurableRoute, Ending, Host, Setup, Signature, Started};
+pub use self::durable::{DurableRoute, Ending, Host, Load, Setup, Signature, Started, WallClock};
 pub use self::locks::{
     Declaration, Duty, Grant, Heartbeat, History, LastRun, LockRequest, Locks, Period, Turn,
 };

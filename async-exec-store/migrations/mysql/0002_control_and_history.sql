@@ -22,12 +22,14 @@ SET @add_columns = IF(EXISTS (
     ADD COLUMN errors MEDIUMTEXT,
     ADD COLUMN former_key VARBINARY(255),
     ADD COLUMN next_payload MEDIUMTEXT,
-    ADD COLUMN next_due_at BIGINT,
-    ADD KEY async_exec_task_ranked (state, name, limit_key, priority DESC, due_at),
-    ADD UNIQUE KEY async_exec_task_slot (limit_slot DESC, name, limit_key)');
+    ADD COLUMN next_due_at BIGINT');
 PREPARE add_columns FROM @add_columns;
 EXECUTE add_columns;
 DEALLOCATE PREPARE add_columns;
+
+-- A row that is inserted with only `name` and `payload` is due at once, and takes its turn.
+ALTER TABLE async_exec_task
+    ALTER COLUMN due_at SET DEFAULT (TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(3)));
 
 -- For each job that has the lock, as JSON: its ticks, and how each replica has had it.
 SET @add_jobs = IF(EXISTS (

@@ -20,12 +20,29 @@ ALTER TABLE async_exec_task
     ADD COLUMN IF NOT EXISTS next_payload TEXT,
     ADD COLUMN IF NOT EXISTS next_due_at BIGINT;
 
--- Partial, so that a task with no priority and no limit pays for neither.
-CREATE INDEX IF NOT EXISTS async_exec_task_ranked
-    ON async_exec_task (name, limit_key, priority DESC, due_at, id)
-    WHERE state = 'ready' AND (priority <> 0 OR limit_key IS NOT NULL);
-CREATE UNIQUE INDEX IF NOT EXISTS async_exec_task_slot ON async_exec_task (name, limit_key, limit_slot)
-    WHERE state = 'running' AND limit_slot IS NOT NULL;
+-- A row that is inserted with only `name` and `payload` is due at once, and takes its turn.
+ALTER TABLE async_exec_task
+    ALTER COLUMN due_at SET DEFAULT (date_part('epoch', statement_timestamp()) * 1000000)::bigint;
+
+-- Transactions that notify commit one at a time. So this runs at the commit, and notifies only if no
+-- other transaction is doing so. A worker that is woken looks again soon, for those that kept quiet.
+-- The key is "asyncnot" in ASCII.
+CREATE OR REPLACE FUNCTION async_exec_notify() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    IF pg_try_advisory_xact_lock(7022089759022280564) THEN
+        PERFORM pg_notify('async_exec_task', NEW.name);
+    END IF;
+    RETURN NULL;
+END $$;
+
+-- Two, since a `WHEN` is parsed anew for each statement, which the application's inserts would pay.
+DROP TRIGGER IF EXISTS async_exec_notify ON async_exec_task;
+CREATE CONSTRAINT TRIGGER async_exec_notify AFTER INSERT ON async_exec_task
+    DEFERRABLE INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION async_exec_notify();
+DROP TRIGGER IF EXISTS async_exec_notify_again ON async_exec_task;
+CREATE CONSTRAINT TRIGGER async_exec_notify_again AFTER UPDATE OF state ON async_exec_task
+    DEFERRABLE INITIALLY DEFERRED FOR EACH ROW WHEN (NEW.state = 'ready')
+    EXECUTE FUNCTION async_exec_notify();
 
 -- For each job that has the lock, as JSON: its ticks, and how each replica has had it.
 ALTER TABLE async_exec_lock ADD COLUMN IF NOT EXISTS jobs TEXT;

@@ -19,12 +19,15 @@ ALTER TABLE async_exec_task ADD COLUMN former_key TEXT;
 ALTER TABLE async_exec_task ADD COLUMN next_payload TEXT;
 ALTER TABLE async_exec_task ADD COLUMN next_due_at INTEGER;
 
--- Partial, so that a task with no priority and no limit pays for neither.
-CREATE INDEX IF NOT EXISTS async_exec_task_ranked
-    ON async_exec_task (name, limit_key, priority DESC, due_at, id)
-    WHERE state = 'ready' AND (priority <> 0 OR limit_key IS NOT NULL);
-CREATE UNIQUE INDEX IF NOT EXISTS async_exec_task_slot ON async_exec_task (name, limit_key, limit_slot)
-    WHERE state = 'running' AND limit_slot IS NOT NULL;
+-- A row that is inserted with only `name` and `payload` is due at once, and takes its turn.
+-- SQLite cannot change a column's default.
+CREATE TRIGGER IF NOT EXISTS async_exec_task_due AFTER INSERT ON async_exec_task
+WHEN NEW.due_at = 0 AND NEW.state = 'ready'
+BEGIN
+    UPDATE async_exec_task
+    SET due_at = CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000
+    WHERE id = NEW.id;
+END;
 
 -- For each job that has the lock, as JSON: its ticks, and how each replica has had it.
 ALTER TABLE async_exec_lock ADD COLUMN jobs TEXT;

@@ -44,6 +44,9 @@ impl Backend for Store {
         if self.tuning.poll_interval < Duration::from_millis(1) {
             setup.store_fault("its `poll_interval` must be 1 ms or more");
         }
+        if let Some(clock) = setup.test_clock() {
+            self.drivers.database.follow(clock);
+        }
         let (database, host) = (self.drivers.database.clone(), setup.host());
         setup.at_start(async move {
             // Whoever needs a store that is unreachable reports that.

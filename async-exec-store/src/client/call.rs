@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde_json::ser::{Formatter, Serializer};
 
 use super::Store;
-use crate::model::units::wait_micros;
+use crate::driver::statement::{Dialect, Statement};
 use crate::model::{NewTask, Result, Start, StoreError, check_key};
 
 const MAX_PAYLOAD: usize = 1 << 20;
@@ -25,7 +25,12 @@ pub struct DurableCall {
 
 impl DurableCall {
     pub(crate) fn new(name: &'static str) -> Self {
-        Self { name, arguments: Ok(vec![b'{']), start: Start::After(0), dedup_key: None }
+        Self {
+            name,
+            arguments: Ok(vec![b'{']),
+            start: Start::After(Duration::ZERO),
+            dedup_key: None,
+        }
     }
 
     pub(crate) fn argument(mut self, key: &str, value: &impl Serialize) -> Self {
@@ -44,7 +49,7 @@ impl DurableCall {
 
     /// Starts it no sooner than this long after it is enqueued, by the database's clock.
     pub fn delay(self, delay: Duration) -> Self {
-        Self { start: Start::After(wait_micros(delay)), ..self }
+        Self { start: Start::After(delay), ..self }
     }
 
     /// Starts it no sooner than `time`, by the database's clock.
@@ -99,7 +104,26 @@ impl DurableCall {
         }
     }
 
-    fn check(self) -> Result<NewTask> {
+    /// One statement with one text parameter that stores the task, for a transaction of any
+    /// library. It returns no id, and changes no row if the `dedup_key` is taken.
+    ///
+    /// ```
+    /// # use async_exec_store::{Dialect, durable_task};
+    /// # #[durable_task] async fn send_invoice(order: u64) {}
+    /// let statement = send_invoice(7).statement(Dialect::Postgres)?;
+    /// assert!(statement.sql().contains("$1") && statement.parameter().contains("send_invoice"));
+    /// # Ok::<(), async_exec_store::StoreError>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// The call is past a limit, as for [`enqueue`](Self::enqueue), or it has a `dedup_key` and the
+    /// dialect is MySQL's.
+    pub fn statement(self, dialect: Dialect) -> Result<Statement, StoreError> {
+        Statement::new(&self.check()?, dialect)
+    }
+
+    pub(super) fn check(self) -> Result<NewTask> {
         let Self { name, arguments, start, dedup_key } = self;
         let refuse = |why: String| {
             StoreError::refused(format_args!("durable task `{name}` was not enqueued: {why}"))

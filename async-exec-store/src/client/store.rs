@@ -3,10 +3,12 @@ use std::time::Duration;
 
 use async_exec_runtime::{Backlog, DeadTask};
 
+use super::DurableCall;
+use crate::driver::memory::Memory;
 use crate::driver::{Drivers, Options, TaskDriver};
 use crate::locks::Locks;
 use crate::model::units::LONGEST;
-use crate::model::{NewTask, Result, StoreError};
+use crate::model::{MOST_LISTED, NewTask, Result, StoreError, TaskQuery, TaskRecord, check_key};
 use crate::schema;
 use crate::worker::{Tuning, announce};
 
@@ -51,6 +53,13 @@ impl Store {
     /// in ten seconds, or the store has a newer format.
     pub async fn connect(url: impl AsRef<str>) -> Result<Self, StoreError> {
         super::connect::open(url.as_ref()).await
+    }
+
+    /// A store that lives as long as its clones, with locks and durable tasks and no need to
+    /// migrate. Give clones to several instances to make them replicas. It follows the clock of a
+    /// `TestKit` that is started with it.
+    pub fn in_memory() -> Self {
+        Self::new(Memory::default().drivers())
     }
 
     /// Creates or upgrades the tables. Replicas may call it at the same time. It leaves sqlx's own
@@ -110,6 +119,53 @@ impl Store {
     pub fn redis_key_prefix(mut self, prefix: impl Into<String>) -> Self {
         self.options.key_prefix = Some(prefix.into());
         self.with_new_drivers()
+    }
+
+    /// Commits all of these calls or none, and returns their ids in order. A call whose
+    /// `dedup_key` is taken, also by an earlier one of them, gets that task's id.
+    ///
+    /// # Errors
+    ///
+    /// As for [`DurableCall::enqueue`], with 30 seconds for each 5,000 calls or 4 MiB.
+    ///
+    /// # Cancel safety
+    ///
+    /// If the future is dropped, or the connection breaks, all or none may be stored.
+    pub fn enqueue_all<I: IntoIterator<Item = DurableCall>>(
+        &self,
+        calls: I,
+    ) -> impl Future<Output = Result<Vec<i64>, StoreError>> + Send + use<'_, I> {
+        let checked = calls.into_iter().enumerate().map(|(index, call)| {
+            call.check().map_err(|why| StoreError::refused(format_args!("call {index}: {why}")))
+        });
+        let tasks = checked.collect::<Result<Vec<_>>>();
+        async move {
+            let (tasks, driver) = (tasks?, self.task_driver()?);
+            if tasks.is_empty() {
+                return Ok(Vec::new());
+            }
+            driver.enqueue_all(&tasks).await.inspect(|_| announce(None))
+        }
+    }
+
+    /// One page of the stored tasks, by rising id.
+    ///
+    /// # Errors
+    ///
+    /// The page is larger than 1,000, the store is Redis, or the database fails.
+    pub async fn list_tasks(&self, query: TaskQuery) -> Result<Vec<TaskRecord>, StoreError> {
+        if query.limit > MOST_LISTED {
+            let limit = query.limit;
+            return Err(StoreError::refused(format_args!(
+                "a page of {limit} is over the limit of {MOST_LISTED}"
+            )));
+        }
+        query
+            .name
+            .iter()
+            .try_for_each(|name| check_key("the name", name))
+            .map_err(StoreError::refused)?;
+        self.task_driver()?.list(&query).await
     }
 
     /// Counts the durable tasks of every name: exactly up to 100,000 in a state, and from a sample

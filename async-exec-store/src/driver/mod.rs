@@ -3,6 +3,7 @@
 //! No operation of a lock or a worker keeps a row locked between two requests, where a frozen
 //! replica would block the rest, and none waits for a row that another transaction has locked.
 
+pub(crate) mod memory;
 #[cfg(feature = "mysql")]
 mod mysql;
 #[cfg(feature = "postgres")]
@@ -13,16 +14,18 @@ pub(crate) mod redis;
 pub(crate) mod sql;
 #[cfg(feature = "sqlite")]
 mod sqlite;
+pub(crate) mod statement;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use async_exec_runtime::spi::Heartbeat;
+use async_exec_runtime::spi::{Heartbeat, WallClock};
 use async_exec_runtime::{Backlog, DeadTask};
 use futures_util::future::BoxFuture;
 
 use crate::model::{
-    Change, Claim, Claimed, Ended, Lock, NewTask, Queue, Renewal, Result, StoreError, Survey,
+    Change, Claim, ClaimRequest, Claimed, Ended, Head, Lock, NewTask, Renewal, Result, StoreError,
+    Survey, TaskQuery, TaskRecord,
 };
 
 pub(crate) type Answer<'a, T> = BoxFuture<'a, Result<T>>;
@@ -68,6 +71,8 @@ pub(crate) trait DatabaseDriver: Send + Sync {
     fn apply(&self, index: usize) -> Answer<'_, ()>;
     /// What works, but will cause trouble.
     fn warnings(&self) -> Answer<'_, Vec<String>>;
+    /// Takes the test kit's clock, if it has none of its own.
+    fn follow(&self, _clock: WallClock) {}
 }
 
 /// Each operation serves many locks in one round trip, and answers in the order of the question.
@@ -89,24 +94,32 @@ pub(crate) trait LockDriver: Send + Sync {
 pub(crate) trait TaskDriver: Send + Sync {
     /// Commits the task. Returns its id, or that of the task that has its key.
     fn enqueue<'a>(&'a self, task: &'a NewTask) -> Answer<'a, i64>;
+    /// The same for many, all or none, with the ids in their order.
+    fn enqueue_all<'a>(&'a self, tasks: &'a [NewTask]) -> Answer<'a, Vec<i64>>;
     fn survey(&self) -> Answer<'_, Survey>;
-    /// Up to `limit` due tasks, the oldest of the queue, and how long until its next one is due.
-    fn claim<'a>(
+    /// Due tasks, the oldest of the queue.
+    fn claim<'a>(&'a self, request: ClaimRequest<'a>) -> Answer<'a, (Vec<Claimed>, Option<Head>)>;
+    /// `begun` are the ids of those whose task has begun.
+    fn renew<'a>(
         &'a self,
-        queue: &'a Queue,
-        limit: usize,
+        claims: &'a [Claim],
+        begun: &'a [i64],
         lease: Duration,
-    ) -> Answer<'a, (Vec<Claimed>, Option<Duration>)>;
-    fn renew<'a>(&'a self, claims: &'a [Claim], lease: Duration) -> Answer<'a, Vec<Renewal>>;
+    ) -> Answer<'a, Vec<Renewal>>;
     /// Returns those that it had to leave, because a transaction has their rows locked.
     fn record<'a>(&'a self, endings: &'a [Ended]) -> Answer<'a, Vec<Claim>>;
-    /// Takes a batch of expired claims back, each as one crash. Returns whether there may be more.
+    /// Takes a batch of expired claims back. Returns whether there may be more.
     fn rescue(&self) -> Answer<'_, bool>;
     /// Deletes a batch of tasks that succeeded long enough ago. Returns whether there may be more.
     fn prune(&self, retention: Duration) -> Answer<'_, bool>;
     /// Passes on what other processes announce, a name or `None` for any, until the link fails.
     fn listen<'a>(&'a self, hint: &'a (dyn Fn(Option<&str>) + Sync)) -> Answer<'a, ()>;
+    /// Whether `listen` hears of every change, so that there is no need to poll.
+    fn announces_everything(&self) -> bool {
+        false
+    }
 
+    fn list<'a>(&'a self, query: &'a TaskQuery) -> Answer<'a, Vec<TaskRecord>>;
     fn backlog(&self) -> Answer<'_, Backlog>;
     fn dead_tasks(&self, limit: usize) -> Answer<'_, Vec<DeadTask>>;
     fn retry_dead(&self, id: i64) -> Answer<'_, bool>;

@@ -6,7 +6,7 @@
 use std::time::UNIX_EPOCH;
 
 use sqlx::mysql::MySqlQueryResult;
-use sqlx::{AssertSqlSafe, Executor, MySql, MySqlConnection, Row};
+use sqlx::{AssertSqlSafe, Executor, MySql, MySqlConnection, QueryBuilder, Row};
 
 use super::sql::Value::{Int, Text};
 use super::sql::{Dialect, Reply, Script, Statements, VERSION, replies};
@@ -119,31 +119,36 @@ const STATEMENTS: Statements = Statements {
         SELECT name, MIN(due_at) FROM async_exec_task FORCE INDEX (async_exec_task_queue)
         WHERE state = {state} GROUP BY state, name;",
     queue_head: "
-        SELECT due_at FROM async_exec_task FORCE INDEX (async_exec_task_queue)
-        WHERE state = {state} AND name = {name} ORDER BY due_at LIMIT 1;",
+        SELECT due_at, id, claim FROM async_exec_task FORCE INDEX (async_exec_task_queue)
+        WHERE state = {state} AND name = {name}
+          AND (due_at > {from_due_at} OR (due_at = {from_due_at} AND id >= {from_id}))
+        ORDER BY due_at, id LIMIT 1;",
     // Committed before the payloads are sent, which a frozen worker would not read.
     claim: "
         SET @until = {now} + {lease};
         UPDATE (SELECT id FROM async_exec_task FORCE INDEX (async_exec_task_queue)
                 WHERE state = {state} AND name = {name} AND due_at <= @until - {lease}
+                  AND (due_at > {from_due_at} OR (due_at = {from_due_at} AND id >= {from_id}))
+                  AND ({sign} > 0 OR claim IS NULL)
                 ORDER BY due_at, id LIMIT {limit} FOR UPDATE SKIP LOCKED) AS free
         STRAIGHT_JOIN async_exec_task t FORCE INDEX (PRIMARY) ON t.id = free.id
-        SET t.state = 'running', t.claim = {token_base} + t.id, t.due_at = @until;
+        SET t.state = 'running', t.claim = {sign} * ({token_base} + t.id), t.due_at = @until;
         COMMIT AND NO CHAIN NO RELEASE;
         SELECT id, claim, payload, attempts, crashes FROM async_exec_task FORCE INDEX (async_exec_task_age)
-        WHERE state = 'running' AND due_at = @until AND claim = {token_base} + id;",
+        WHERE state = 'running' AND due_at = @until AND abs(claim) = {token_base} + id;",
     held: "
         SELECT id, claim, due_at FROM async_exec_task FORCE INDEX (PRIMARY)
-        WHERE id IN ({ids}) AND claim IN ({tokens});",
+        WHERE id IN ({ids}) AND abs(claim) IN ({tokens});",
     renew: "
         UPDATE (SELECT id FROM async_exec_task FORCE INDEX (PRIMARY)
-                WHERE id IN ({ids}) AND claim IN ({tokens}) LIMIT {batch} FOR UPDATE SKIP LOCKED) AS free
+                WHERE id IN ({ids}) AND abs(claim) IN ({tokens}) LIMIT {batch} FOR UPDATE SKIP LOCKED) AS free
         STRAIGHT_JOIN async_exec_task t FORCE INDEX (PRIMARY) ON t.id = free.id
-        SET t.due_at = {now} + {lease};",
+        SET t.due_at = {now} + {lease},
+            t.claim = CASE WHEN t.id IN ({begun}) THEN abs(t.claim) ELSE t.claim END;",
     // A transaction can have a task's key locked without its row.
     succeed: "
         UPDATE (SELECT id FROM async_exec_task r FORCE INDEX (PRIMARY)
-                WHERE id IN ({ids}) AND claim IN ({tokens}) AND (dedup_key IS NULL OR id = (
+                WHERE id IN ({ids}) AND abs(claim) IN ({tokens}) AND (dedup_key IS NULL OR id = (
                     SELECT id FROM async_exec_task k FORCE INDEX (async_exec_task_dedup)
                     WHERE k.dedup_key = r.dedup_key AND k.name = r.name FOR UPDATE SKIP LOCKED))
                 LIMIT {batch} FOR UPDATE SKIP LOCKED) AS free
@@ -151,20 +156,20 @@ const STATEMENTS: Statements = Statements {
         SET t.state = 'done', t.due_at = {now}, t.claim = NULL, t.dedup_key = NULL;",
     hand_back: "
         UPDATE (SELECT id FROM async_exec_task FORCE INDEX (PRIMARY)
-                WHERE id IN ({ids}) AND claim IN ({tokens}) LIMIT {batch} FOR UPDATE SKIP LOCKED) AS free
+                WHERE id IN ({ids}) AND abs(claim) IN ({tokens}) LIMIT {batch} FOR UPDATE SKIP LOCKED) AS free
         STRAIGHT_JOIN async_exec_task t FORCE INDEX (PRIMARY) ON t.id = free.id
         SET t.state = CASE WHEN t.crashes >= {suspect_at} THEN 'suspect' ELSE 'ready' END,
-            t.due_at = {now}, t.claim = NULL;",
+            t.due_at = {due_at}, t.claim = NULL;",
     retry_later: "
         SELECT COUNT(*) INTO @is_free FROM async_exec_task FORCE INDEX (PRIMARY)
-        WHERE id = {ids} AND claim = {tokens} FOR UPDATE SKIP LOCKED;
+        WHERE id = {ids} AND abs(claim) = {tokens} FOR UPDATE SKIP LOCKED;
         UPDATE async_exec_task
         SET state = 'ready', due_at = {now} + {wait}, crashes = 0, claim = NULL,
             attempts = {attempts}, error = {error}
         WHERE @is_free AND id = {ids};",
     give_up: "
         SELECT COUNT(*) INTO @is_free FROM async_exec_task r FORCE INDEX (PRIMARY)
-        WHERE id = {ids} AND claim = {tokens} AND (dedup_key IS NULL OR id = (
+        WHERE id = {ids} AND abs(claim) = {tokens} AND (dedup_key IS NULL OR id = (
             SELECT id FROM async_exec_task k FORCE INDEX (async_exec_task_dedup)
             WHERE k.dedup_key = r.dedup_key AND k.name = r.name FOR UPDATE SKIP LOCKED))
         FOR UPDATE SKIP LOCKED;
@@ -173,12 +178,13 @@ const STATEMENTS: Statements = Statements {
             attempts = {attempts}, error = {error}
         WHERE @is_free AND id = {ids};",
     rescue: "
-        UPDATE (SELECT id, crashes FROM async_exec_task FORCE INDEX (async_exec_task_age)
+        UPDATE (SELECT id, crashes + (COALESCE(claim, 1) > 0) AS crashes, claim
+                FROM async_exec_task FORCE INDEX (async_exec_task_age)
                 WHERE state = 'running' AND due_at < {now}
                 ORDER BY due_at LIMIT {batch} FOR UPDATE SKIP LOCKED) AS free
         STRAIGHT_JOIN async_exec_task t FORCE INDEX (PRIMARY) ON t.id = free.id
-        SET t.state = CASE WHEN free.crashes + 1 >= {suspect_at} THEN 'suspect' ELSE 'ready' END,
-            t.crashes = free.crashes + 1, t.claim = NULL;",
+        SET t.state = CASE WHEN free.crashes >= {suspect_at} THEN 'suspect' ELSE 'ready' END,
+            t.crashes = free.crashes, t.claim = CASE WHEN free.claim < 0 THEN 0 END;",
     prune: "
         DELETE t FROM (SELECT id FROM async_exec_task FORCE INDEX (async_exec_task_age)
                        WHERE state = 'done' AND due_at <= {now} - {retention}
@@ -212,6 +218,35 @@ impl Dialect for MySql {
         _: bool,
     ) -> Answer<'a, Option<i64>> {
         Box::pin(insert(connection, task))
+    }
+
+    /// An `INSERT` with a known number of rows takes its ids in one piece.
+    fn insert_many<'a>(
+        connection: &'a mut MySqlConnection,
+        tasks: &'a [&'a NewTask],
+    ) -> Answer<'a, Vec<i64>> {
+        let mut insert =
+            QueryBuilder::new("INSERT INTO async_exec_task (name, dedup_key, payload, due_at) ");
+        insert.push_values(tasks, |mut row, task| {
+            let (delay, earliest) = task.start.delay_and_earliest();
+            row.push_bind(task.name).push_bind(&task.dedup_key).push_bind(&task.payload);
+            row.push(format_args!("GREATEST({} + {delay}, {earliest})", STATEMENTS.now));
+        });
+        Box::pin(async move {
+            if tasks[0].dedup_key.is_some() {
+                let insert = insert.push(" ON DUPLICATE KEY UPDATE id = id").build();
+                return Ok(connection
+                    .execute(insert.persistent(false))
+                    .await
+                    .map(|_| Vec::new())?);
+            }
+            let first =
+                connection.execute(insert.build().persistent(false)).await?.last_insert_id();
+            let first = i64::try_from(first).map_err(StoreError::bad_reply)?;
+            let step = Script::<MySql>::new().then("SELECT @@auto_increment_increment;", &[]);
+            let step = step.run(connection).await?[0].int()?;
+            Ok((0..tasks.len() as i64).map(|index| first + index * step).collect())
+        })
     }
 }
 

@@ -19,13 +19,24 @@ const OWN_TRANSACTION: [&str; 2] = [
 
 const INSERT: &str = "
     INSERT INTO async_exec_task (name, dedup_key, payload, due_at)
-    SELECT $1, $2, $3, greatest((extract(epoch FROM statement_timestamp()) * 1000000)::bigint + $4, $5)
-    WHERE (SELECT MAX(version) FROM async_exec_schema) = 1
-    ON CONFLICT (name, dedup_key) WHERE dedup_key IS NOT NULL DO NOTHING
-    RETURNING id::text";
+    SELECT $1, $2, $3, greatest((date_part('epoch', statement_timestamp()) * 1000000)::bigint + $4, $5)
+    WHERE (SELECT MAX(version) FROM async_exec_schema) = 1";
+const INSERT_MANY: &str = "
+    INSERT INTO async_exec_task (name, dedup_key, payload, due_at)
+    SELECT name, dedup_key, payload,
+           greatest((date_part('epoch', statement_timestamp()) * 1000000)::bigint + delay, earliest)
+    FROM unnest($1::text[], $2::text[], $3::text[], $4::bigint[], $5::bigint[])
+         AS given (name, dedup_key, payload, delay, earliest)";
+
+/// Only a task with a key pays for the check.
+fn returning_ids(insert: &str, task: &NewTask) -> AssertSqlSafe<String> {
+    let skip_twin = "ON CONFLICT (name, dedup_key) WHERE dedup_key IS NOT NULL DO NOTHING";
+    let on_conflict = if task.dedup_key.is_some() { skip_twin } else { "" };
+    AssertSqlSafe([insert, on_conflict, "RETURNING id::text"].join(" "))
+}
 
 const STATEMENTS: Statements = Statements {
-    now: "(extract(epoch FROM statement_timestamp()) * 1000000)::bigint",
+    now: "(date_part('epoch', statement_timestamp()) * 1000000)::bigint",
     write: OWN_TRANSACTION,
     read: OWN_TRANSACTION,
     is_idle: "SELECT (transaction_timestamp() = statement_timestamp())::int;",
@@ -125,46 +136,51 @@ const STATEMENTS: Statements = Statements {
         )
         SELECT name, due_at FROM head;",
     queue_head: "
-        SELECT due_at FROM async_exec_task WHERE state = {state} AND name = {name}
-        ORDER BY due_at LIMIT 1;",
+        SELECT due_at, id, claim FROM async_exec_task
+        WHERE state = {state} AND name = {name}
+          AND (due_at, id) >= ({from_due_at}, {from_id})
+        ORDER BY due_at, id LIMIT 1;",
     claim: "
         UPDATE async_exec_task
-        SET state = 'running', claim = {token_base} + id, due_at = {now} + {lease}
+        SET state = 'running', claim = {sign} * ({token_base} + id), due_at = {now} + {lease}
         WHERE id = ANY(ARRAY(
             SELECT id FROM async_exec_task WHERE state = {state} AND name = {name} AND due_at <= {now}
+              AND (due_at, id) >= ({from_due_at}, {from_id}) AND ({sign} > 0 OR claim IS NULL)
             ORDER BY due_at, id LIMIT {limit} FOR UPDATE SKIP LOCKED))
         RETURNING id, claim, payload, attempts, crashes;",
-    held: "SELECT id, claim, due_at FROM async_exec_task WHERE id IN ({ids}) AND claim IN ({tokens});",
+    held: "SELECT id, claim, due_at FROM async_exec_task WHERE id IN ({ids}) AND abs(claim) IN ({tokens});",
     renew: "
-        UPDATE async_exec_task SET due_at = {now} + {lease}
-        WHERE id = ANY(ARRAY(SELECT id FROM async_exec_task WHERE id IN ({ids}) AND claim IN ({tokens})
+        UPDATE async_exec_task
+        SET due_at = {now} + {lease}, claim = CASE WHEN id IN ({begun}) THEN abs(claim) ELSE claim END
+        WHERE id = ANY(ARRAY(SELECT id FROM async_exec_task WHERE id IN ({ids}) AND abs(claim) IN ({tokens})
                              FOR NO KEY UPDATE SKIP LOCKED));",
     succeed: "
         UPDATE async_exec_task SET state = 'done', due_at = {now}, claim = NULL, dedup_key = NULL
-        WHERE id = ANY(ARRAY(SELECT id FROM async_exec_task WHERE id IN ({ids}) AND claim IN ({tokens})
+        WHERE id = ANY(ARRAY(SELECT id FROM async_exec_task WHERE id IN ({ids}) AND abs(claim) IN ({tokens})
                              FOR NO KEY UPDATE SKIP LOCKED));",
     hand_back: "
         UPDATE async_exec_task
         SET state = CASE WHEN crashes >= {suspect_at} THEN 'suspect' ELSE 'ready' END,
-            due_at = {now}, claim = NULL
-        WHERE id = ANY(ARRAY(SELECT id FROM async_exec_task WHERE id IN ({ids}) AND claim IN ({tokens})
+            due_at = {due_at}, claim = NULL
+        WHERE id = ANY(ARRAY(SELECT id FROM async_exec_task WHERE id IN ({ids}) AND abs(claim) IN ({tokens})
                              FOR NO KEY UPDATE SKIP LOCKED));",
     retry_later: "
         UPDATE async_exec_task
         SET state = 'ready', due_at = {now} + {wait}, crashes = 0, claim = NULL,
             attempts = {attempts}, error = {error}
-        WHERE id = (SELECT id FROM async_exec_task WHERE id = {ids} AND claim = {tokens}
+        WHERE id = (SELECT id FROM async_exec_task WHERE id = {ids} AND abs(claim) = {tokens}
                     FOR NO KEY UPDATE SKIP LOCKED);",
     give_up: "
         UPDATE async_exec_task
         SET state = 'dead', due_at = {now}, dedup_key = NULL, claim = NULL,
             attempts = {attempts}, error = {error}
-        WHERE id = (SELECT id FROM async_exec_task WHERE id = {ids} AND claim = {tokens}
+        WHERE id = (SELECT id FROM async_exec_task WHERE id = {ids} AND abs(claim) = {tokens}
                     FOR NO KEY UPDATE SKIP LOCKED);",
     rescue: "
         UPDATE async_exec_task
-        SET state = CASE WHEN crashes + 1 >= {suspect_at} THEN 'suspect' ELSE 'ready' END,
-            crashes = crashes + 1, claim = NULL
+        SET state = CASE WHEN claim < 0 OR crashes + 1 < {suspect_at} THEN 'ready' ELSE 'suspect' END,
+            crashes = CASE WHEN claim < 0 THEN crashes ELSE crashes + 1 END,
+            claim = CASE WHEN claim < 0 THEN 0 END
         WHERE id = ANY(ARRAY(SELECT id FROM async_exec_task WHERE state = 'running' AND due_at < {now}
                              ORDER BY due_at LIMIT {batch} FOR NO KEY UPDATE SKIP LOCKED));",
     prune: "
@@ -200,13 +216,32 @@ impl Dialect for Postgres {
         may_cache: bool,
     ) -> Answer<'a, Option<i64>> {
         let (delay, earliest) = task.start.delay_and_earliest();
-        let insert =
-            sqlx::query(INSERT).persistent(may_cache).bind(task.name).bind(&task.dedup_key);
+        let insert = sqlx::query(returning_ids(INSERT, task))
+            .persistent(may_cache)
+            .bind(task.name)
+            .bind(&task.dedup_key);
         let stream = connection.fetch_many(insert.bind(&task.payload).bind(delay).bind(earliest));
         Box::pin(async {
             let replies = replies(stream, PgQueryResult::rows_affected, cell).await?;
             replies.first().map_or(Ok(None), Reply::first_int)
         })
+    }
+
+    fn insert_many<'a>(
+        connection: &'a mut PgConnection,
+        tasks: &'a [&'a NewTask],
+    ) -> Answer<'a, Vec<i64>> {
+        let (delays, earliest): (Vec<_>, Vec<_>) =
+            tasks.iter().map(|task| task.start.delay_and_earliest()).unzip();
+        let insert = sqlx::query(returning_ids(INSERT_MANY, tasks[0]))
+            .persistent(false)
+            .bind(Vec::from_iter(tasks.iter().map(|task| task.name)))
+            .bind(Vec::from_iter(tasks.iter().map(|task| task.dedup_key.as_deref())))
+            .bind(Vec::from_iter(tasks.iter().map(|task| &*task.payload)))
+            .bind(delays)
+            .bind(earliest);
+        let stream = connection.fetch_many(insert);
+        Box::pin(async { Reply::ids(&replies(stream, PgQueryResult::rows_affected, cell).await?) })
     }
 
     /// A pooler in transaction mode passes no notification on, which leaves it to polling.

@@ -1,7 +1,7 @@
 //! SQLite. It has one writer at a time, so there are no rows to skip.
 
 use sqlx::sqlite::{SqliteQueryResult, SqliteRow};
-use sqlx::{AssertSqlSafe, Executor, Row, Sqlite, SqliteConnection};
+use sqlx::{AssertSqlSafe, Executor, QueryBuilder, Row, Sqlite, SqliteConnection};
 
 use super::sql::{Dialect, Reply, Statements, replies};
 use super::{Answer, Migration};
@@ -95,40 +95,46 @@ const STATEMENTS: Statements = Statements {
                       WHERE state = {state} AND name = head.name)
         FROM head WHERE name IS NOT NULL;",
     queue_head: "
-        SELECT MIN(due_at) FROM async_exec_task INDEXED BY async_exec_task_queue
-        WHERE state = {state} AND name = {name};",
+        SELECT due_at, id, claim FROM async_exec_task INDEXED BY async_exec_task_queue
+        WHERE state = {state} AND name = {name}
+          AND (due_at, id) >= ({from_due_at}, {from_id})
+        ORDER BY due_at, id LIMIT 1;",
     claim: "
         UPDATE async_exec_task NOT INDEXED
-        SET state = 'running', claim = {token_base} + id, due_at = {now} + {lease}
+        SET state = 'running', claim = {sign} * ({token_base} + id), due_at = {now} + {lease}
         WHERE id IN (SELECT id FROM async_exec_task INDEXED BY async_exec_task_queue
                      WHERE state = {state} AND name = {name} AND due_at <= {now}
+                       AND (due_at, id) >= ({from_due_at}, {from_id}) AND ({sign} > 0 OR claim IS NULL)
                      ORDER BY due_at, id LIMIT {limit})
         RETURNING id, claim, payload, attempts, crashes;",
-    held: "SELECT id, claim, due_at FROM async_exec_task WHERE id IN ({ids}) AND claim IN ({tokens});",
+    held: "SELECT id, claim, due_at FROM async_exec_task WHERE id IN ({ids}) AND abs(claim) IN ({tokens});",
     renew: "
-        UPDATE async_exec_task SET due_at = {now} + {lease} WHERE id IN ({ids}) AND claim IN ({tokens});",
+        UPDATE async_exec_task
+        SET due_at = {now} + {lease}, claim = CASE WHEN id IN ({begun}) THEN abs(claim) ELSE claim END
+        WHERE id IN ({ids}) AND abs(claim) IN ({tokens});",
     succeed: "
         UPDATE async_exec_task SET state = 'done', due_at = {now}, claim = NULL, dedup_key = NULL
-        WHERE id IN ({ids}) AND claim IN ({tokens});",
+        WHERE id IN ({ids}) AND abs(claim) IN ({tokens});",
     hand_back: "
         UPDATE async_exec_task
         SET state = CASE WHEN crashes >= {suspect_at} THEN 'suspect' ELSE 'ready' END,
-            due_at = {now}, claim = NULL
-        WHERE id IN ({ids}) AND claim IN ({tokens});",
+            due_at = {due_at}, claim = NULL
+        WHERE id IN ({ids}) AND abs(claim) IN ({tokens});",
     retry_later: "
         UPDATE async_exec_task
         SET state = 'ready', due_at = {now} + {wait}, crashes = 0, claim = NULL,
             attempts = {attempts}, error = {error}
-        WHERE id = {ids} AND claim = {tokens};",
+        WHERE id = {ids} AND abs(claim) = {tokens};",
     give_up: "
         UPDATE async_exec_task
         SET state = 'dead', due_at = {now}, dedup_key = NULL, claim = NULL,
             attempts = {attempts}, error = {error}
-        WHERE id = {ids} AND claim = {tokens};",
+        WHERE id = {ids} AND abs(claim) = {tokens};",
     rescue: "
         UPDATE async_exec_task NOT INDEXED
-        SET state = CASE WHEN crashes + 1 >= {suspect_at} THEN 'suspect' ELSE 'ready' END,
-            crashes = crashes + 1, claim = NULL
+        SET state = CASE WHEN claim < 0 OR crashes + 1 < {suspect_at} THEN 'ready' ELSE 'suspect' END,
+            crashes = CASE WHEN claim < 0 THEN crashes ELSE crashes + 1 END,
+            claim = CASE WHEN claim < 0 THEN 0 END
         WHERE id IN (SELECT id FROM async_exec_task WHERE state = 'running' AND due_at < {now}
                      ORDER BY due_at LIMIT {batch});",
     prune: "
@@ -170,6 +176,26 @@ impl Dialect for Sqlite {
         Box::pin(async {
             let replies = replies(stream, SqliteQueryResult::rows_affected, cell).await?;
             replies.first().map_or(Ok(None), Reply::first_int)
+        })
+    }
+
+    fn insert_many<'a>(
+        connection: &'a mut SqliteConnection,
+        tasks: &'a [&'a NewTask],
+    ) -> Answer<'a, Vec<i64>> {
+        let mut insert =
+            QueryBuilder::new("INSERT INTO async_exec_task (name, dedup_key, payload, due_at) ");
+        insert.push_values(tasks, |mut row, task| {
+            let (delay, earliest) = task.start.delay_and_earliest();
+            row.push_bind(task.name).push_bind(&task.dedup_key).push_bind(&task.payload);
+            row.push(format_args!("max({} + {delay}, {earliest})", STATEMENTS.now));
+        });
+        insert.push(
+            " ON CONFLICT (name, dedup_key) WHERE dedup_key IS NOT NULL DO NOTHING RETURNING id",
+        );
+        Box::pin(async move {
+            let stream = connection.fetch_many(insert.build().persistent(false));
+            Reply::ids(&replies(stream, SqliteQueryResult::rows_affected, cell).await?)
         })
     }
 }

@@ -82,6 +82,11 @@ impl JobHistory {
         self.own.ticks.latest().max(shared.unnamed_ticks.latest().filter(|&at| Some(at) > named))
     }
 
+    /// Whether this job's periods account for the tick.
+    pub(super) fn explains(&self, tick: Micros) -> bool {
+        self.own.latest_tick == Some(tick) && self.own.periods.latest_start().is_some()
+    }
+
     pub(super) fn was_last_taken_by_another(&self) -> bool {
         self.shared().and_then(|shared| shared.holder.as_ref()).is_some_and(|job| *job != self.name)
     }

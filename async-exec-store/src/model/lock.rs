@@ -129,7 +129,9 @@ impl Lock {
         let unscheduled = self.foreign_until().map(|until| until.min(self.now)).max(first_seen);
         let last_run = match unscheduled > tick {
             true => unscheduled.map(|time| LastRun::Around(duration(time))),
-            false => tick.map(|tick| LastRun::Tick(duration(tick))),
+            false => tick
+                .filter(|&tick| !history.explains(tick))
+                .map(|tick| LastRun::Tick(duration(tick))),
         };
         let (settled_until, own) = (tick.max(unscheduled).unwrap_or(0), &mut history.own.periods);
         let periods = own.declare(declaration, heartbeats, settled_until);

@@ -4,6 +4,7 @@ mod error;
 mod jobs;
 mod lock;
 mod periods;
+mod record;
 mod task;
 mod ticks;
 pub(crate) mod units;
@@ -16,8 +17,11 @@ pub(crate) use self::error::check_format;
 pub(crate) use self::error::{ErrorKind, Result};
 pub(crate) use self::lock::{Change, Decision, Lock, new_token};
 pub(crate) use self::periods::Heartbeats;
+pub(crate) use self::record::MOST_LISTED;
+pub use self::record::{TaskQuery, TaskRecord, TaskState};
 #[cfg(feature = "mysql")]
 pub(crate) use self::task::MAX_KEY;
 pub(crate) use self::task::{
-    BATCH, Claim, Claimed, Ended, NewTask, Queue, Renewal, Start, Survey, check_key,
+    BATCH, CRASHES_OF_A_SUSPECT, Claim, ClaimRequest, Claimed, Ended, Head, NewTask, Position,
+    Queue, Renewal, Start, Survey, check_key,
 };

@@ -98,13 +98,21 @@ impl Periods {
     }
 
     fn forget_old(&mut self, heartbeats: &Heartbeats, settled_until: Micros) {
-        // The last to end stays, since it speaks for the downtime after it.
-        let last_end = self.periods.iter().map(|period| period.ends(heartbeats).0).max();
-        let kept_from = settled_until.min(last_end.unwrap_or_default());
-        self.periods.retain(|period| period.until.is_none_or(|until| until >= kept_from));
+        // The last to end before that stays, since it speaks for the downtime after it.
+        let ends = self.periods.iter().filter_map(|period| period.until);
+        let kept_from = ends.filter(|&until| until <= settled_until).max();
+        self.periods.retain(|period| period.until.is_none() || period.until >= kept_from);
+
+        // Restarts that change nothing add nothing.
+        let (all, is_over) = (self.periods.clone(), |period: &Stored| period.until.is_some());
         self.periods.dedup_by(|later, earlier| {
-            let both_ended = earlier.until.and(later.until).is_some();
-            let is_one = both_ended && earlier.series == later.series;
+            let is_between = |other: &Stored| {
+                other.since <= later.since && Some(other.ends(heartbeats).1) >= earlier.until
+            };
+            let is_one = is_over(earlier)
+                && is_over(later)
+                && all.iter().all(|other| other.series == earlier.series || !is_between(other))
+                && later.series == earlier.series;
             if is_one {
                 earlier.until = earlier.until.max(later.until);
             }

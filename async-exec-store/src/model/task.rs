@@ -8,20 +8,26 @@
 //!
 //! `claim` is set only while a task is running, and is new each time. Every statement of a holder
 //! names it, so one that has been replaced changes nothing, and each is safe to repeat.
+//!
+//! A claim that is made *ahead* of a free slot is stored negated, and turns positive when it is
+//! renewed for a task that has begun. If it expires while negative it counts no crash, and leaves a
+//! zero behind. Such a task is not claimed ahead again, so one that kills its process is found out.
 
 use std::time::Duration;
 
 use async_exec_runtime::spi::Ending;
 
-use super::units::Micros;
+use super::units::{Micros, wait_micros};
 
 /// The most rows that one statement names.
 pub(crate) const BATCH: usize = 500;
 pub(crate) const MAX_KEY: usize = 255;
+/// One crash says little, since it strikes every task in the process.
+pub(crate) const CRASHES_OF_A_SUSPECT: i64 = 2;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Start {
-    After(Micros),
+    After(Duration),
     At(Micros),
 }
 
@@ -30,7 +36,7 @@ impl Start {
     /// queue, and read as a backlog of that age.
     pub(crate) fn delay_and_earliest(self) -> (Micros, Micros) {
         match self {
-            Self::After(delay) => (delay, 0),
+            Self::After(delay) => (wait_micros(delay), 0),
             Self::At(time) => (0, time),
         }
     }
@@ -50,6 +56,32 @@ pub struct NewTask {
 pub(crate) struct Queue {
     pub(crate) name: String,
     pub(crate) suspect: bool,
+}
+
+/// A place in a queue.
+#[derive(Clone, Copy)]
+pub(crate) struct Position {
+    pub(crate) due_at: Micros,
+    pub(crate) id: i64,
+}
+
+pub(crate) struct ClaimRequest<'a> {
+    pub(crate) queue: &'a Queue,
+    /// Tasks before it are not looked at. While any old transaction is open, an index keeps the
+    /// entries of those that have left, and a claim from the start would walk them all.
+    pub(crate) from: Option<Position>,
+    pub(crate) limit: usize,
+    pub(crate) lease: Duration,
+    pub(crate) is_ahead: bool,
+}
+
+/// The first task that a claim has left in its queue.
+#[derive(Clone, Copy)]
+pub(crate) struct Head {
+    pub(crate) position: Position,
+    pub(crate) due_in: Duration,
+    /// It cannot be claimed ahead.
+    pub(crate) needs_a_slot: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -72,6 +104,8 @@ pub(crate) struct Ended {
     /// How many will have failed, if this one has.
     pub(crate) attempts: u32,
     pub(crate) ending: Ending,
+    /// For a task that never began: the `due_at` that gives it its place in the queue back.
+    pub(crate) place: Option<Micros>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -84,10 +118,11 @@ pub(crate) enum Renewal {
 
 /// What there is to do.
 pub(crate) struct Survey {
-    /// The queues that hold a task, each with how long ago its first came due. That is negative
-    /// if it has yet to.
+    pub(crate) now: Micros,
+    /// The queues that hold a task, each with when its first is due.
     pub(crate) queues: Vec<(Queue, Micros)>,
-    pub(crate) has_expired_claim: bool,
+    /// When the first claim runs out.
+    pub(crate) next_expiry: Option<Micros>,
     /// How long ago the oldest task that is still kept succeeded.
     pub(crate) oldest_done: Option<Duration>,
 }

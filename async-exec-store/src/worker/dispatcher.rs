@@ -6,34 +6,29 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::Worker;
+use super::claims::Origin;
+use super::pace::MOMENT;
+use super::queue::{QueueState, RECHECK};
 use super::record::Unrecorded;
+use super::room::Room;
 use crate::model::units::duration;
-use crate::model::{Queue, Result, Survey};
+use crate::model::{ClaimRequest, Queue, Result, Survey};
 
-/// Before trying again for a due task that had no room, or that another worker had locked.
-const RECHECK: Duration = Duration::from_millis(20);
 /// How long a suspect runs before other tasks are claimed beside it.
 const HEAD_START: Duration = Duration::from_secs(1);
+/// After this, a claimed task that has not begun goes back for another replica to take.
+const LONGEST_WAIT: Duration = MOMENT.saturating_mul(3);
+/// Of a worker that is told of every change. Tokio's timers reach about two years ahead.
+const LONGEST_IDLE: Duration = Duration::from_secs(365 * 24 * 3600);
 const LONGEST_BACK_OFF: Duration = Duration::from_secs(1);
 const WARN_EVERY: Duration = Duration::from_secs(60);
-
-/// A queue, and what is known of it.
-struct QueueState {
-    task: usize,
-    id: Queue,
-    due: Option<Instant>,
-    /// It is left alone until then, unless a task is announced.
-    resting_until: Instant,
-    /// How long it rests after the next claim that finds its due tasks all locked.
-    rest: Duration,
-}
 
 pub(super) struct Dispatcher<'a> {
     worker: &'a Worker,
     /// Suspects first. Among the rest, the one served last is last.
     queues: Vec<QueueState>,
-    /// The last claim got all that it asked for.
-    in_backlog: bool,
+    /// When to look again at a queue that is due, and had no room.
+    recheck_at: Option<Instant>,
     next_upkeep: Instant,
     next_prune: Instant,
     wants_survey: bool,
@@ -45,14 +40,14 @@ impl<'a> Dispatcher<'a> {
         let queues = [true, false].into_iter().flat_map(|suspect| {
             worker.tasks.iter().enumerate().map(move |(task, (definition, _))| {
                 let id = Queue { name: definition.signature.name.to_owned(), suspect };
-                QueueState { task, id, due: None, resting_until: now, rest: RECHECK }
+                QueueState::new(task, id)
             })
         });
         let queues = queues.collect();
         Self {
             worker,
             queues,
-            in_backlog: false,
+            recheck_at: None,
             next_upkeep: now,
             next_prune: now,
             wants_survey: true,
@@ -73,6 +68,9 @@ impl<'a> Dispatcher<'a> {
                             () = self.worker.claims.changed.notified() => {}
                             () = sleep_until(next) => {}
                         }
+                    } else {
+                        // A store in memory answers at once, and would never let the tasks run.
+                        tokio::task::yield_now().await;
                     }
                 }
                 Err(why) => {
@@ -95,8 +93,6 @@ impl<'a> Dispatcher<'a> {
         if self.may_claim_while_recording() {
             let (recorded, claimed) = tokio::join!(worker.record(unrecorded), self.claim());
             if recorded.and(claimed)? {
-                // Lets quick tasks end, so that the next batch is a whole one.
-                tokio::task::yield_now().await;
                 return Ok(Some(Instant::now()));
             }
         } else {
@@ -105,7 +101,7 @@ impl<'a> Dispatcher<'a> {
         {
             let state = self.worker.claims.state();
             if state.stopping {
-                let settled = state.running.is_empty() && state.ended.is_empty();
+                let settled = state.waiting() + state.running.len() + state.ended.len() == 0;
                 let later = (!settled).then(|| Instant::now() + WARN_EVERY);
                 return Ok(unrecorded.retry_at.or(later));
             }
@@ -122,33 +118,27 @@ impl<'a> Dispatcher<'a> {
             worker.unless_stopping(self.survey()).await.transpose()?;
             return Ok(Some(Instant::now()));
         }
-        let wake = |queue: &QueueState| {
-            // One that is due had no room. Other work on its executor ends without telling us.
-            let due = queue.due?.max(queue.resting_until);
-            Some(if due > now { due } else { now + RECHECK })
-        };
-        Ok(Some(
-            self.queues
-                .iter()
-                .filter_map(wake)
-                .chain(unrecorded.retry_at)
-                .fold(self.next_upkeep, Instant::min),
-        ))
+        let due = self.queues.iter().filter_map(QueueState::due).filter(|&due| due > now);
+        let times = due.chain(self.recheck_at).chain(unrecorded.retry_at);
+        Ok(Some(times.fold(self.next_upkeep, Instant::min)))
     }
 
     /// An error makes the upkeep due, so claims wait again until endings can be recorded.
     fn may_claim_while_recording(&self) -> bool {
-        self.in_backlog
+        self.queues.iter().any(|queue| queue.cursor.is_some())
             && self.next_upkeep > Instant::now()
-            && self.queues.iter().all(|queue| !queue.id.suspect || queue.due.is_none())
+            && self.queues.iter().all(|queue| !queue.id.suspect || queue.due().is_none())
     }
 
     fn read_hints(&mut self) {
         let (mut state, now) = (self.worker.claims.state(), Instant::now());
         self.wants_survey |= std::mem::take(&mut state.wants_survey);
+        if self.wants_survey && self.worker.driver.announces_everything() {
+            self.next_upkeep = now;
+        }
         for queue in &mut self.queues {
             if !queue.id.suspect && state.hinted.remove(&queue.task) {
-                (queue.due, queue.resting_until) = (Some(now), now);
+                queue.hinted(now);
             }
         }
     }
@@ -157,8 +147,9 @@ impl<'a> Dispatcher<'a> {
     async fn upkeep(&mut self) -> Result<Instant> {
         let Worker { driver, tuning, host, .. } = self.worker;
         let survey = self.survey().await?;
-        let more_to_rescue = survey.has_expired_claim && driver.rescue().await?;
-        self.wants_survey |= survey.has_expired_claim;
+        let has_expired_claim = survey.next_expiry.is_some_and(|expiry| expiry < survey.now);
+        let more_to_rescue = has_expired_claim && driver.rescue().await?;
+        self.wants_survey |= has_expired_claim;
         // A role that may not delete, or a foreign key, must not hold up the tasks.
         let more_to_prune = self.next_prune <= Instant::now()
             && survey.oldest_done.is_some_and(|age| age >= tuning.retention)
@@ -167,54 +158,77 @@ impl<'a> Dispatcher<'a> {
                 self.next_prune = Instant::now() + WARN_EVERY;
                 false
             });
-        let more = more_to_rescue || more_to_prune;
-        let pause = if more { Duration::ZERO } else { tuning.poll_interval.min(tuning.lease) };
+        let pause = if more_to_rescue || more_to_prune {
+            Duration::ZERO
+        } else if driver.announces_everything() {
+            let expiry = survey.next_expiry.map(|at| duration(at - survey.now + 1));
+            let pruning = survey.oldest_done.map(|age| tuning.retention.saturating_sub(age));
+            expiry.into_iter().chain(pruning).fold(LONGEST_IDLE, Duration::min)
+        } else {
+            tuning.poll_interval.min(tuning.lease)
+        };
         Ok(Instant::now() + pause)
     }
 
     async fn survey(&mut self) -> Result<Survey> {
         let survey = self.worker.driver.survey().await?;
-        let (now, due_for) =
-            (Instant::now(), HashMap::<_, _>::from_iter(survey.queues.iter().cloned()));
+        let due_at = HashMap::<_, _>::from_iter(survey.queues.iter().cloned());
         for queue in &mut self.queues {
-            queue.due = due_for.get(&queue.id).map(|since| now + duration(since.saturating_neg()));
+            queue.surveyed(due_at.get(&queue.id).copied(), survey.now);
         }
         self.wants_survey = false;
         Ok(survey)
     }
 
-    /// Claims from the first queue that is due and has room. Returns whether to go on at once.
-    async fn claim(&mut self) -> Result<bool> {
-        let (worker, asked) = (self.worker, Instant::now());
+    /// The first queue that is due and has room.
+    fn choose(&mut self, now: Instant) -> Option<(usize, Room)> {
+        self.recheck_at = None;
         {
-            let state = worker.claims.state();
-            let mut running = state.running.values();
-            if state.stopping || running.any(|run| run.suspect && asked < run.claimed + HEAD_START)
-            {
-                return Ok(false);
+            let state = self.worker.claims.state();
+            let suspect = state.running.values().find(|run| run.origin.suspect);
+            self.recheck_at =
+                suspect.map(|run| run.origin.asked + HEAD_START).filter(|&at| at > now);
+            if state.stopping || self.recheck_at.is_some() {
+                return None;
             }
         }
-        let chosen = self.queues.iter().enumerate().find_map(|(index, queue)| {
-            queue.due.filter(|&due| due.max(queue.resting_until) <= asked)?;
-            let room = worker.room(queue.task, queue.id.suspect);
-            (room > 0).then_some((index, room))
-        });
-        let Some((index, room)) = chosen else { return Ok(false) };
-        let queue = &mut self.queues[index];
-        let (claimed, next_due) = worker.driver.claim(&queue.id, room, worker.tuning.lease).await?;
-        let now = Instant::now();
-        self.in_backlog = claimed.len() == room;
-        queue.due = next_due.map(|wait| now + wait);
-        if claimed.is_empty() && next_due == Some(Duration::ZERO) {
-            queue.resting_until = now + queue.rest;
-            queue.rest =
-                (queue.rest * 2).min(worker.tuning.poll_interval.clamp(RECHECK, LONGEST_BACK_OFF));
-        } else {
-            queue.rest = RECHECK;
+        let needs_a_slot = |queue: &QueueState| queue.id.suspect || queue.needs_a_slot;
+        let may_claim_ahead =
+            !self.queues.iter().any(|queue| queue.is_due(now) && needs_a_slot(queue));
+        let due = self.queues.iter_mut().enumerate().filter(|(_, queue)| queue.is_due(now));
+        for (index, queue) in due {
+            match self.worker.room(queue, may_claim_ahead, now) {
+                Room::Full => {}
+                Room::Crowded => self.recheck_at = Some(now + RECHECK),
+                room => return Some((index, room)),
+            }
         }
-        claimed
-            .into_iter()
-            .for_each(|task| worker.start(queue.task, queue.id.suspect, task, asked));
+        None
+    }
+
+    /// Returns whether to go on at once.
+    async fn claim(&mut self) -> Result<bool> {
+        let (worker, asked) = (self.worker, Instant::now());
+        let Some((index, room)) = self.choose(asked) else { return Ok(false) };
+        let (queue, lease) = (&mut self.queues[index], worker.tuning.lease);
+        let (limit, is_ahead) = match room {
+            Room::Now(count) => (count, false),
+            Room::Soon(count) => (count, true),
+            _ => (1, !queue.id.suspect && !queue.needs_a_slot),
+        };
+        let request = ClaimRequest { queue: &queue.id, from: queue.cursor, limit, lease, is_ahead };
+        let (claimed, head) = worker.driver.claim(request).await?;
+        let origin = Origin {
+            task: queue.task,
+            suspect: queue.id.suspect,
+            asked,
+            start_by: (room != Room::InLine).then(|| Instant::now() + LONGEST_WAIT.min(lease / 4)),
+            // Just before the others, so that every replica's cursor goes back for it.
+            place: queue.due_since.map(|due_at| due_at.saturating_sub(1)),
+        };
+        queue.claimed(&claimed, head, worker.tuning.poll_interval.min(LONGEST_BACK_OFF));
+        worker.claims.add(claimed, origin);
+        worker.start_waiting();
         if !queue.id.suspect {
             self.queues[index..].rotate_left(1);
         }

@@ -17,11 +17,13 @@ impl Worker {
         let lease = self.tuning.lease;
         let mut warned = false;
         loop {
+            self.claims.until_any().await;
             sleep(lease / 10).await;
             for claims in self.claims.older_than(lease / 4).chunks(BATCH) {
                 let asked = Instant::now();
                 let limit = (lease / 3).max(Duration::from_secs(1));
-                match within(limit, self.driver.renew(claims, lease)).await {
+                let begun = self.claims.begun(claims);
+                match within(limit, self.driver.renew(claims, &begun, lease)).await {
                     Ok(renewals) => {
                         warned = false;
                         for (&claim, renewal) in claims.iter().zip(renewals) {
@@ -45,6 +47,7 @@ impl Worker {
 
     async fn watch_deadlines(&self) {
         loop {
+            self.claims.until_any().await;
             // A claim that arrives meanwhile may have used a part of its lease on the way.
             sleep(self.revoke_lost().min(self.tuning.lease / 10)).await;
         }
@@ -58,9 +61,8 @@ impl Worker {
         for (claim, run) in &mut self.claims.state().running {
             match run.renewed.and_then(|renewed| lease.checked_sub(renewed.elapsed())) {
                 Some(left) => next = next.min(left),
-                None => {
-                    lost.extend(run.started.take().map(|started| (claim.id, run.task, started)))
-                }
+                None => lost
+                    .extend(run.started.take().map(|started| (claim.id, run.origin.task, started))),
             }
         }
         for (id, task, started) in lost {

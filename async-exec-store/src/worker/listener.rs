@@ -3,9 +3,14 @@
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use tokio::sync::broadcast;
+use tokio::sync::{Notify, broadcast};
+use tokio::time::{sleep, timeout};
 
 use super::Worker;
+
+/// After a notification. Transactions that commit beside the one that sent it send none of their own,
+/// and end soon after it: the second wait is for a slow disk.
+const FURTHER_LOOKS: [Duration; 2] = [Duration::from_millis(15), Duration::from_millis(150)];
 
 /// One for the process, since a transaction does not know which store it writes to.
 static ANNOUNCEMENTS: LazyLock<broadcast::Sender<Option<&'static str>>> =
@@ -19,7 +24,35 @@ pub(crate) fn announce(name: Option<&'static str>) {
 
 impl Worker {
     pub(super) async fn listen(&self) {
-        tokio::join!(self.listen_here(), self.listen_to_the_database());
+        let heard = Notify::new();
+        let from_the_store = self.listen_to_the_store(&heard);
+        if self.driver.announces_everything() {
+            tokio::join!(from_the_store, self.follow_the_clock());
+        } else {
+            tokio::join!(from_the_store, self.listen_here(), self.look_again(&heard));
+        }
+    }
+
+    async fn follow_the_clock(&self) {
+        loop {
+            self.host.clock_was_set().await;
+            self.hint(None);
+        }
+    }
+
+    async fn look_again(&self, heard: &Notify) {
+        let mut is_heard = false;
+        loop {
+            if !is_heard {
+                heard.notified().await;
+            }
+            sleep(FURTHER_LOOKS[0]).await;
+            self.hint(None);
+            is_heard = timeout(FURTHER_LOOKS[1], heard.notified()).await.is_ok();
+            if !is_heard {
+                self.hint(None);
+            }
+        }
     }
 
     async fn listen_here(&self) {
@@ -36,11 +69,15 @@ impl Worker {
         }
     }
 
-    async fn listen_to_the_database(&self) {
+    async fn listen_to_the_store(&self, heard: &Notify) {
+        let hear = |name: Option<&str>| {
+            self.hint(name);
+            heard.notify_one();
+        };
         loop {
             // The dispatcher reports an outage, and polling covers a server that cannot notify.
-            let _ = self.driver.listen(&|name| self.hint(name)).await;
-            tokio::time::sleep(Duration::from_millis(500)).await;
+            let _ = self.driver.listen(&hear).await;
+            sleep(Duration::from_millis(500)).await;
         }
     }
 }

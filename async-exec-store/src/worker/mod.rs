@@ -1,11 +1,14 @@
-//! Runs durable tasks: one worker for each instance, in three loops that share its [`Claims`].
+//! Runs durable tasks: one worker for each instance, in four loops on one Tokio task, which share
+//! its [`Claims`].
 //!
 //! - The **dispatcher** records endings and then claims, one queue at a time and in turn. In a
-//!   backlog without suspects it does the two side by side. It claims no more than can start at
-//!   once, so it hoards nothing, and after a failure to record it claims nothing until that works.
+//!   backlog without suspects it does the two side by side. It claims what has [`room`] to start
+//!   within a moment, and after a failure to record it claims nothing until that works.
 //!   An ending whose row another transaction has locked is tried again later, and holds up nothing.
 //!   Each poll interval one request surveys when each queue is next due, and whether there are
 //!   expired claims to take back or finished tasks to prune.
+//! - The **starter** gives claimed tasks to their executors as slots come free. One that has not
+//!   begun after a few moments is handed back, to the front of its queue.
 //! - The **heartbeat** extends each claim until its ending is recorded. It keeps a deadline for
 //!   each, counted from before it asked and so never later than the store's, and tells the task to
 //!   stop when that passes or the claim is found gone. It is apart so that a slow claim cannot cost
@@ -13,11 +16,12 @@
 //! - The **listener** turns announcements into hints. A hint only saves waiting for the next
 //!   survey, so losing one loses no task.
 //!
-//! A claim that expires counts as a crash, apart from failed attempts. After two the task is a
+//! A claim that expires counts as a crash, apart from failed attempts, unless it was made ahead and
+//! its task is not known to have begun. After two the task is a
 //! *suspect*. A worker runs one suspect at a time, and gives it a head start on other claims, so
 //! the task that kills the process goes on collecting crashes and its old neighbours do not.
 //!
-//! When the drain begins the dispatcher stops claiming and recalls what has not started. It goes on
+//! When the drain begins the dispatcher stops claiming, and the starter recalls. The former goes on
 //! recording until nothing is left. A task that the drain cancels is handed back; a plain `fn` that
 //! is still running is not, and its claim expires.
 
@@ -26,7 +30,10 @@ mod definition;
 mod dispatcher;
 mod heartbeat;
 mod listener;
+mod pace;
+mod queue;
 mod record;
+mod room;
 mod start;
 
 use std::sync::Arc;
@@ -66,7 +73,8 @@ pub(crate) async fn run(
     tasks: Vec<(&'static DurableDef, DurableRoute)>,
     host: Host,
 ) {
-    let worker = Worker { driver, tuning, tasks, host, claims: Arc::default() };
+    let claims = Arc::new(Claims::new(tasks.len()));
+    let worker = Worker { driver, tuning, tasks, host, claims };
     let shutdown = async {
         worker.host.stopping().await;
         worker.claims.stop();
@@ -78,6 +86,7 @@ pub(crate) async fn run(
         () = shutdown => {}
         () = worker.listen() => {}
         () = worker.beat() => {}
+        () = worker.keep_starting() => {}
         () = Dispatcher::new(&worker).run() => {}
     }
 }

@@ -23,7 +23,14 @@ pub(super) struct Unrecorded {
 impl Worker {
     pub(super) async fn record(&self, unrecorded: &mut Unrecorded) -> Result<()> {
         let Unrecorded { next, blocked, retry_at } = unrecorded;
-        next.append(&mut self.claims.state().ended);
+        let mut ended = std::mem::take(&mut self.claims.state().ended);
+        for ended in &mut ended {
+            // PostgreSQL cannot store it.
+            if let Ending::Failed { message, .. } = &mut ended.ending {
+                *message = message.replace('\0', "\\0");
+            }
+        }
+        next.append(&mut ended);
         if retry_at.take_if(|at| *at <= Instant::now()).is_some() {
             next.append(blocked);
         }
@@ -53,7 +60,7 @@ impl Worker {
             // While it waited it had their rows locked, so the heartbeat will have skipped them.
             ErrorKind::LockTimeout => {
                 let claims = Vec::from_iter(endings.iter().map(|ended| ended.claim));
-                self.driver.renew(&claims, self.tuning.lease).await.map(|_| claims.clone())
+                self.driver.renew(&claims, &[], self.tuning.lease).await.map(|_| claims.clone())
             }
             // The database's encoding may lack a character, and would refuse it for ever.
             ErrorKind::Refused => {

@@ -1,95 +1,96 @@
-//! Each library, set up to run a task that only reports its start.
+//! Each library, set up with five tasks that only report their start.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
 use apalis::prelude::{Data, TaskBuilder, WorkerBuilder, WorkerBuilderExt};
 use apalis_postgres::{Config, PostgresStorage};
 use async_exec_runtime::Inject;
 use async_exec_store::sqlx::{self, PgPool};
-use async_exec_store::{Store, durable_task};
+use async_exec_store::{DurableCall, Store, durable_task};
 use graphile_worker::{
-    IntoTaskHandlerResult, LocalQueueConfig, TaskHandler, WorkerContext, WorkerOptions,
+    IntoTaskHandlerResult, JobSpec, LocalQueueConfig, RawJobSpec, TaskHandler, WorkerContext,
+    WorkerOptions, WorkerUtils,
 };
 use serde::{Deserialize, Serialize};
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::mpsc;
 
 pub(crate) const CONCURRENCY: usize = 32;
+const NAMES: [&str; 5] = ["a", "b", "c", "d", "e"];
 
-type Report = mpsc::UnboundedSender<Instant>;
+pub(crate) type Report = mpsc::UnboundedSender<()>;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Contender {
     AsyncExec,
-    /// Woken by notifications, and fetching as many as it may run.
+    /// Woken by notifications, and fetching as many as it may run. It has one name.
     Apalis,
-    /// Also without its statement that marks tasks as running.
-    ApalisTuned,
     /// As it comes. It takes one task a worker for each poll or notification, so it is not given a
     /// backlog.
     Graphile,
-    /// Polling every millisecond.
-    GraphilePolling,
-    /// With batched completion, and a local queue as long as its concurrency.
-    GraphileBatched,
     /// With batched completion, and 500 tasks claimed ahead.
-    GraphilePrefetching,
+    GraphileAhead,
 }
 
-#[durable_task]
-async fn ours(number: usize, Inject(report): Inject<Report>) {
-    std::hint::black_box(number);
-    let _ = report.send(Instant::now());
+macro_rules! our_tasks {
+    ($($name:ident),*) => {
+        $(#[durable_task]
+        async fn $name(number: usize, Inject(report): Inject<Report>) {
+            std::hint::black_box(number);
+            let _ = report.send(());
+        })*
+
+        pub(crate) fn our_call(number: usize) -> DurableCall {
+            [$($name),*][number % NAMES.len()](number)
+        }
+    };
 }
+
+our_tasks!(a, b, c, d, e);
 
 async fn apalis_task(_number: usize, report: Data<Report>) {
-    let _ = report.send(Instant::now());
+    let _ = report.send(());
 }
 
 #[derive(Serialize, Deserialize)]
-struct GraphileTask {
+struct GraphileTask<const NAME: usize> {
     number: usize,
 }
 
-impl TaskHandler for GraphileTask {
-    const IDENTIFIER: &'static str = "bench";
+impl<const NAME: usize> TaskHandler for GraphileTask<NAME> {
+    const IDENTIFIER: &'static str = NAMES[NAME];
 
     async fn run(self, context: WorkerContext) -> impl IntoTaskHandlerResult {
-        let _ = context.get_ext::<Report>().expect("it was added").send(Instant::now());
+        let _ = context.get_ext::<Report>().expect("it was added").send(());
     }
 }
 
-impl Contender {
-    pub(crate) const FOR_A_BACKLOG: [Self; 6] = [
-        Self::AsyncExec,
-        Self::Apalis,
-        Self::ApalisTuned,
-        Self::GraphilePolling,
-        Self::GraphileBatched,
-        Self::GraphilePrefetching,
-    ];
+pub(crate) fn graphile_client(pool: &PgPool) -> WorkerUtils {
+    WorkerUtils::new(pool.clone(), "graphile_worker")
+}
 
+pub(crate) fn graphile_call(number: usize) -> RawJobSpec {
+    let (identifier, spec) = (NAMES[number % NAMES.len()].into(), JobSpec::default());
+    RawJobSpec { identifier, payload: serde_json::json!({ "number": number }), spec }
+}
+
+impl Contender {
     pub(crate) async fn migrate(self, pool: &PgPool) -> Result<()> {
         match self {
             Self::AsyncExec => Store::from(pool.clone()).migrate().await?,
-            Self::Apalis | Self::ApalisTuned => PostgresStorage::setup(pool).await?,
+            Self::Apalis => PostgresStorage::setup(pool).await?,
             _ => drop(self.graphile(pool.clone()).init().await?),
         }
         Ok(())
     }
 
-    pub(crate) async fn enqueue(self, pool: &PgPool, count: usize) -> Result<()> {
+    /// By its bulk call.
+    pub(crate) async fn enqueue_all(self, pool: &PgPool, count: usize) -> Result<()> {
         match self {
-            // Not through a store, whose hint within this process would beat the notification.
-            Self::AsyncExec if count == 1 => {
-                ours(0).enqueue_in(&mut pool.acquire().await?).await?;
-            }
             Self::AsyncExec => {
-                let add = "INSERT INTO async_exec_task (name, payload) \
-                           SELECT 'ours', json_build_object('number', n) FROM generate_series(1, $1) n";
-                sqlx::query(add).bind(count as i64).execute(pool).await?;
+                Store::from(pool.clone()).enqueue_all((0..count).map(our_call)).await?;
             }
-            Self::Apalis | Self::ApalisTuned => {
+            Self::Apalis => {
                 let task =
                     |number: usize| TaskBuilder::new(number.to_string().into_bytes()).build();
                 let tasks = (0..count).map(task).collect();
@@ -97,10 +98,8 @@ impl Contender {
                     .await?;
             }
             _ => {
-                let add = "SELECT COUNT(*) FROM graphile_worker.add_jobs(ARRAY(\
-                           SELECT ('bench', json_build_object('number', n), NULL, NULL, NULL, NULL, \
-                           NULL, NULL)::graphile_worker.job_spec FROM generate_series(1, $1) n))";
-                sqlx::query(add).bind(count as i64).execute(pool).await?;
+                let calls = Vec::from_iter((0..count).map(graphile_call));
+                graphile_client(pool).add_raw_jobs(&calls).await?;
             }
         }
         Ok(())
@@ -113,7 +112,7 @@ impl Contender {
             Self::AsyncExec => {
                 count("SELECT COUNT(*) FROM async_exec_task WHERE state = 'done'").await? as usize
             }
-            Self::Apalis | Self::ApalisTuned => {
+            Self::Apalis => {
                 count("SELECT COUNT(*) FROM apalis.jobs WHERE status = 'Done'").await? as usize
             }
             _ => {
@@ -124,50 +123,35 @@ impl Contender {
     }
 
     fn graphile(self, pool: PgPool) -> WorkerOptions {
-        let options = WorkerOptions::default().pg_pool(pool).concurrency(CONCURRENCY);
-        let options = options.listen_os_shutdown_signals(false).define_job::<GraphileTask>();
-        let ahead = match self {
-            Self::GraphilePolling => return options.poll_interval(Duration::from_millis(1)),
-            Self::GraphileBatched => CONCURRENCY,
-            Self::GraphilePrefetching => 500,
-            _ => return options,
-        };
-        let options = options.local_queue(LocalQueueConfig::default().with_size(ahead));
+        let options = (WorkerOptions::default().pg_pool(pool).concurrency(CONCURRENCY))
+            .listen_os_shutdown_signals(false)
+            .define_job::<GraphileTask<0>>()
+            .define_job::<GraphileTask<1>>()
+            .define_job::<GraphileTask<2>>()
+            .define_job::<GraphileTask<3>>()
+            .define_job::<GraphileTask<4>>();
+        if self == Self::Graphile {
+            return options;
+        }
+        let options = options.local_queue(LocalQueueConfig::default().with_size(500));
         options.complete_job_batch_delay(Duration::from_millis(1))
     }
 
-    pub(crate) async fn work(
-        self,
-        pool: PgPool,
-        report: Report,
-        stop: oneshot::Receiver<()>,
-    ) -> Result<()> {
+    /// Goes on until the process ends.
+    pub(crate) async fn work(self, pool: PgPool, report: Report) -> Result<()> {
         match self {
             Self::AsyncExec => {
                 let store = Store::from(pool).concurrency(CONCURRENCY);
-                let runtime = async_exec_runtime::builder().state(report).with(store).enable()?;
-                let _ = stop.await;
-                runtime.shutdown().await;
+                let _runtime = async_exec_runtime::builder().state(report).with(store).enable()?;
+                std::future::pending().await
             }
-            Self::Apalis | Self::ApalisTuned => {
+            Self::Apalis => {
                 let config = Config::default().queue("bench").batch_size(CONCURRENCY);
-                let config = config.lock_tasks(self == Self::Apalis);
                 let storage = PostgresStorage::new(&pool).with_config(config).with_pubsub();
                 let worker = WorkerBuilder::new("bench").backend(storage).data(report);
-                let worker = worker.concurrency(CONCURRENCY).build(apalis_task);
-                tokio::select! {
-                    ended = worker.run() => ended?,
-                    _ = stop => {}
-                }
+                Ok(worker.concurrency(CONCURRENCY).build(apalis_task).run().await?)
             }
-            _ => {
-                let worker = self.graphile(pool).add_extension(report).init().await?;
-                tokio::select! {
-                    ended = worker.run() => ended?,
-                    _ = stop => {}
-                }
-            }
+            _ => Ok(self.graphile(pool).add_extension(report).init().await?.run().await?),
         }
-        Ok(())
     }
 }

@@ -1,113 +1,61 @@
-//! Durable tasks on one throw-away PostgreSQL, against apalis and graphile_worker.
+//! Durable tasks on one throw-away PostgreSQL, against apalis and graphile_worker. Name tables, as in
+//! `drain`, to run only those.
 //!
-//! Every run has a new database. The contenders take turns within a round, and each figure is the
+//! Every trial has a new database. The contenders take turns within a round, and each figure is the
 //! median over the rounds. Ratios are taken within a round, since the machine's speed drifts.
 #![forbid(unsafe_code)]
 
 mod contenders;
+mod trial;
 
-use std::time::{Duration, Instant};
+use std::io::{BufRead, BufReader};
+use std::process::{Command, Stdio};
+use std::time::{Duration, UNIX_EPOCH};
 
-use anyhow::{Result, ensure};
-use async_exec_store::sqlx::{self, PgPool, postgres::PgPoolOptions};
+use anyhow::{Context, Result};
+use async_exec_store::sqlx::PgPool;
+use async_exec_store::{Store, Tx};
 use async_exec_store_tests::{Bed, Kind};
-use tokio::sync::{mpsc, oneshot};
 
-use crate::contenders::{CONCURRENCY, Contender};
+use crate::contenders::Contender::{self, Apalis, AsyncExec, Graphile, GraphileAhead};
+use crate::contenders::{graphile_call, graphile_client, our_call};
+use crate::trial::Trial;
 
-const ROUNDS: usize = 5;
-const TASKS: usize = 10_000;
-const LATENCY_SAMPLES: usize = 200;
+const LATENCY_SAMPLES: usize = 40;
+/// Longer than a worker keeps looking after a notification, so that it is idle.
+const LATENCY_PAUSE: Duration = Duration::from_millis(200);
 
-/// A worker at work, and the starts of its tasks.
-struct Run {
-    starts: mpsc::UnboundedReceiver<Instant>,
-    stop: oneshot::Sender<()>,
-    thread: std::thread::JoinHandle<Result<()>>,
+fn rounds() -> usize {
+    std::env::var("ROUNDS").ok().and_then(|count| count.parse().ok()).unwrap_or(5)
 }
 
-impl Run {
-    /// On a Tokio runtime of its own, so that nothing of it is left for the next run.
-    fn start(contender: Contender, url: &str) -> Self {
-        let ((report, starts), (stop, stopped)) = (mpsc::unbounded_channel(), oneshot::channel());
-        let url = url.to_owned();
-        let thread = std::thread::spawn(move || {
-            tokio::runtime::Runtime::new()?.block_on(async {
-                let pool = PgPoolOptions::new().max_connections(20).connect(&url).await?;
-                contender.work(pool, report, stopped).await
-            })
-        });
-        Self { starts, stop, thread }
-    }
-
-    async fn next_start(&mut self) -> Instant {
-        let start = async_exec_store_tests::soon("a task", self.starts.recv()).await;
-        start.expect("the worker is running")
-    }
-
-    fn stop(self) -> Result<()> {
-        drop(self.stop);
-        self.thread.join().expect("the worker does not panic")
-    }
-}
-
-async fn prepare(contender: Contender, backlog: usize) -> Result<(Bed, PgPool)> {
+/// A new database, and the command that runs the trial on it.
+async fn prepare(trial: Trial) -> Result<(Bed, Command)> {
     let bed = Bed::empty(Kind::Postgres).await;
-    let pool = PgPoolOptions::new().test_before_acquire(false).connect(&bed.url).await?;
-    contender.migrate(&pool).await?;
-    for _ in 0..backlog / 1000 {
-        contender.enqueue(&pool, 1000).await?;
-    }
-    bed.execute("VACUUM ANALYZE").await;
-    bed.execute("CHECKPOINT").await;
-    Ok((bed, pool))
-}
-
-/// Tasks a second, from the first start until `TASKS` have run and their ends are stored.
-async fn throughput(contender: Contender, backlog: usize) -> Result<f64> {
-    let (bed, pool) = prepare(contender, backlog).await?;
-    let mut run = Run::start(contender, &bed.url);
-    let began = run.next_start().await;
-    for _ in 1..TASKS {
-        run.next_start().await;
-    }
-    while contender.finished(&pool, backlog).await? < TASKS {
-        ensure!(began.elapsed() < Duration::from_secs(120), "{contender:?} lost tasks");
-    }
-    let rate = TASKS as f64 / began.elapsed().as_secs_f64();
-    run.stop().map(|()| rate)
-}
-
-/// Milliseconds from before an enqueue, on another connection, to its start on an idle worker.
-async fn latency(contender: Contender) -> Result<Vec<f64>> {
-    let (bed, pool) = prepare(contender, 0).await?;
-    let (mut run, mut samples) = (Run::start(contender, &bed.url), Vec::new());
-    for _ in 0..LATENCY_SAMPLES {
-        tokio::time::sleep(Duration::from_millis(10)).await;
-        let began = Instant::now();
-        contender.enqueue(&pool, 1).await?;
-        samples.push((run.next_start().await - began).as_secs_f64() * 1000.0);
-    }
-    run.stop().map(|()| samples)
-}
-
-/// Milliseconds for a request that does nothing, and for one that commits a row.
-async fn round_trips() -> Result<[f64; 2]> {
-    let bed = Bed::empty(Kind::Postgres).await;
-    bed.execute("CREATE TABLE scratch (n INT)").await;
-    let mut connection = PgPool::connect(&bed.url).await?.acquire().await?;
-    let mut medians = [0.0; 2];
-    for (median, sql) in medians.iter_mut().zip(["SELECT 1", "INSERT INTO scratch VALUES (1)"]) {
-        let mut samples = Vec::new();
-        for _ in 0..LATENCY_SAMPLES {
-            tokio::time::sleep(Duration::from_millis(10)).await;
-            let began = Instant::now();
-            sqlx::query(sql).execute(&mut *connection).await?;
-            samples.push(began.elapsed().as_secs_f64() * 1000.0);
+    let pool = PgPool::connect(&bed.url).await?;
+    match trial {
+        Trial::Drain { contender, backlog, .. } => {
+            contender.migrate(&pool).await?;
+            for _ in 0..backlog / 10_000 {
+                contender.enqueue_all(&pool, 10_000).await?;
+            }
+            bed.execute("VACUUM ANALYZE").await;
         }
-        *median = quantile(samples, 0.5);
+        Trial::Commit { .. } => {
+            AsyncExec.migrate(&pool).await?;
+            for table in ["orders", "plain"] {
+                bed.execute(format!("CREATE TABLE {table} (id BIGSERIAL PRIMARY KEY, note TEXT)"))
+                    .await;
+            }
+        }
+        Trial::EnqueueAll { contender, .. } | Trial::Idle { contender } => {
+            contender.migrate(&pool).await?
+        }
     }
-    Ok(medians)
+    bed.execute("CHECKPOINT").await;
+    let mut command = Command::new(std::env::current_exe()?);
+    command.args(["--trial", &serde_json::to_string(&trial)?, &bed.url]).stderr(Stdio::inherit());
+    Ok((bed, command))
 }
 
 fn quantile(mut samples: Vec<f64>, share: f64) -> f64 {
@@ -115,35 +63,123 @@ fn quantile(mut samples: Vec<f64>, share: f64) -> f64 {
     samples[((samples.len() - 1) as f64 * share).round() as usize]
 }
 
-#[tokio::main(flavor = "current_thread")]
-async fn main() -> Result<()> {
-    let mut cases =
-        Contender::FOR_A_BACKLOG.map(|contender| (contender, TASKS, Vec::new())).to_vec();
-    cases.insert(1, (Contender::AsyncExec, TASKS * 10, Vec::new()));
-    for round in 1..=ROUNDS {
-        for (contender, backlog, rates) in &mut cases {
-            rates.push(throughput(*contender, *backlog).await?);
-            eprintln!("round {round}: {contender:?}, {backlog} waiting: {:.0}/s", rates[round - 1]);
+/// The median and range of each round's figure over that of the first row.
+fn ratio(figures: &[f64], first: &[f64]) -> String {
+    let ratios = Vec::from_iter(figures.iter().zip(first).map(|(figure, first)| figure / first));
+    let [low, median, high] = [0.0, 0.5, 1.0].map(|share| quantile(ratios.clone(), share));
+    format!("{median:.2} ({low:.2}–{high:.2})")
+}
+
+async fn compare(title: &str, trials: &[(&str, Trial)]) -> Result<()> {
+    let mut results = vec![(Vec::new(), Vec::new()); trials.len()];
+    for _ in 0..rounds() {
+        for (&(name, trial), (rates, memory)) in trials.iter().zip(&mut results) {
+            let (bed, mut command) = prepare(trial).await?;
+            let output = String::from_utf8(command.output()?.stdout)?;
+            let (rate, peak) = output.trim().split_once(' ').context("the trial failed")?;
+            eprintln!("{name}: {rate}");
+            rates.push(rate.parse()?);
+            memory.push(peak.parse()?);
+            // Or it would be vacuumed during the next trial.
+            bed.execute("DROP SCHEMA IF EXISTS public, apalis, graphile_worker CASCADE").await;
         }
     }
-    println!("Concurrency {CONCURRENCY}, {TASKS} tasks a run, {ROUNDS} rounds.\n");
-    println!(
-        "| worker | backlog | tasks/s | async-exec's rate ÷ this (range) |\n|---|---|---|---|"
-    );
-    for (contender, backlog, rates) in &cases {
-        let ratios: Vec<f64> =
-            cases[0].2.iter().zip(rates).map(|(ours, rate)| ours / rate).collect();
-        let [low, ratio, high] = [0.0, 0.5, 1.0].map(|share| quantile(ratios.clone(), share));
-        let rate = quantile(rates.clone(), 0.5);
-        println!("| {contender:?} | {backlog} | {rate:.0} | {ratio:.2} ({low:.2}–{high:.2}) |");
+    println!("\n| {title} | a second | over the first | peak MiB |\n|---|---|---|---|");
+    for ((name, _), (rates, memory)) in trials.iter().zip(&results) {
+        let (rate, peak) = (quantile(rates.clone(), 0.5), quantile(memory.clone(), 0.5));
+        println!("| {name} | {rate:.0} | {} | {peak:.0} |", ratio(rates, &results[0].0));
     }
-    println!("\n| enqueue to start | median ms | 95th percentile |\n|---|---|---|");
-    for contender in [Contender::AsyncExec, Contender::Apalis, Contender::Graphile] {
-        let samples = latency(contender).await?;
-        let [median, tail] = [0.5, 0.95].map(|share| quantile(samples.clone(), share));
-        println!("| {contender:?} | {median:.1} | {tail:.1} |");
+    Ok(())
+}
+
+/// Milliseconds from before an enqueue in this process to its start on an idle worker in another.
+async fn latencies(way: &str) -> Result<Vec<f64>> {
+    let contender = if way == "graphile_worker" { Graphile } else { AsyncExec };
+    let (bed, mut command) = prepare(Trial::Idle { contender }).await?;
+    let mut worker = command.stdout(Stdio::piped()).spawn()?;
+    let mut starts = BufReader::new(worker.stdout.take().context("it is piped")?).lines();
+    let pool = PgPool::connect(&bed.url).await?;
+    let (store, graphile, mut samples) =
+        (Store::from(pool.clone()), graphile_client(&pool), Vec::new());
+    for number in 0..=LATENCY_SAMPLES {
+        tokio::time::sleep(LATENCY_PAUSE).await;
+        let (began, call) = (UNIX_EPOCH.elapsed()?, our_call(number));
+        match way {
+            "enqueue" => drop(call.enqueue(&store).await?),
+            "enqueue_in" => drop(call.enqueue_in(&mut pool.acquire().await?).await?),
+            "Tx" => {
+                let mut tx = Tx::begin(&pool).await?;
+                call.enqueue_in(&mut tx).await?;
+                tx.commit().await?;
+            }
+            _ => {
+                let call = graphile_call(number);
+                graphile.add_raw_job(&call.identifier, call.payload, call.spec).await?;
+            }
+        }
+        let started: f64 = starts.next().context("the worker has ended")??.parse()?;
+        samples.push((started - began.as_micros() as f64) / 1000.0);
     }
-    let [idle, commit] = round_trips().await?;
-    println!("\nA round trip takes {idle:.2} ms, and {commit:.2} ms with a commit.");
+    worker.kill()?;
+    worker.wait()?;
+    // The first includes the worker's start-up.
+    Ok(samples.split_off(1))
+}
+
+async fn compare_latencies() -> Result<()> {
+    let ways = ["graphile_worker", "enqueue", "enqueue_in", "Tx"];
+    let mut medians = ways.map(|_| Vec::new());
+    for _ in 0..rounds() {
+        for (way, medians) in ways.iter().zip(&mut medians) {
+            medians.push(quantile(latencies(way).await?, 0.5));
+        }
+    }
+    println!("\n| enqueue to start | median ms | over the first |\n|---|---|---|");
+    for (way, own) in ways.iter().zip(&medians) {
+        println!("| {way} | {:.1} | {} |", quantile(own.clone(), 0.5), ratio(own, &medians[0]));
+    }
+    Ok(())
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> Result<()> {
+    let arguments = Vec::from_iter(std::env::args().skip(1));
+    if let [flag, trial, url] = &arguments[..]
+        && flag == "--trial"
+    {
+        return serde_json::from_str::<Trial>(trial)?.run(url).await;
+    }
+    let is_wanted =
+        |table: &str| arguments.is_empty() || arguments.iter().any(|name| name == table);
+    let drain = |contender, backlog, has_old_transaction| Trial::Drain {
+        contender,
+        backlog,
+        count: backlog.min(100_000),
+        has_old_transaction,
+    };
+    if is_wanted("drain") {
+        let trials = [
+            ("async-exec", drain(AsyncExec, 100_000, false)),
+            ("graphile_worker, claiming 500 ahead", drain(GraphileAhead, 100_000, false)),
+            ("apalis, 10,000 of one name", drain(Apalis, 10_000, false)),
+            ("async-exec, with an old transaction open", drain(AsyncExec, 100_000, true)),
+            ("async-exec, of a backlog of a million", drain(AsyncExec, 1_000_000, false)),
+        ];
+        compare("100,000 tasks drained", &trials).await?;
+    }
+    if is_wanted("commit") {
+        let [plain, task] = [false, true].map(|with_task| Trial::Commit { with_task });
+        compare("32 clients commit an order", &[("and a plain row", plain), ("and a task", task)])
+            .await?;
+    }
+    if is_wanted("bulk") {
+        let bulk = |contender: Contender| Trial::EnqueueAll { contender, count: 100_000 };
+        let trials =
+            [("enqueue_all", bulk(AsyncExec)), ("graphile_worker's add_raw_jobs", bulk(Graphile))];
+        compare("100,000 tasks enqueued", &trials).await?;
+    }
+    if is_wanted("latency") {
+        compare_latencies().await?;
+    }
     Ok(())
 }

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use async_exec_store::Store;
+use async_exec_store::{Store, TaskQuery, TaskRecord};
 use sqlx::{AnyConnection, AssertSqlSafe, Connection};
 
 use crate::{Kind, Server};
@@ -19,6 +19,8 @@ pub struct Bed {
     direct_url: String,
     /// Its server, unless it shares one with other tests.
     pub server: Option<Server>,
+    /// For [`Kind::Memory`].
+    memory: Store,
     _dir: tempfile::TempDir,
 }
 
@@ -80,6 +82,7 @@ impl Bed {
         let (dir, own) = (tempfile::tempdir().unwrap(), alone.then(|| Server::start(kind)));
         let name = format!("bed{}", DATABASES.fetch_add(1, Ordering::Relaxed));
         let [url, direct_url] = match kind {
+            Kind::Memory => ["sqlite::memory:"; 2].map(String::from),
             Kind::Sqlite => {
                 [(); 2].map(|()| format!("sqlite://{}/store.db?mode=rwc", dir.path().display()))
             }
@@ -97,12 +100,16 @@ impl Bed {
                 [server.url(&name), server.direct_url(&name)]
             }
         };
-        Self { kind, url, direct_url, server: own, _dir: dir }
+        Self { kind, url, direct_url, server: own, memory: Store::in_memory(), _dir: dir }
     }
 
     /// A store with connections of its own, as another replica would have, that polls often.
     pub async fn store(&self) -> Store {
-        Store::connect(&self.url).await.unwrap().poll_interval(Duration::from_millis(50))
+        let store = match self.kind {
+            Kind::Memory => self.memory.clone(),
+            _ => Store::connect(&self.url).await.unwrap(),
+        };
+        store.poll_interval(Duration::from_millis(50))
     }
 
     /// An application's pool of up to `size` connections. It goes past any pooler, since sqlx's
@@ -123,7 +130,26 @@ impl Bed {
 
     /// A connection behind the store's back.
     pub async fn connection(&self) -> AnyConnection {
+        assert_ne!(self.kind, Kind::Memory, "it has no back door");
         connect(&self.direct_url).await
+    }
+
+    /// A table of what the store in memory lists, so that one query serves every back end.
+    async fn copy_of_memory(&self) -> AnyConnection {
+        let mut copy = connect(&self.url).await;
+        let table = "CREATE TABLE async_exec_task (id, name, state, attempts, crashes)";
+        sqlx::raw_sql(table).execute(&mut copy).await.unwrap();
+        let tasks = self.memory.list_tasks(TaskQuery::default().limit(1000)).await.unwrap();
+        assert!(tasks.len() < 1000, "that is one page");
+        let rows = tasks.iter().map(|TaskRecord { id, name, state, attempts, crashes, .. }| {
+            format!("({id}, '{name}', lower('{state:?}'), {attempts}, {crashes})")
+        });
+        if !tasks.is_empty() {
+            let insert =
+                format!("INSERT INTO async_exec_task VALUES {}", Vec::from_iter(rows).join(","));
+            sqlx::raw_sql(AssertSqlSafe(insert)).execute(&mut copy).await.unwrap();
+        }
+        copy
     }
 
     /// Runs SQL behind the store's back.
@@ -135,7 +161,10 @@ impl Bed {
 
     /// The first column of a query.
     pub async fn numbers(&self, sql: impl Into<String>) -> Vec<i64> {
-        let mut connection = self.connection().await;
+        let mut connection = match self.kind {
+            Kind::Memory => self.copy_of_memory().await,
+            _ => self.connection().await,
+        };
         let numbers =
             sqlx::query_scalar(AssertSqlSafe(sql.into())).fetch_all(&mut connection).await;
         connection.close().await.unwrap();

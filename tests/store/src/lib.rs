@@ -27,7 +27,10 @@ pub use crate::server::{Kind, Server};
 pub use crate::setup::Setup;
 
 #[cfg(doctest)]
-#[doc = include_str!("../../../docs/replicas.md")]
+#[doc = include_str!("../../../docs/store.md")]
+#[doc = include_str!("../../../docs/locks.md")]
+#[doc = include_str!("../../../docs/durable-tasks.md")]
+#[doc = include_str!("../../../docs/outbox.md")]
 struct Manual;
 
 /// Only a test that has already failed waits this long.

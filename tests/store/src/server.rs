@@ -7,6 +7,7 @@ use crate::daemon::{Daemon, program};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(missing_docs, reason = "they are the products' names")]
 pub enum Kind {
+    Memory,
     Sqlite,
     Postgres,
     MySql,
@@ -69,7 +70,7 @@ impl Server {
         match self.kind {
             Kind::Postgres => format!("postgres://postgres@{at}/{database}?sslmode={postgres}"),
             Kind::MySql => format!("mysql://root@{at}/{database}?ssl-mode={mysql}"),
-            Kind::Redis | Kind::Sqlite => format!("{redis}://{at}"),
+            _ => format!("{redis}://{at}"),
         }
     }
 
@@ -96,7 +97,7 @@ impl Server {
                 &program("mariadb-install-db"),
                 &format!("{mysql} --auth-root-authentication-method=normal --skip-test-db"),
             ),
-            (Kind::Redis | Kind::Sqlite, _) => {}
+            _ => {}
         }
         if let Setup::Tls(certificates) = &self.setup {
             for file in ["server.crt", "server.key"] {
@@ -153,7 +154,7 @@ impl Server {
                 let ready = "Ready to accept connections";
                 self.daemon.start(&program("redis-server"), &options, "KILL", ready);
             }
-            Kind::Sqlite => panic!("SQLite has no server"),
+            kind => panic!("{kind:?} has no server"),
         }
     }
 

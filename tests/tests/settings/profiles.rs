@@ -68,6 +68,8 @@ fn a_malformed_condition_is_refused() {
         let error = load("a.yml", format!("{ON_PROFILE}: {condition}\na: 1")).unwrap_err();
         assert_mentions!(error, "a.yml", ON_PROFILE);
     }
+    let error = load("a.yml", "a: 1\n---\nspring.profiles: !prod\na: 2").unwrap_err();
+    assert_mentions!(error, "a.yml", "quote one that starts with `!`");
 }
 
 #[test]

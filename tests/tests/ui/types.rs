@@ -27,4 +27,14 @@ const BYTES: &[u8] = b"1s";
 #[async_task(timeout = BYTES)]
 async fn odd_constant() {}
 
+#[scheduled(cron = "@daily")]
+async fn future_that_is_not_pinned() -> Box<dyn Future<Output = ()> + Send> {
+    Box::new(async {})
+}
+
+#[scheduled(cron = "@daily")]
+fn future_further_inside() -> std::io::Result<Option<Work>> {
+    Ok(None)
+}
+
 fn main() {}

@@ -1,6 +1,6 @@
 //! Storing a task. No outcome but a database's own failure spoils the caller's transaction.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::Value::Text;
 use super::connections::despite_races;
@@ -9,11 +9,11 @@ use crate::driver::within;
 use crate::model::{ErrorKind, NewTask, Result, StoreError, check_format};
 
 /// Long, since a transaction that has just stored the same key is waited for.
-const DEADLINE: Duration = Duration::from_secs(30);
+pub(super) const DEADLINE: Duration = Duration::from_secs(30);
 /// That wait holds none of our own connections, which leases and locks need.
 const BLOCKED_PAUSE: Duration = Duration::from_millis(500);
 /// The task that has the key can end between the insert and the look-up.
-const MAX_RACES: usize = 16;
+pub(super) const MAX_RACES: usize = 16;
 
 impl<DB: Dialect> SqlDriver<DB> {
     pub(super) async fn commit_task(&self, task: &NewTask) -> Result<i64> {
@@ -24,17 +24,24 @@ impl<DB: Dialect> SqlDriver<DB> {
             loan.give_back();
             Ok(id)
         };
-        let until_unblocked = async {
-            loop {
-                match despite_races(transaction).await {
-                    Err(error) if error.kind() == ErrorKind::LockTimeout && !DB::IS_EMBEDDED => {
-                        tokio::time::sleep(BLOCKED_PAUSE).await;
-                    }
-                    done => return done,
-                }
-            }
-        };
-        within(DEADLINE, until_unblocked).await
+        within(DEADLINE, until_unblocked::<DB, _, _>(transaction)).await
+    }
+}
+
+/// Repeats a transaction that gave up waiting for another one's key, for up to [`DEADLINE`].
+pub(super) async fn until_unblocked<DB: Dialect, T, F: Future<Output = Result<T>>>(
+    transaction: impl Fn() -> F,
+) -> Result<T> {
+    let began = Instant::now();
+    loop {
+        match despite_races(&transaction).await {
+            Err(error)
+                if error.kind() == ErrorKind::LockTimeout
+                    && !DB::IS_EMBEDDED
+                    && began.elapsed() < DEADLINE => {}
+            done => return done,
+        }
+        tokio::time::sleep(BLOCKED_PAUSE).await;
     }
 }
 

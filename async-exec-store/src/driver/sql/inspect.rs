@@ -3,11 +3,12 @@
 use async_exec_runtime::{Backlog, DeadTask};
 use chrono::DateTime;
 
-use super::Value::{Int, Ints, Text};
+use super::Value::{Int, Ints, Sql, Text, Texts};
 use super::connections::Purpose;
+use super::script::literal;
 use super::{Dialect, Script, SqlDriver, VERSION};
 use crate::model::units::duration;
-use crate::model::{Result, StoreError, check_format};
+use crate::model::{Result, StoreError, TaskQuery, TaskRecord, TaskState, check_format};
 
 /// The tasks in one state are counted up to this many, and estimated beyond it.
 const MOST_COUNTED: i64 = 100_000;
@@ -30,6 +31,16 @@ const COUNT_SAMPLE: &str = "
     FROM async_exec_task WHERE id IN ({ids});";
 const ID_RANGE: &str =
     "SELECT (SELECT MIN(id) FROM async_exec_task), (SELECT MAX(id) FROM async_exec_task);";
+const LIST: &str = "
+    SELECT id, name, state, payload, attempts, crashes, error, due_at FROM async_exec_task
+    WHERE id > {after} AND state IN ({states}) {and_name} ORDER BY id LIMIT {limit};";
+const STORED_STATES: [(&str, TaskState); 5] = [
+    ("ready", TaskState::Ready),
+    ("suspect", TaskState::Ready),
+    ("running", TaskState::Running),
+    ("done", TaskState::Done),
+    ("dead", TaskState::Dead),
+];
 const DEAD: &str = "
     SELECT id, name, attempts, error, due_at FROM async_exec_task
     WHERE state = 'dead' ORDER BY due_at DESC, id DESC LIMIT {limit};";
@@ -72,9 +83,50 @@ impl<DB: Dialect> SqlDriver<DB> {
         let mut backlog = Backlog::default();
         [backlog.ready, backlog.delayed, backlog.running, backlog.dead] =
             [due, waiting - due, counts[2][0], counts[3][0]].map(i64::unsigned_abs);
-        backlog.oldest_ready =
-            duration(survey.queues.iter().map(|(_, since)| *since).max().unwrap_or(0));
+        backlog.oldest_ready = duration(
+            survey
+                .queues
+                .iter()
+                .map(|(_, due_at)| survey.now.saturating_sub(*due_at))
+                .max()
+                .unwrap_or(0),
+        );
         Ok(backlog)
+    }
+
+    pub(super) async fn list_tasks(&self, query: &TaskQuery) -> Result<Vec<TaskRecord>> {
+        let wanted =
+            STORED_STATES.iter().filter(|(_, state)| query.state.is_none_or(|only| only == *state));
+        let states = Vec::from_iter(wanted.map(|(stored, _)| *stored));
+        let and_name =
+            query.name.as_ref().map(|name| format!("AND name = {}", literal::<DB>(name)));
+        let values = [
+            ("after", Int(query.after)),
+            ("states", Texts(&states)),
+            ("and_name", Sql(and_name.as_deref().unwrap_or_default())),
+            ("limit", Int(query.limit as i64)),
+        ];
+        let script = Script::new().then(VERSION, &[]).then(LIST, &values);
+        let replies = self.connections.request(Purpose::Inspection, &script).await?;
+        check_format(replies[0].int()?)?;
+        let tasks = replies[1].rows.iter().map(|row| {
+            let stored = row.text(2)?;
+            let state = STORED_STATES.iter().find(|(known, _)| *known == stored);
+            let &(_, state) = state.ok_or_else(|| StoreError::bad_reply("an unknown state"))?;
+            let [due_at, ended_at] = TaskRecord::times(state, row.int(7)?);
+            Ok(TaskRecord {
+                id: row.int(0)?,
+                name: row.text(1)?,
+                state,
+                arguments: row.text(3)?,
+                attempts: row.int(4)?.try_into().unwrap_or(u32::MAX),
+                crashes: row.int(5)?.try_into().unwrap_or(u32::MAX),
+                error: row.nullable_text(6)?,
+                due_at,
+                ended_at,
+            })
+        });
+        tasks.collect()
     }
 
     pub(super) async fn list_dead(&self, limit: usize) -> Result<Vec<DeadTask>> {

@@ -5,6 +5,7 @@
 //! request left in the session, and works through a pooler that knows no prepared statements. Only
 //! a task's payload is bound, inside a transaction, which keeps it out of statement logs.
 
+mod batch;
 mod connections;
 mod enqueue;
 mod inspect;
@@ -69,8 +70,10 @@ pub struct Statements {
     pub(super) find_twin: &'static str,
     /// For each name that has a task in this `state`: the name, and the earliest `due_at`.
     pub(super) queue_heads: &'static str,
+    /// The `due_at`, `id` and `claim` of a queue's first task from `from_due_at` and `from_id` on.
     pub(super) queue_head: &'static str,
-    /// Its last rows are `id`, `claim`, `payload`, `attempts` and `crashes`.
+    /// Its last rows are `id`, `claim`, `payload`, `attempts` and `crashes`. With a `sign` of -1 it
+    /// claims ahead.
     pub(super) claim: &'static str,
     /// The `id`, `claim` and `due_at` of those of these claims that are held.
     pub(super) held: &'static str,
@@ -102,6 +105,12 @@ pub trait Dialect: sqlx::Database {
         task: &'a NewTask,
         may_cache: bool,
     ) -> Answer<'a, Option<i64>>;
+
+    /// Tasks that all have a key, or all have none. Returns the ids of the latter, in any order.
+    fn insert_many<'a>(
+        connection: &'a mut Self::Connection,
+        tasks: &'a [&'a NewTask],
+    ) -> Answer<'a, Vec<i64>>;
 
     fn listen<'a>(_: &'a Pool<Self>, _hint: &'a (dyn Fn(Option<&str>) + Sync)) -> Answer<'a, ()> {
         Box::pin(std::future::pending())

@@ -15,6 +15,8 @@ pub(crate) enum Value<'a> {
     /// For `IN (…)`. Never empty.
     Ints(&'a [i64]),
     Text(&'a str),
+    /// For `IN (…)`. Never empty.
+    Texts(&'a [&'a str]),
     /// A piece of our own SQL.
     Sql(&'a str),
 }
@@ -45,6 +47,9 @@ impl<DB: Dialect> Script<DB> {
                     Vec::from_iter(ints.iter().map(i64::to_string)).join(", ")
                 }
                 Some(Value::Text(text)) => literal::<DB>(text),
+                Some(Value::Texts(texts)) => {
+                    Vec::from_iter(texts.iter().map(|text| literal::<DB>(text))).join(", ")
+                }
                 Some(Value::Sql(sql)) => (*sql).to_owned(),
                 None if name == "now" => DB::SQL.now.to_owned(),
                 None => unreachable!("our own statement needs `{name}`"),
@@ -107,6 +112,12 @@ impl Reply {
         self.rows.first().map_or(Ok(None), |row| row.nullable_int(0))
     }
 
+    /// The first value of every row.
+    #[cfg(any(feature = "postgres", feature = "sqlite"))]
+    pub(crate) fn ids(replies: &[Self]) -> Result<Vec<i64>> {
+        replies.iter().flat_map(|reply| &reply.rows).map(|row| row.int(0)).collect()
+    }
+
     pub(crate) fn int(&self) -> Result<i64> {
         self.rows.first().ok_or_else(|| StoreError::bad_reply("no row"))?.int(0)
     }
@@ -125,6 +136,10 @@ impl Row {
     /// Zero for `NULL`.
     pub(crate) fn int(&self, column: usize) -> Result<i64> {
         Ok(self.nullable_int(column)?.unwrap_or_default())
+    }
+
+    pub(crate) fn nullable_text(&self, column: usize) -> Result<Option<String>> {
+        Ok(self.cell(column)?.map(str::to_owned))
     }
 
     /// Empty for `NULL`.

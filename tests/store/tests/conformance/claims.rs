@@ -8,16 +8,18 @@ use async_exec_store_tests::{Bed, Kind, until, with_pool};
 
 use crate::probe::{Probe, gated, replica, say, until_stopped};
 
-conformance!(sql:
+conformance!(tasks:
     workers_share_a_queue_and_run_each_task_once,
     only_what_can_start_is_claimed,
     a_backlog_of_one_name_does_not_starve_another,
-    heartbeats_keep_a_long_task,
-    a_replaced_holder_is_stopped_and_changes_nothing,
     shutdown_records_what_finishes_and_hands_back_the_rest,
     a_full_executor_holds_tasks_up_and_loses_none,
     every_kind_of_executor_runs_them,
     giving_up_for_a_shutdown_costs_no_attempt,
+);
+conformance!(sql:
+    heartbeats_keep_a_long_task,
+    a_replaced_holder_is_stopped_and_changes_nothing,
     a_prune_that_fails_holds_nothing_up,
     claims_are_renewed_while_the_application_holds_every_connection,
 );
@@ -29,21 +31,18 @@ async fn narrow(Inject(probe): Inject<Probe>) {
 }
 
 #[durable_task(executor = "${narrow:blocking}")]
-fn plain(Inject(probe): Inject<Probe>) {
+pub(crate) fn plain(Inject(probe): Inject<Probe>) {
     probe.say("plain");
 }
 
 async fn workers_share_a_queue_and_run_each_task_once(kind: Kind) {
     let (bed, probe) = (Bed::new(kind).await, Probe::new());
     let texts: Vec<String> = (0..600).map(|number| format!("{number:03}")).collect();
-    let rows: Vec<_> =
-        texts.iter().map(|text| format!(r#"('say', '{{"text":"{text}"}}')"#)).collect();
     let mut workers = Vec::new();
     for _ in 0..3 {
         workers.push(replica(probe.builder(&bed.store().await.concurrency(7))));
     }
-    bed.execute(format!("INSERT INTO async_exec_task (name, payload) VALUES {}", rows.join(",")))
-        .await;
+    bed.store().await.enqueue_all(texts.iter().map(|text| say(text))).await.unwrap();
     bed.until_count("state = 'done'", 600).await;
     let mut ran = probe.rest().await;
     ran.sort();
@@ -131,14 +130,13 @@ async fn shutdown_records_what_finishes_and_hands_back_the_rest(kind: Kind) {
 }
 
 async fn a_full_executor_holds_tasks_up_and_loses_none(kind: Kind) {
-    let (bed, probe, other) = (Bed::new(kind).await, Probe::new(), Probe::new());
-    let store = bed.store().await;
     for capacity in [1, 0] {
+        let (bed, probe, other) = (Bed::new(kind).await, Probe::new(), Probe::new());
+        let store = bed.store().await;
         let one = ExecutorConfig::tokio().concurrency_limit(1).queue_capacity(capacity);
         let runtime = probe.builder(&store.clone().lease(Duration::from_secs(3600)));
         let runtime = runtime.property("narrow", "one").executor("one", one);
         // The ordinary task takes the only slot before any durable one is there to be claimed.
-        bed.execute("DELETE FROM async_exec_task").await;
         let (runtime, gate) = (runtime.enable().unwrap(), other.clone());
         let executor = runtime.executor("one").unwrap();
         executor.spawn(async move { gate.wait_at_gate().await });

@@ -92,8 +92,8 @@ async fn ten_thousand_tasks_outlive_kills_and_a_database_crash(kind: Kind) {
     let twice: BTreeSet<i64> = runs.into_iter().filter(|run| run.1 > 1).map(|run| run.0).collect();
     println!("{kind:?}: {kills} kills, {} tasks ran again", twice.len());
     assert!(kills >= 4 && twice.is_subset(&in_flight), "{:?}", twice.difference(&in_flight));
-    // A worker has as many endings to record, at most, as it has tasks running.
-    assert!(twice.len() <= (kills + WORKERS) * 2 * CONCURRENCY);
+    // Those that were running, and those that ended within a round trip or two.
+    assert!(twice.len() <= (kills + WORKERS) * 20 * CONCURRENCY);
 }
 
 async fn a_task_that_kills_its_process_dies_alone(kind: Kind) {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use async_exec_runtime::spi::{Backend, LockRequest, Turn};
+use async_exec_runtime::spi::{Backend, Declaration, Duty, LockRequest, Turn};
 use async_exec_runtime::{
     Inject, Job, JobContext, Misfire, Outcome, Retry, Schedule, SkipReason, builder, scheduled,
 };
@@ -13,15 +13,17 @@ use crate::probe::{Probe, replica};
 
 conformance!(all:
     a_lease_is_renewed_for_as_long_as_the_body_runs,
-    a_run_that_loses_its_lease_is_told_to_stop,
     a_tick_missed_while_down_runs_once,
     a_fixed_delay_is_shared,
-    a_later_attempt_hears_of_a_lost_lease_and_is_the_last,
     catching_up_waits_for_a_busy_lock,
     a_missed_tick_waits_for_the_lease_of_a_dead_holder,
     a_tick_within_the_initial_delay_runs_after_it,
     an_annotated_job_on_request_obeys_its_lock,
     replicas_with_different_jobs_run_them_all,
+);
+conformance!(databases:
+    a_run_that_loses_its_lease_is_told_to_stop,
+    a_later_attempt_hears_of_a_lost_lease_and_is_the_last,
 );
 conformance!(servers:
     an_unreachable_store_skips_and_reports_ticks,
@@ -152,6 +154,9 @@ async fn an_annotated_job_on_request_obeys_its_lock(kind: Kind) {
     store.locks().release(&lock, &token).await.unwrap();
     let run = probe.builder(&store).run_job("annotated").await.unwrap();
     assert_eq!((run.outcome, probe.rest().await), (Outcome::Succeeded, vec!["ran".to_owned()]));
+    let (lock, job) = ("report".to_owned(), "annotated".to_owned());
+    let declaration = Declaration { lock, job, replica: 1, since: tick(0), duty: Duty::Excluded };
+    assert!(store.locks().declare(&declaration).await.unwrap().periods.is_empty());
     let _runtime = probe.builder(&store).property("annotated.cron", "* * * * * *").enable();
     assert_eq!(probe.next().await, "ran");
 }

@@ -1,12 +1,22 @@
-//! Every test here runs on SQLite and, with the `servers` feature, on the other back ends.
+//! Every test here runs on SQLite and, with the `servers` feature, on the other databases. Those that
+//! need no SQL, no connection and no second process run in memory too.
 #![cfg(unix)]
 
-/// Makes a test of each function for each SQL database or, with `all`, for Redis too.
+/// Makes a test of each function for each back end: of those that keep `tasks`, of the `sql` ones, of
+/// `all`, or of all `databases`.
 #[allow(unused_macro_rules, reason = "some need the `servers` feature")]
 macro_rules! conformance {
-    (sql: $($test:ident),+ $(,)?) => { $(conformance!(@ $test postgres Postgres mysql MySql);)+ };
+    (tasks: $($test:ident),+ $(,)?) => {
+        $(conformance!(@ $test [memory Memory sqlite Sqlite] postgres Postgres mysql MySql);)+
+    };
+    (sql: $($test:ident),+ $(,)?) => {
+        $(conformance!(@ $test [sqlite Sqlite] postgres Postgres mysql MySql);)+
+    };
     (all: $($test:ident),+ $(,)?) => {
-        $(conformance!(@ $test postgres Postgres mysql MySql redis Redis);)+
+        $(conformance!(@ $test [memory Memory sqlite Sqlite] postgres Postgres mysql MySql redis Redis);)+
+    };
+    (databases: $($test:ident),+ $(,)?) => {
+        $(conformance!(@ $test [sqlite Sqlite] postgres Postgres mysql MySql redis Redis);)+
     };
     (sql_servers: $($test:ident),+ $(,)?) => {
         $(mod $test {
@@ -25,24 +35,27 @@ macro_rules! conformance {
             super::$test(async_exec_store_tests::Kind::$kind).await;
         })+
     };
-    (@ $test:ident $($name:ident $kind:ident)+) => {
+    (@ $test:ident [$($local:ident $local_kind:ident)+] $($name:ident $kind:ident)+) => {
         mod $test {
-            #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-            async fn sqlite() {
-                super::$test(async_exec_store_tests::Kind::Sqlite).await;
-            }
+            $(#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+            async fn $local() {
+                super::$test(async_exec_store_tests::Kind::$local_kind).await;
+            })+
             conformance!(@servers $test $($name $kind)+);
         }
     };
 }
 
+mod ahead;
 mod cancellation;
 mod claims;
 #[cfg(feature = "servers")]
 mod contention;
 mod crashes;
+mod enqueueing;
 mod histories;
 mod jobs;
+mod kit;
 mod leases;
 #[cfg(feature = "servers")]
 mod load;

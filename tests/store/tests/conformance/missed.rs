@@ -16,6 +16,8 @@ conformance!(all:
     a_pause_or_a_switch_off_makes_no_run,
     a_real_downtime_is_caught_up_on,
     a_tier_that_never_runs_the_job_has_no_say,
+    a_second_start_finds_no_more_than_the_first,
+    a_passing_process_hides_no_downtime,
     a_replica_that_is_up_keeps_saying_so,
     with_no_record_the_last_tick_tells_whether_the_schedule_changed,
 );
@@ -166,13 +168,66 @@ async fn a_tier_that_never_runs_the_job_has_no_say(kind: Kind) {
     on_paused_clock(Bed::new(kind).await.store().await, async |locks| {
         let service = Service::new(&locks, "report");
         let worker = service.daily(8).await;
-        let web = builder().job(service.job(at(8))).property("task.scheduling.enabled", false);
-        let _web = service.start_with(web).await;
+        let web = || builder().job(service.job(at(8))).property("task.scheduling.enabled", false);
+        let old_web = service.start_with(web()).await;
         service.hours(10).await;
+        let _web = service.start_with(web()).await;
+        old_web.shutdown().await;
         worker.shutdown().await;
         service.hours(24).await;
-        let _worker = service.daily(8).await;
+        let worker = service.daily(8).await;
+        service.hours(1).await;
         assert_eq!(service.ran(), "1 08h, 2 08h");
+
+        // The workers' own switch still counts.
+        worker.shutdown().await;
+        let switched_off = service.start_with(web()).await;
+        service.hours(24).await;
+        switched_off.shutdown().await;
+        let _worker = service.daily(8).await;
+        assert_eq!(service.ran(), "");
+    })
+    .await;
+}
+
+async fn a_second_start_finds_no_more_than_the_first(kind: Kind) {
+    on_paused_clock(Bed::new(kind).await.store().await, async |locks| {
+        let service = Service::new(&locks, "an edit after catching up");
+        service.daily(8).await.shutdown().await;
+        service.hours(12).await;
+        let replica = service.daily(8).await;
+        service.hours(1).await;
+        replica.shutdown().await;
+        let _edited = service.start(service.job(Schedule::cron("0 0 8,10 * * *").unwrap())).await;
+        assert_eq!(service.ran(), "1 08h");
+        drop(service);
+
+        let service = Service::new(&locks, "a canary");
+        let old = service.daily(8).await;
+        for (wait, lifetime) in [(9, 1), (4, 1), (0, 1)] {
+            service.hours(wait).await;
+            let new = service.daily(12).await;
+            service.hours(lifetime).await;
+            new.shutdown().await;
+        }
+        old.shutdown().await;
+        assert_eq!(service.ran(), "1 08h");
+    })
+    .await;
+}
+
+async fn a_passing_process_hides_no_downtime(kind: Kind) {
+    on_paused_clock(Bed::new(kind).await.store().await, async |locks| {
+        let service = Service::new(&locks, "report");
+        service.daily(8).await.crash().await;
+        service.hours(7).await;
+        let tool =
+            service.start_with(builder().job(service.job(at(8))).filter_jobs(|_| false)).await;
+        service.clock.advance(Duration::from_secs(1)).await;
+        tool.shutdown().await;
+        service.hours(2).await;
+        let _worker = service.daily(8).await;
+        assert_eq!(service.ran(), "1 08h");
     })
     .await;
 }

@@ -6,7 +6,10 @@ use std::time::{Duration, Instant, SystemTime};
 use async_exec_store_tests::tasks::LEASE;
 use async_exec_store_tests::{Bed, Fleet, Kind};
 
-conformance!(all: every_tick_runs_exactly_once, a_dead_or_frozen_holder_is_replaced);
+conformance!(databases:
+    every_tick_runs_exactly_once,
+    a_dead_or_frozen_holder_is_replaced,
+);
 
 pub(crate) const REPLICA: &str = env!("CARGO_BIN_EXE_replica");
 const PERIOD: i64 = 100;

@@ -7,7 +7,7 @@ use async_exec_store_tests::{Bed, Kind};
 
 use crate::leases::{history, request, runs, take, tick};
 
-conformance!(all: each_side_excludes_the_other);
+conformance!(databases: each_side_excludes_the_other);
 conformance!(sql:
     a_table_from_java_is_adopted_with_its_last_run,
     an_expired_row_with_no_holder_is_free,

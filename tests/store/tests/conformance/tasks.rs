@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::probe::{Probe, gated, say};
 
-conformance!(sql:
+conformance!(tasks:
     arguments_arrive_unchanged,
     failures_are_retried_until_dead_and_can_be_revived,
     panics_timeouts_and_permanent_errors_are_failures,
@@ -19,6 +19,8 @@ conformance!(sql:
     a_delayed_task_starts_on_time_without_polling,
     a_key_holds_until_its_task_ends,
     input_past_a_limit_is_refused,
+);
+conformance!(sql:
     bad_payloads_are_parked_and_unknown_names_left,
     finished_tasks_are_pruned_and_dead_ones_kept,
 );
@@ -217,8 +219,9 @@ async fn bad_payloads_are_parked_and_unknown_names_left(kind: Kind) {
 
 async fn finished_tasks_are_pruned_and_dead_ones_kept(kind: Kind) {
     let bed = Bed::new(kind).await;
-    let old = vec!["('say', '{}', 'done')"; 1200].join(",") + ", ('say', '{}', 'dead')";
-    bed.execute(format!("INSERT INTO async_exec_task (name, payload, state) VALUES {old}")).await;
+    let old = vec!["('say', '{}', 'done', 0)"; 1200].join(",") + ", ('say', '{}', 'dead', 0)";
+    bed.execute(format!("INSERT INTO async_exec_task (name, payload, state, due_at) VALUES {old}"))
+        .await;
     let store = bed.store().await;
     say("recent").enqueue(&store).await.unwrap();
     let runtime = Probe::new().enable(&store);
@@ -278,7 +281,7 @@ fn throttled(Inject(store): Inject<async_exec_store::Store>) -> Request {
     })
 }
 
-conformance!(sql: a_returned_future_is_retried_when_its_error_says_and_dies_with_its_causes);
+conformance!(tasks: a_returned_future_is_retried_when_its_error_says_and_dies_with_its_causes);
 
 async fn a_returned_future_is_retried_when_its_error_says_and_dies_with_its_causes(kind: Kind) {
     let (bed, probe) = (Bed::new(kind).await, Probe::new());

@@ -10,9 +10,9 @@ conformance!(sql:
     deferred_calls_follow_only_a_commit,
     a_refused_or_duplicate_call_leaves_the_transaction_usable,
     an_enqueue_commits_though_the_pool_was_left_inside_a_transaction,
-    an_argument_too_deep_to_read_back_is_refused,
     a_transaction_that_reads_first_can_enqueue_beside_a_worker,
 );
+conformance!(tasks: an_argument_too_deep_to_read_back_is_refused);
 
 async fn a_task_runs_only_if_its_transaction_commits(kind: Kind) {
     let (bed, probe) = (Bed::new(kind).await, Probe::new());

@@ -1,0 +1,97 @@
+//! Storing many tasks in one transaction.
+
+use std::collections::{BTreeMap, HashMap};
+
+use super::Value::{Text, Texts};
+use super::enqueue::{DEADLINE, MAX_RACES, until_unblocked};
+use super::{Dialect, Script, SqlDriver, VERSION};
+use crate::driver::within;
+use crate::model::{NewTask, Result, StoreError, check_format};
+
+/// Of one statement. SQLite binds up to 32,766 values, and MariaDB takes 16 MiB by default.
+const MOST_TASKS: usize = 5000;
+const MOST_BYTES: usize = 4 << 20;
+
+const FIND_KEYS: &str =
+    "SELECT dedup_key, id FROM async_exec_task WHERE name = {name} AND dedup_key IN ({keys});";
+
+fn chunks(mut tasks: &[NewTask]) -> impl Iterator<Item = &[NewTask]> {
+    std::iter::from_fn(move || {
+        let mut bytes = 0;
+        let fitting = tasks.iter().take(MOST_TASKS).take_while(|task| {
+            bytes += task.name.len()
+                + task.payload.len()
+                + task.dedup_key.as_ref().map_or(0, String::len);
+            bytes <= MOST_BYTES
+        });
+        tasks.split_off(..fitting.count().max(1))
+    })
+}
+
+impl<DB: Dialect> SqlDriver<DB> {
+    /// Each statement has the deadline of a whole `enqueue`.
+    pub(super) async fn commit_tasks(&self, tasks: &[NewTask]) -> Result<Vec<i64>> {
+        until_unblocked::<DB, _, _>(|| async {
+            let mut loan = within(DEADLINE, self.connections.begin()).await?;
+            let version = Script::<DB>::new().then(VERSION, &[]);
+            check_format(within(DEADLINE, version.run(loan.connection())).await?[0].int()?)?;
+            let mut ids = Vec::with_capacity(tasks.len());
+            for chunk in chunks(tasks) {
+                ids.extend(within(DEADLINE, insert::<DB>(loan.connection(), chunk)).await?);
+            }
+            within(DEADLINE, DB::run(loan.connection(), DB::SQL.commit.to_owned())).await?;
+            loan.give_back();
+            Ok(ids)
+        })
+        .await
+    }
+}
+
+async fn insert<DB: Dialect>(
+    connection: &mut DB::Connection,
+    tasks: &[NewTask],
+) -> Result<Vec<i64>> {
+    let (keyed, plain): (Vec<_>, Vec<_>) = tasks.iter().partition(|task| task.dedup_key.is_some());
+    let mut new_ids = match plain.is_empty() {
+        true => Vec::new(),
+        false => DB::insert_many(connection, &plain).await?,
+    };
+    // Rows get their ids in the order that they are given.
+    new_ids.sort_unstable();
+    let (mut new_ids, by_key) = (new_ids.into_iter(), insert_keyed::<DB>(connection, keyed).await?);
+    let ids = tasks.iter().map(|task| match &task.dedup_key {
+        Some(key) => by_key.get(&(task.name, key.clone())).copied(),
+        None => new_ids.next(),
+    });
+    ids.collect::<Option<_>>().ok_or_else(|| StoreError::bad_reply("too few ids"))
+}
+
+/// Returns the task that has each name and key, new or not.
+async fn insert_keyed<DB: Dialect>(
+    connection: &mut DB::Connection,
+    mut tasks: Vec<&NewTask>,
+) -> Result<HashMap<(&'static str, String), i64>> {
+    let mut ids = HashMap::new();
+    for _ in 0..MAX_RACES {
+        if tasks.is_empty() {
+            break;
+        }
+        DB::insert_many(connection, &tasks).await?;
+        let mut keys = BTreeMap::<_, Vec<&str>>::new();
+        tasks
+            .iter()
+            .for_each(|task| keys.entry(task.name).or_default().extend(task.dedup_key.as_deref()));
+        let find = keys.iter().fold(Script::<DB>::new(), |script, (name, keys)| {
+            script.then(FIND_KEYS, &[("name", Text(name)), ("keys", Texts(keys))])
+        });
+        for (&name, reply) in keys.keys().zip(find.run(connection).await?) {
+            for row in &reply.rows {
+                ids.insert((name, row.text(0)?), row.int(1)?);
+            }
+        }
+        tasks.retain(|task| {
+            !ids.contains_key(&(task.name, task.dedup_key.clone().unwrap_or_default()))
+        });
+    }
+    Ok(ids)
+}

@@ -1,0 +1,119 @@
+//! One measurement, in a process of its own, so that its memory is its own too.
+
+use std::time::{Duration, Instant, UNIX_EPOCH};
+
+use anyhow::{Context, Result, bail};
+use async_exec_store::sqlx::{self, PgPool, postgres::PgPoolOptions};
+use serde::{Deserialize, Serialize};
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+
+use crate::contenders::{CONCURRENCY, Contender, our_call};
+
+const COMMIT_FOR: Duration = Duration::from_secs(4);
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) enum Trial {
+    /// From the first start until `count` tasks have run and their ends are stored.
+    Drain {
+        contender: Contender,
+        backlog: usize,
+        count: usize,
+        has_old_transaction: bool,
+    },
+    /// Each client commits an order, and with it a task or a plain row.
+    Commit {
+        with_task: bool,
+    },
+    EnqueueAll {
+        contender: Contender,
+        count: usize,
+    },
+    /// Prints the time of each start, in microseconds.
+    Idle {
+        contender: Contender,
+    },
+}
+
+impl Trial {
+    /// Prints its rate and its peak memory in MiB.
+    pub(crate) async fn run(self, url: &str) -> Result<()> {
+        let pool = PgPoolOptions::new().max_connections(CONCURRENCY as u32);
+        let pool = pool.test_before_acquire(false).connect(url).await?;
+        let (report, mut starts) = mpsc::unbounded_channel();
+        let measure = async {
+            match self {
+                Self::Drain { contender, backlog, count, .. } => {
+                    starts.recv().await;
+                    let began = Instant::now();
+                    for _ in 1..count {
+                        starts.recv().await;
+                    }
+                    while contender.finished(&pool, backlog).await? < count {}
+                    Ok(count as f64 / began.elapsed().as_secs_f64())
+                }
+                Self::Commit { with_task } => commit_rate(&pool, with_task).await,
+                Self::EnqueueAll { contender, count } => {
+                    let began = Instant::now();
+                    contender.enqueue_all(&pool, count).await?;
+                    Ok(count as f64 / began.elapsed().as_secs_f64())
+                }
+                Self::Idle { .. } => loop {
+                    starts.recv().await;
+                    println!("{}", UNIX_EPOCH.elapsed()?.as_micros());
+                },
+            }
+        };
+        let mut old = pool.begin().await?;
+        if let Self::Drain { has_old_transaction: true, .. } = self {
+            sqlx::query("SELECT txid_current()").execute(&mut *old).await?;
+        } else {
+            old.rollback().await?;
+        }
+        if let Self::Drain { contender, .. } | Self::Idle { contender } = self {
+            let pool = pool.clone();
+            std::thread::spawn(move || {
+                let runtime = tokio::runtime::Runtime::new()?;
+                runtime.block_on(async {
+                    let options = (*pool.connect_options()).clone();
+                    let own = PgPoolOptions::new().max_connections(20).connect_with(options);
+                    contender.work(own.await?, report).await
+                })
+            });
+        }
+        let Ok(rate) = tokio::time::timeout(Duration::from_secs(180), measure).await else {
+            bail!("it has stalled");
+        };
+        println!("{} {}", rate?, peak_memory()?);
+        std::process::exit(0);
+    }
+}
+
+async fn commit_rate(pool: &PgPool, with_task: bool) -> Result<f64> {
+    let client = |pool: PgPool| async move {
+        let mut connection = pool.acquire().await?;
+        let (began, mut commits) = (Instant::now(), 0);
+        while began.elapsed() < COMMIT_FOR {
+            let mut tx = sqlx::Connection::begin(&mut *connection).await?;
+            let order = sqlx::query("INSERT INTO orders (note) VALUES ($1)");
+            order.bind("an order").execute(&mut *tx).await?;
+            if with_task {
+                our_call(commits).enqueue_in(&mut tx).await?;
+            } else {
+                let plain = sqlx::query("INSERT INTO plain (note) VALUES ($1)");
+                plain.bind(format!("{{\"number\":{commits}}}")).execute(&mut *tx).await?;
+            }
+            tx.commit().await?;
+            commits += 1;
+        }
+        anyhow::Ok(commits as f64 / began.elapsed().as_secs_f64())
+    };
+    let clients = JoinSet::from_iter((0..CONCURRENCY).map(|_| client(pool.clone())));
+    clients.join_all().await.into_iter().sum()
+}
+
+fn peak_memory() -> Result<f64> {
+    let status = std::fs::read_to_string("/proc/self/status")?;
+    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).context("no VmHWM")?;
+    Ok(line.trim_end_matches("kB").trim().parse::<f64>()? / 1024.0)
+}
