@@ -67,8 +67,8 @@ pub use redis;
 #[cfg(feature = "_sql")]
 pub use sqlx;
 
-pub use crate::client::{DurableCall, Store};
+pub use crate::client::{DurableCall, DurableError, DurableHandle, Store};
 #[cfg(feature = "_sql")]
 pub use crate::client::{Outbox, SqlDatabase, Tx};
 pub use crate::driver::statement::{Dialect, Statement};
-pub use crate::model::{StoreError, TaskQuery, TaskRecord, TaskState};
+pub use crate::model::{Duplicate, FailedAttempt, StoreError, TaskQuery, TaskRecord, TaskState};

@@ -3,6 +3,7 @@
 
 mod table;
 
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 pub use self::table::{Kind, Place, Spec, TABLE};
@@ -10,6 +11,19 @@ use crate::{Cron, Dst, Misfire, Overlap, ParseError, Zone, parse_duration, sugge
 
 /// The largest limit or queue capacity that can be given as a number.
 pub const MAX_COUNT: usize = 1_000_000_000;
+
+/// Narrow, since a worker looks at each priority that is in use.
+pub const PRIORITIES: RangeInclusive<i32> = -1000..=1000;
+
+/// A store keeps a row for each start in the window, and counts them at each claim.
+const MAX_STARTS: usize = 100_000;
+
+/// So many starts in any window of this length.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Rate {
+    pub starts: usize,
+    pub window: Duration,
+}
 
 /// A trigger has at most one of these.
 pub const CADENCES: &[&str] = &["cron", "fixed_rate", "fixed_delay"];
@@ -26,6 +40,8 @@ impl Kind {
             Self::Duration => parse_duration(text).map(drop),
             Self::Limit => limit(text).map(drop),
             Self::Count => count(text).map(drop),
+            Self::Priority => priority(text).map(drop),
+            Self::Rate => rate(text).map(drop),
             Self::Multiplier => multiplier(text).map(drop),
             Self::Flag => flag(text).map(drop),
             Self::LockName => lock_name(text).map(drop),
@@ -89,6 +105,32 @@ fn whole_number(text: &str, least: usize) -> Result<usize, ParseError> {
     number.ok_or_else(|| {
         ParseError::new(format!("`{text}` is not a whole number from {least} to {MAX_COUNT}"))
     })
+}
+
+pub fn priority(text: &str) -> Result<i32, ParseError> {
+    text.trim().parse().ok().filter(|priority| PRIORITIES.contains(priority)).ok_or_else(|| {
+        let (lowest, highest) = PRIORITIES.into_inner();
+        ParseError::new(format!("`{text}` is not a whole number from {lowest} to {highest}"))
+    })
+}
+
+/// `100/1m`, or `100/m`.
+pub fn rate(text: &str) -> Result<Rate, ParseError> {
+    ParseError::check_length("the rate", text, 255)?;
+    let invalid = |why: String| ParseError::new(format!("`{text}` is not a valid rate: {why}"));
+    let Some((starts, window)) = text.split_once('/') else {
+        return Err(invalid("write a count and a window, such as `100/1m`".into()));
+    };
+    let starts = starts.trim().parse().ok().filter(|starts| (1..=MAX_STARTS).contains(starts));
+    let starts =
+        starts.ok_or_else(|| invalid(format!("its count must be from 1 to {MAX_STARTS}")))?;
+    let window = window.trim();
+    if window.bytes().all(|byte| byte.is_ascii_digit()) {
+        return Err(invalid("its window needs a unit, as in `100/60s`".into()));
+    }
+    let is_bare_unit = window.bytes().all(|byte| byte.is_ascii_alphabetic());
+    let window = if is_bare_unit { period(&format!("1{window}")) } else { period(window) };
+    Ok(Rate { starts, window: window.map_err(|why| invalid(why.to_string()))? })
 }
 
 pub fn multiplier(text: &str) -> Result<f64, ParseError> {

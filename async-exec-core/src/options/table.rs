@@ -30,6 +30,9 @@ pub enum Kind {
     /// A count above zero.
     Limit,
     Count,
+    Priority,
+    /// So many in a time.
+    Rate,
     Multiplier,
     Flag,
     LockName,
@@ -93,6 +96,11 @@ pub static TABLE: &[Spec] = &[
     option("lock_at_most", Kind::Period, &[Job], "How long the lock outlives a dead holder; 30 seconds by default.").needs("lock"),
     option("lock_at_least", Kind::Duration, &[Job], "The shortest hold, for replicas that use ShedLock.").needs("lock"),
     option("concurrency_limit", Kind::Limit, &[Task], "How many of its calls run at once."),
+    option("priority", Kind::Priority, &[Durable], "From -1,000 to 1,000. Higher starts first; 0 by default."),
+    option("cluster_limit", Kind::Limit, &[Durable], "How many run at once, over all replicas."),
+    option("rate_limit", Kind::Rate, &[Durable], "How many start in any window, over all replicas: `100/1m`."),
+    option("limit_by", Kind::Path, &[Durable], "An argument, each of whose values has the two limits to itself."),
+    option("on_dead", Kind::Path, &[Durable], "A durable task with the same arguments, which is stored when this one dies."),
     option("timeout", Kind::Period, &[Task, Job, Durable], "The limit of each attempt."),
     option("retries", Kind::Count, &[Task, Job, Durable], "Further attempts after an `Err` or a timeout: none by default, and 20 for a durable task."),
     option("retry_delay", Kind::Duration, &[Task, Job, Durable], "The wait before the first retry; a second by default.").needs("retries"),

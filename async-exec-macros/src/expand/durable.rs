@@ -11,14 +11,17 @@
 //! ```
 
 use async_exec_core::options::Place;
+use async_exec_core::suggest;
 use proc_macro2::{Delimiter, Group, Span, TokenStream};
 use quote::{ToTokens, quote, quote_spanned};
 use syn::ext::IdentExt;
 use syn::punctuated::Punctuated;
+use syn::spanned::Spanned;
 use syn::{Attribute, FnArg, Ident, Pat, PatType, Type, Visibility};
 
 use super::arguments::Argument;
 use super::body;
+use crate::model::{Given, Options};
 use crate::parse::types::{is_inject, peeled};
 use crate::parse::{Errors, Function, options_of};
 use crate::validate::{self, signature};
@@ -32,6 +35,9 @@ struct Wiring {
     decode: Vec<TokenStream>,
     needs: Vec<TokenStream>,
     pass: Vec<TokenStream>,
+    /// The stored arguments alone, and their types.
+    pass_stored: Vec<TokenStream>,
+    types: Vec<TokenStream>,
 }
 
 pub(crate) fn expand(tokens: TokenStream, item: TokenStream) -> TokenStream {
@@ -62,6 +68,8 @@ pub(crate) fn expand(tokens: TokenStream, item: TokenStream) -> TokenStream {
             ),
         }
     }
+    let limit_by = wiring.limit_by(&options, &mut errors);
+    let on_dead = wiring.on_dead(&options, &store);
     let Wiring { parameters, encode, decode, needs, pass, .. } = wiring;
 
     // What describes the function stays outside; what changes its body goes with the body.
@@ -80,7 +88,9 @@ pub(crate) fn expand(tokens: TokenStream, item: TokenStream) -> TokenStream {
     run.sig.ident = Ident::new("__durable_body", at_name);
     let (ident, blocking) = (&run.sig.ident, body::is_blocking(&run.sig, &private));
     let call = (TokenStream::new(), quote!(#ident(#(#pass),*)));
-    let (listed, attempt) = (options.list(&private), body::run(&run.sig, call, &options, &private));
+    let keep = quote!(__output.set(#private::returned(&__value).encode()););
+    let attempt = body::run(&run.sig, call, &keep, &options, &private);
+    let listed = options.list(&private);
     let body = if errors.count() > 0 {
         quote!(#errors ::core::unreachable!())
     } else {
@@ -94,9 +104,11 @@ pub(crate) fn expand(tokens: TokenStream, item: TokenStream) -> TokenStream {
                     options: #listed,
                     needs: &[#(#needs),*],
                 },
+                limit_by: #limit_by,
+                on_dead: #on_dead,
                 decode: |__payload| {
                     #(#decode)*
-                    ::core::result::Result::Ok(#private::attempt(move |__state| #attempt))
+                    ::core::result::Result::Ok(#private::attempt(move |__state, __output| #attempt))
                 },
             };
             #private::inventory::submit!(#private::DurableEntry(&__TASK));
@@ -122,7 +134,49 @@ fn name_the_span(instrument: &mut Attribute, function: &Ident) {
     }
 }
 
+fn stored_name(argument: &Ident) -> String {
+    argument.unraw().to_string().trim_start_matches('_').to_owned()
+}
+
 impl Wiring {
+    /// An expression for the stored name of that argument, if there is to be one.
+    fn limit_by(&self, options: &Options, errors: &mut Errors) -> TokenStream {
+        let Some(Given { key, value, .. }) = options.get("limit_by") else {
+            return quote!(::core::option::Option::None);
+        };
+        let name = syn::parse2(value.to_token_stream()).map(|argument| stored_name(&argument));
+        let name = name.unwrap_or_else(|_| value.to_token_stream().to_string());
+        if !self.keys.contains(&name) {
+            let hint = match &Vec::from_iter(self.keys.iter().map(String::as_str))[..] {
+                [] => "; this task has none".to_owned(),
+                keys => suggest::hint(&name, keys),
+            };
+            errors.add(value, format!("`{name}` is not a stored argument{hint}"));
+        } else if errors.count() == 0
+            && options.get("cluster_limit").or(options.get("rate_limit")).is_none()
+        {
+            errors.add(key, "`limit_by` does nothing without `cluster_limit` or `rate_limit`");
+        }
+        quote!(::core::option::Option::Some(#name))
+    }
+
+    /// An expression for the function that makes that call of a payload, if there is to be one.
+    fn on_dead(&self, options: &Options, store: &TokenStream) -> TokenStream {
+        let Some(task) = options.value("on_dead") else {
+            return quote!(::core::option::Option::None);
+        };
+        let Self { decode, pass_stored, types, .. } = self;
+        let span = task.span().resolved_at(Span::call_site());
+        let typed =
+            quote_spanned!(span=> let __on_dead: fn(#(#types),*) -> #store::DurableCall = #task;);
+        quote!(::core::option::Option::Some(|__payload| {
+            #(#decode)*
+            #[allow(clippy::type_complexity)]
+            #typed
+            #store::__private::checked(__on_dead(#(#pass_stored),*))
+        }))
+    }
+
     fn add(
         &mut self,
         index: usize,
@@ -139,7 +193,7 @@ impl Wiring {
             return;
         }
         let key = match &*typed.pat {
-            Pat::Ident(plain) => plain.ident.unraw().to_string().trim_start_matches('_').to_owned(),
+            Pat::Ident(plain) => stored_name(&plain.ident),
             pattern => {
                 errors.add(
                     pattern,
@@ -171,6 +225,8 @@ impl Wiring {
         );
         self.decode.push(quote_spanned!(span=> #(#cfgs)* let #held: #stored = #private::decode(__payload, #key)?;));
         self.pass.push(quote!(#(#cfgs)* #passed));
+        self.pass_stored.push(quote!(#(#cfgs)* #passed));
+        self.types.push(quote!(#(#cfgs)* #ty));
         self.parameters.push(FnArg::Typed(typed));
     }
 }

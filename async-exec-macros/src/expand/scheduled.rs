@@ -148,7 +148,7 @@ fn register(
     let instance = target.owner.filter(|_| sig.receiver().is_some());
     let binding = instance.map(|owner| quote!(let __instance = __state.shared::<#owner>();));
     let call = (binding.unwrap_or_default(), quote!(#path(#(#arguments),*)));
-    let body = body::run(sig, call, &job.options, &private);
+    let body = body::run(sig, call, &TokenStream::new(), &job.options, &private);
     let registration = quote! {
         #conditions
         const _: () = {

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use async_exec_core::{options, suggest};
+use async_exec_core::suggest;
 
 use super::{Executor, ExecutorConfig};
-use crate::settings::{Options, Settings};
+use crate::settings::Settings;
 
 pub(crate) const BLOCKING: &str = "blocking";
 pub(crate) const TOKIO: &str = "tokio";
@@ -28,12 +28,12 @@ impl Executors {
     /// The one that a task's options name, or the built-in one for its kind of function.
     pub(crate) fn for_task(
         &self,
-        options: &Options<'_>,
+        named: Option<String>,
         blocking: bool,
         settings: &Settings,
     ) -> Result<Arc<Executor>, String> {
         let default = if blocking && !settings.uses_virtual_threads() { BLOCKING } else { TOKIO };
-        self.find(options.get("executor", options::name).as_deref().unwrap_or(default))
+        self.find(named.as_deref().unwrap_or(default))
     }
 
     pub(crate) fn all(&self) -> impl Iterator<Item = &Arc<Executor>> {

@@ -21,7 +21,7 @@ use crate::run::state::{self, StateMap};
 use crate::scheduler::from_settings::{self, JobEntry};
 use crate::scheduler::{Job, Scheduler};
 use crate::settings::Settings;
-use crate::spi::Setup;
+use crate::spi::{Setup, StoreSettings};
 use crate::task::{Decorators, Routes, TASKS};
 use crate::time::Clock;
 
@@ -78,6 +78,7 @@ impl Builder {
         let is_service = !matches!(mode, Mode::OneJob(_));
         let ticking = ticking && is_service;
         let zone_rules = settings.get("task.scheduling.zone-rules", zone_rules).unwrap_or_default();
+        self.configure_store(&settings);
         let (config, backend) = (&configs[SCHEDULING], self.backend.clone());
         let scheduler =
             Scheduler::new(&env, &executors, config, backend, zone_rules, ticking, is_service);
@@ -137,6 +138,17 @@ impl Builder {
         #[cfg(feature = "metrics")]
         super::gauges::publish_periodically(instance);
         Ok(owner)
+    }
+
+    fn configure_store(&mut self, settings: &Settings) {
+        match &mut self.backend {
+            Some(store) => {
+                *store = store.configured(&StoreSettings::new(settings)).unwrap_or(store.clone());
+            }
+            None => ["task.store", "task.durable"]
+                .into_iter()
+                .for_each(|key| settings.ignore_section(key)),
+        }
     }
 
     fn executor_configs(&mut self, settings: &Settings, all_inline: bool) -> Configs {

@@ -42,6 +42,8 @@ impl Attempts {
 pub(crate) struct Run {
     pub(crate) attempts: Attempts,
     pub(crate) first_attempt: u32,
+    /// A durable task's id, and the retries that its store makes.
+    pub(crate) stored: Option<(i64, Retry)>,
     pub(crate) span: Span,
     /// Tells the body to stop, and rules out a further attempt.
     pub(crate) lease_lost: Option<Arc<Signal>>,
@@ -56,6 +58,7 @@ impl Run {
         Self {
             attempts,
             first_attempt: 1,
+            stored: None,
             span: Span::none(),
             lease_lost: None,
             stop_heard: None,

@@ -10,10 +10,15 @@ use crate::util::{Signal, unless};
 
 /// The task or job run that this code is part of, or `None` outside of one.
 pub fn current_task() -> Option<CurrentTask> {
-    frame::try_with(|frame| CurrentTask {
-        label: frame.label.clone(),
-        executor: Arc::clone(&frame.executor.name),
-        attempt: Attempt::of(frame).number,
+    frame::try_with(|frame| {
+        let Attempt { number, is_last, stored_id, .. } = Attempt::of(frame);
+        CurrentTask {
+            label: frame.label.clone(),
+            executor: Arc::clone(&frame.executor.name),
+            attempt: number,
+            is_last_attempt: is_last,
+            id: stored_id,
+        }
     })
 }
 
@@ -45,6 +50,8 @@ pub struct CurrentTask {
     label: Label,
     executor: Arc<str>,
     attempt: u32,
+    is_last_attempt: bool,
+    id: Option<i64>,
 }
 
 impl CurrentTask {
@@ -62,6 +69,16 @@ impl CurrentTask {
     pub fn attempt(&self) -> u32 {
         self.attempt
     }
+
+    /// Whether no retry is left after this attempt.
+    pub fn is_last_attempt(&self) -> bool {
+        self.is_last_attempt
+    }
+
+    /// The id of a durable task, which is the same in each attempt. `None` for any other.
+    pub fn id(&self) -> Option<i64> {
+        self.id
+    }
 }
 
 tokio::task_local!(static ATTEMPT: Attempt);
@@ -70,6 +87,8 @@ tokio::task_local!(static ATTEMPT: Attempt);
 #[derive(Clone)]
 pub(crate) struct Attempt {
     pub(crate) number: u32,
+    is_last: bool,
+    stored_id: Option<i64>,
     timed_out: Option<Arc<Signal>>,
     lease_lost: Option<Arc<Signal>>,
     stop_heard: Option<Arc<Signal>>,
@@ -86,6 +105,12 @@ impl Attempt {
         let (lease_lost, stop_heard) = (run.lease_lost.clone(), run.stop_heard.clone());
         Self {
             number,
+            is_last: run
+                .stored
+                .map_or(run.attempts.retry, |(_, retry)| retry)
+                .back_off(number, 0.0)
+                .is_none(),
+            stored_id: run.stored.map(|(id, _)| id),
             timed_out,
             lease_lost,
             stop_heard,
@@ -96,7 +121,15 @@ impl Attempt {
     fn of(frame: &Frame) -> Self {
         let task = identify(frame);
         let own = ATTEMPT.try_get().ok().filter(|attempt| attempt.task == task);
-        own.unwrap_or(Self { number: 1, timed_out: None, lease_lost: None, stop_heard: None, task })
+        own.unwrap_or(Self {
+            number: 1,
+            is_last: true,
+            stored_id: None,
+            timed_out: None,
+            lease_lost: None,
+            stop_heard: None,
+            task,
+        })
     }
 
     pub(super) fn scope<F: Future>(self, body: F) -> impl Future<Output = F::Output> {

@@ -4,8 +4,14 @@ use async_exec_core::suggest;
 
 /// Every key in these sections is ours: it goes with or without `spring.`, and is a fault if
 /// start-up does not ask for it. The rest of `task.` is the application's.
-pub(super) const OUR_SECTIONS: &[&str] =
-    &["task.execution", "task.executors", "task.jobs", "task.scheduling"];
+pub(super) const OUR_SECTIONS: &[&str] = &[
+    "task.durable",
+    "task.execution",
+    "task.executors",
+    "task.jobs",
+    "task.scheduling",
+    "task.store",
+];
 
 /// Ours too, in a section that is not.
 const VIRTUAL_THREADS: &str = "threads.virtual.enabled";

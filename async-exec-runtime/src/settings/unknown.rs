@@ -22,6 +22,12 @@ const WITHOUT_EFFECT: &[&str] = &[
 const MAX_EDITS: usize = 2;
 
 impl Settings {
+    /// For a section that another role of the same service reads.
+    pub(crate) fn ignore_section(&self, section: &str) {
+        let names = self.sources.iter().flat_map(|source| source.starting_with(section));
+        self.used.borrow_mut().extend(names.map(|(name, _)| name.to_owned()));
+    }
+
     /// Call last.
     pub(crate) fn reject_unknown_keys(&self) {
         for setting in WITHOUT_EFFECT.iter().filter_map(|key| self.find(key)) {

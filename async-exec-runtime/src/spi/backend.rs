@@ -1,18 +1,24 @@
 //! What a store implements.
 
+use std::any::Any;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
 
-use super::{Locks, Setup};
+use super::{Locks, Setup, StoreSettings};
 use crate::report::StoreFailure;
 
 pub type Reply<'a, T> = Pin<Box<dyn Future<Output = Result<T, StoreFailure>> + Send + 'a>>;
 pub type Worker = Pin<Box<dyn Future<Output = ()> + Send>>;
 
 /// A store of job locks and, perhaps, of durable tasks.
-pub trait Backend: Send + Sync + 'static {
+pub trait Backend: Any + Send + Sync {
+    /// Itself as the settings would have it, if it reads any.
+    fn configured(&self, _settings: &StoreSettings<'_>) -> Option<Arc<dyn Backend>> {
+        None
+    }
     /// Checks the durable tasks, and returns the loop that runs them until the instance stops.
     fn prepare(&self, setup: &Setup<'_>) -> Option<Worker>;
     fn ping(&self) -> Reply<'_, ()>;

@@ -1,109 +1,12 @@
 //! What the runtime offers a store: running durable tasks on its executors.
 
-use std::cell::RefCell;
-use std::panic::Location;
 use std::sync::Arc;
 use std::time::Duration;
 
-use async_exec_core::Retry;
-
-use super::Worker;
-use crate::executor::{Entry, Env, Executor, ExecutorStats, Executors, TaskId};
-use crate::report::{Cause, Fault, Label, NextTry, Site, TaskFailure, log, shortened, subject};
-use crate::run::state::{self, Need, StateMap};
+use crate::executor::{Entry, Executor, ExecutorStats, TaskId};
+use crate::report::{Cause, Fault, Label, NextTry, Site, TaskFailure, log, shortened};
 use crate::run::{Attempts, Body, Overrun, OverrunListener, Run, allocate_detached};
-use crate::settings::{Literals, Options, Settings};
-use crate::time::Axis;
 use crate::util::Signal;
-
-/// Reads the time since the Unix epoch.
-pub type WallClock = Arc<dyn Fn() -> Duration + Send + Sync>;
-
-/// What a backend may look at during `enable()`.
-pub struct Setup<'a> {
-    pub(crate) settings: &'a Settings,
-    pub(crate) executors: &'a Executors,
-    pub(crate) state: &'a Arc<StateMap>,
-    pub(crate) env: &'a Arc<Env>,
-    pub(crate) checks: &'a RefCell<Vec<Worker>>,
-    /// False under `run_job`, where durable tasks need no state and no executor.
-    pub runs_tasks: bool,
-    pub(crate) is_first_replica: bool,
-}
-
-pub struct Signature {
-    pub name: &'static str,
-    pub location: &'static Location<'static>,
-    pub blocking: bool,
-    pub options: Literals,
-    pub needs: &'static [Need],
-}
-
-impl Setup<'_> {
-    pub fn fault(&self, task: &Signature, fault: impl std::fmt::Display) {
-        self.settings.fault(subject("durable task", task.name, task.location), fault);
-    }
-
-    pub fn store_fault(&self, fault: impl std::fmt::Display) {
-        self.settings.fault("the store", fault);
-    }
-
-    /// Faults are recorded, and fail `enable()`.
-    pub fn route(&self, task: &Signature, retry: Retry) -> Option<DurableRoute> {
-        let subject = subject("durable task", task.name, task.location);
-        let options = Options::Attribute(self.settings, task.options, &subject);
-        let attempts = Attempts { timeout: None, retry }.overridden_by(&options);
-        state::unmet(task.needs, self.state).iter().for_each(|fault| self.fault(task, fault));
-        let executor = self.executors.for_task(&options, task.blocking, self.settings);
-        let executor = executor.map_err(|fault| self.fault(task, fault)).ok()?;
-        tracing::info!(target: log::TARGET, "{subject}");
-        let site = Arc::new(Site { name: task.name.into(), location: task.location });
-        Some(DurableRoute { executor, site, blocking: task.blocking, attempts })
-    }
-
-    /// Runs `check` in the background if `enable()` succeeds. Shutdown does not wait for it.
-    pub fn at_start(&self, check: impl Future<Output = ()> + Send + 'static) {
-        self.checks.borrow_mut().push(Box::pin(check));
-    }
-
-    /// The test kit's wall clock, unless this is a further replica, whose store has it already.
-    pub fn test_clock(&self) -> Option<WallClock> {
-        let timer = Arc::clone(&self.env.timer);
-        (timer.clock.is_paused() && self.is_first_replica)
-            .then(|| Arc::new(move || timer.clock.read(Axis::Wall)) as _)
-    }
-
-    pub fn host(&self) -> Host {
-        Host { env: Arc::clone(self.env), state: Arc::clone(self.state) }
-    }
-}
-
-#[derive(Clone)]
-pub struct Host {
-    env: Arc<Env>,
-    pub state: Arc<StateMap>,
-}
-
-impl Host {
-    /// The drain has begun.
-    pub async fn stopping(&self) {
-        self.env.stopping.raised().await;
-    }
-
-    /// The drain has ended, and what was left has been cancelled.
-    pub async fn closed(&self) {
-        self.env.closed.raised().await;
-    }
-
-    /// The test kit has set a wall clock.
-    pub async fn clock_was_set(&self) {
-        self.env.clock_set.notified().await;
-    }
-
-    pub fn warn(&self, message: impl std::fmt::Display) {
-        log::warn(message);
-    }
-}
 
 /// How one attempt of a durable task ended.
 #[derive(Clone, Debug)]
@@ -119,10 +22,10 @@ pub enum Ending {
 }
 
 pub struct DurableRoute {
-    executor: Arc<Executor>,
-    site: Arc<Site>,
-    blocking: bool,
-    attempts: Attempts,
+    pub(super) executor: Arc<Executor>,
+    pub(super) site: Arc<Site>,
+    pub(super) blocking: bool,
+    pub(super) attempts: Attempts,
 }
 
 /// How busy an executor is, with work of any kind.
@@ -148,6 +51,11 @@ impl Started {
     /// Takes it back if it has not begun.
     pub fn recall(&self) {
         self.executor.recall(self.id, Cause::Cancelled("its claim was handed back"));
+    }
+
+    /// Stops it as `TaskHandle::cancel` would.
+    pub fn cancel(&self) {
+        self.executor.cancel(self.id, Cause::BY_HANDLE);
     }
 
     /// Its claim is lost: it must not begin, and should stop if it has.
@@ -195,16 +103,18 @@ impl DurableRoute {
         Load { slots, active, queued, accepts, completed }
     }
 
+    /// If `body` gives nothing when its turn comes, the attempt counts as interrupted.
     pub fn start(
         &self,
         id: i64,
         attempt: u32,
-        body: impl FnOnce() -> Body + Send + 'static,
+        body: impl FnOnce() -> Option<Body> + Send + 'static,
         on_end: impl FnOnce(Ending) + Send + 'static,
     ) -> Option<Started> {
         let (Attempts { timeout, retry }, lease_lost) = (self.attempts, Arc::<Signal>::default());
         let run = Run {
             first_attempt: attempt,
+            stored: Some((id, retry)),
             span: tracing::info_span!(target: log::TARGET, parent: None, "durable_task", name = %self.site.name, id, attempt),
             lease_lost: Some(Arc::clone(&lease_lost)),
             listener: Some(Arc::new(ReportAtOnce)),
@@ -225,11 +135,17 @@ impl DurableRoute {
         let (tell, mut body) = (Tell(Some(on_end), Ending::Interrupted), Some(body));
         let runnable = allocate_detached(async move {
             let mut tell = tell;
-            let ended = run
-                .run(|_| body.take().expect("it has no retries")(), |_| NextTry::Never)
-                .await
-                .flatten();
-            tell.1 = ended.result.as_ref().err().map_or(Ending::Succeeded, |fault| ending(fault));
+            let mut is_declined = false;
+            let once = |_: &_| {
+                let body = body.take().and_then(|body| body());
+                is_declined = body.is_none();
+                body.unwrap_or_else(|| Box::pin(std::future::ready(Ok(()))))
+            };
+            let ended = run.run(once, |_| NextTry::Never).await.flatten();
+            if !is_declined {
+                tell.1 =
+                    ended.result.as_ref().err().map_or(Ending::Succeeded, |fault| ending(fault));
+            }
             ended
         });
         let entry =

@@ -5,9 +5,11 @@
 mod backend;
 mod durable;
 mod locks;
+mod setup;
 
 pub use self::backend::{Backend, Backlog, DeadTask, Reply, Tasks, Worker};
-pub use self::durable::{DurableRoute, Ending, Host, Load, Setup, Signature, Started, WallClock};
+pub use self::durable::{DurableRoute, Ending, Load, Started};
 pub use self::locks::{
     Declaration, Duty, Grant, Heartbeat, History, LastRun, LockRequest, Locks, Period, Turn,
 };
+pub use self::setup::{Admission, Host, Setup, Signature, StoreSettings, WallClock};

@@ -66,7 +66,8 @@ impl Routes {
             let options = Options::Attribute(settings, def.options, &subject);
             let attempts = Attempts::ONE.overridden_by(&options);
             let permits = options.get("concurrency_limit", options::limit);
-            let executor = executors.for_task(&options, def.blocking, settings);
+            let executor =
+                executors.for_task(options.get("executor", options::name), def.blocking, settings);
             let executor = executor.map_err(|fault| settings.fault(&subject, fault)).ok()?;
             let limit = permits.map(|permits| executor.add_limit(permits));
             Some((Route { executor, limit, decorators: decorators.cloned() }, attempts))

@@ -1,21 +1,22 @@
--- Room for priorities, limits, results, pauses, run history and stored schedules.
+-- Priorities, limits, results, pauses, run history and stored schedules.
 -- It only adds, so replicas that know nothing of it go on working. Times are as in the first file.
 -- MySQL cannot roll a schema change back, so each statement is safe to repeat.
 
--- priority             higher first
--- limit_key            the value under which limits count the task
--- limit_slot           the place under `cluster_limit` that a running task holds
--- errors               the errors of earlier attempts, as JSON
--- former_key           the `dedup_key` of a task that has ended, for a retry to take again
--- next_payload         the run that is to follow a running task, at `next_due_at`
+-- priority      higher first; 1000000 stands for the task's own
+-- limit_key     the value under which limits count the task, or nothing
+-- came_due_at   the `due_at` that it had when it was last claimed, at `started_at`
+-- cancelled_at  set in a task that is `done`, or is `running` and should stop
+-- result        the JSON that it returned, or `!` and why that was not stored
+-- errors        a line for each of its latest failures, the last first
+-- former_key    the `dedup_key` of a dead task, for a retry to take again
+-- next_payload  the run that is to follow it, at `next_due_at`
 SET @add_columns = IF(EXISTS (
     SELECT 1 FROM information_schema.columns
     WHERE table_schema = DATABASE() AND table_name = 'async_exec_task' AND column_name = 'priority'
 ), 'DO 0', 'ALTER TABLE async_exec_task
-    ADD COLUMN priority BIGINT NOT NULL DEFAULT 0,
-    ADD COLUMN limit_key VARBINARY(255),
-    ADD COLUMN limit_slot BIGINT,
-    ADD COLUMN enqueued_at BIGINT,
+    ADD COLUMN priority INTEGER NOT NULL DEFAULT 1000000,
+    ADD COLUMN limit_key VARBINARY(255) NOT NULL DEFAULT '''',
+    ADD COLUMN came_due_at BIGINT,
     ADD COLUMN started_at BIGINT,
     ADD COLUMN cancelled_at BIGINT,
     ADD COLUMN result MEDIUMTEXT,
@@ -26,6 +27,15 @@ SET @add_columns = IF(EXISTS (
 PREPARE add_columns FROM @add_columns;
 EXECUTE add_columns;
 DEALLOCATE PREPARE add_columns;
+
+-- The waiting tasks of each name, priority and limit key, in order.
+SET @add_index = IF(EXISTS (
+    SELECT 1 FROM information_schema.statistics
+    WHERE table_schema = DATABASE() AND table_name = 'async_exec_task' AND index_name = 'async_exec_task_lane'
+), 'DO 0', 'CREATE INDEX async_exec_task_lane ON async_exec_task (state, name, priority, limit_key, due_at, id)');
+PREPARE add_index FROM @add_index;
+EXECUTE add_index;
+DEALLOCATE PREPARE add_index;
 
 -- A row that is inserted with only `name` and `payload` is due at once, and takes its turn.
 ALTER TABLE async_exec_task
@@ -72,14 +82,20 @@ CREATE TABLE IF NOT EXISTS async_exec_replica (
     alive_until BIGINT NOT NULL
 ) ENGINE = InnoDB CHARACTER SET utf8mb4;
 
--- One row for each start that a rate limit allows in its window, with when it is free again.
+-- Each claim under the limits of a task raises its `revision`.
+CREATE TABLE IF NOT EXISTS async_exec_limit (
+    name     VARBINARY(255) NOT NULL PRIMARY KEY,
+    revision BIGINT NOT NULL DEFAULT 0
+) ENGINE = InnoDB CHARACTER SET utf8mb4;
+
+-- Each start counts against its task's rate limit until `free_at`.
 CREATE TABLE IF NOT EXISTS async_exec_rate (
+    claim     BIGINT NOT NULL PRIMARY KEY,
     name      VARBINARY(255) NOT NULL,
     limit_key VARBINARY(255) NOT NULL,
-    slot      BIGINT NOT NULL,
     free_at   BIGINT NOT NULL,
-    PRIMARY KEY (name, limit_key, slot),
-    KEY async_exec_rate_age (free_at)
+    KEY async_exec_rate_key (name, limit_key, free_at),
+    KEY async_exec_rate_age (name, free_at)
 ) ENGINE = InnoDB CHARACTER SET utf8mb4;
 
 -- Stored schedules. `schedule` and `task_options` are JSON.

@@ -1,17 +1,18 @@
--- Room for priorities, limits, results, pauses, run history and stored schedules.
+-- Priorities, limits, results, pauses, run history and stored schedules.
 -- It only adds, so replicas that know nothing of it go on working. Times are as in the first file.
 
--- priority             higher first
--- limit_key            the value under which limits count the task
--- limit_slot           the place under `cluster_limit` that a running task holds
--- errors               the errors of earlier attempts, as JSON
--- former_key           the `dedup_key` of a task that has ended, for a retry to take again
--- next_payload         the run that is to follow a running task, at `next_due_at`
+-- priority      higher first; 1000000 stands for the task's own
+-- limit_key     the value under which limits count the task, or nothing
+-- came_due_at   the `due_at` that it had when it was last claimed, at `started_at`
+-- cancelled_at  set in a task that is `done`, or is `running` and should stop
+-- result        the JSON that it returned, or `!` and why that was not stored
+-- errors        a line for each of its latest failures, the last first
+-- former_key    the `dedup_key` of a dead task, for a retry to take again
+-- next_payload  the run that is to follow it, at `next_due_at`
 ALTER TABLE async_exec_task
-    ADD COLUMN IF NOT EXISTS priority BIGINT NOT NULL DEFAULT 0,
-    ADD COLUMN IF NOT EXISTS limit_key TEXT COLLATE "C",
-    ADD COLUMN IF NOT EXISTS limit_slot BIGINT,
-    ADD COLUMN IF NOT EXISTS enqueued_at BIGINT,
+    ADD COLUMN IF NOT EXISTS priority INTEGER NOT NULL DEFAULT 1000000,
+    ADD COLUMN IF NOT EXISTS limit_key TEXT COLLATE "C" NOT NULL DEFAULT '',
+    ADD COLUMN IF NOT EXISTS came_due_at BIGINT,
     ADD COLUMN IF NOT EXISTS started_at BIGINT,
     ADD COLUMN IF NOT EXISTS cancelled_at BIGINT,
     ADD COLUMN IF NOT EXISTS result TEXT,
@@ -19,6 +20,13 @@ ALTER TABLE async_exec_task
     ADD COLUMN IF NOT EXISTS former_key TEXT COLLATE "C",
     ADD COLUMN IF NOT EXISTS next_payload TEXT,
     ADD COLUMN IF NOT EXISTS next_due_at BIGINT;
+
+-- The waiting tasks of each name, priority and limit key, in order.
+-- No statement that could use the first file's index says `lower(state)`, so the planner still has
+-- no wrong one to choose.
+CREATE INDEX IF NOT EXISTS async_exec_task_lane
+    ON async_exec_task (lower(state), name, priority, limit_key, due_at, id)
+    WHERE lower(state) IN ('ready', 'suspect');
 
 -- A row that is inserted with only `name` and `payload` is due at once, and takes its turn.
 ALTER TABLE async_exec_task
@@ -79,15 +87,21 @@ CREATE TABLE IF NOT EXISTS async_exec_replica (
     alive_until BIGINT NOT NULL
 );
 
--- One row for each start that a rate limit allows in its window, with when it is free again.
+-- Each claim under the limits of a task raises its `revision`.
+CREATE TABLE IF NOT EXISTS async_exec_limit (
+    name     TEXT COLLATE "C" NOT NULL PRIMARY KEY,
+    revision BIGINT NOT NULL DEFAULT 0
+);
+
+-- Each start counts against its task's rate limit until `free_at`.
 CREATE TABLE IF NOT EXISTS async_exec_rate (
+    claim     BIGINT NOT NULL PRIMARY KEY,
     name      TEXT COLLATE "C" NOT NULL,
     limit_key TEXT COLLATE "C" NOT NULL,
-    slot      BIGINT NOT NULL,
-    free_at   BIGINT NOT NULL,
-    PRIMARY KEY (name, limit_key, slot)
+    free_at   BIGINT NOT NULL
 );
-CREATE INDEX IF NOT EXISTS async_exec_rate_age ON async_exec_rate (free_at);
+CREATE INDEX IF NOT EXISTS async_exec_rate_key ON async_exec_rate (name, limit_key, free_at);
+CREATE INDEX IF NOT EXISTS async_exec_rate_age ON async_exec_rate (name, free_at);
 
 -- Stored schedules. `schedule` and `task_options` are JSON.
 CREATE TABLE IF NOT EXISTS async_exec_schedule (

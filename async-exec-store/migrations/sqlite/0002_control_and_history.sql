@@ -1,16 +1,17 @@
--- Room for priorities, limits, results, pauses, run history and stored schedules.
+-- Priorities, limits, results, pauses, run history and stored schedules.
 -- It only adds, so replicas that know nothing of it go on working. Times are as in the first file.
 
--- priority             higher first
--- limit_key            the value under which limits count the task
--- limit_slot           the place under `cluster_limit` that a running task holds
--- errors               the errors of earlier attempts, as JSON
--- former_key           the `dedup_key` of a task that has ended, for a retry to take again
--- next_payload         the run that is to follow a running task, at `next_due_at`
-ALTER TABLE async_exec_task ADD COLUMN priority INTEGER NOT NULL DEFAULT 0;
-ALTER TABLE async_exec_task ADD COLUMN limit_key TEXT;
-ALTER TABLE async_exec_task ADD COLUMN limit_slot INTEGER;
-ALTER TABLE async_exec_task ADD COLUMN enqueued_at INTEGER;
+-- priority      higher first; 1000000 stands for the task's own
+-- limit_key     the value under which limits count the task, or nothing
+-- came_due_at   the `due_at` that it had when it was last claimed, at `started_at`
+-- cancelled_at  set in a task that is `done`, or is `running` and should stop
+-- result        the JSON that it returned, or `!` and why that was not stored
+-- errors        a line for each of its latest failures, the last first
+-- former_key    the `dedup_key` of a dead task, for a retry to take again
+-- next_payload  the run that is to follow it, at `next_due_at`
+ALTER TABLE async_exec_task ADD COLUMN priority INTEGER NOT NULL DEFAULT 1000000;
+ALTER TABLE async_exec_task ADD COLUMN limit_key TEXT NOT NULL DEFAULT '';
+ALTER TABLE async_exec_task ADD COLUMN came_due_at INTEGER;
 ALTER TABLE async_exec_task ADD COLUMN started_at INTEGER;
 ALTER TABLE async_exec_task ADD COLUMN cancelled_at INTEGER;
 ALTER TABLE async_exec_task ADD COLUMN result TEXT;
@@ -18,6 +19,11 @@ ALTER TABLE async_exec_task ADD COLUMN errors TEXT;
 ALTER TABLE async_exec_task ADD COLUMN former_key TEXT;
 ALTER TABLE async_exec_task ADD COLUMN next_payload TEXT;
 ALTER TABLE async_exec_task ADD COLUMN next_due_at INTEGER;
+
+-- The waiting tasks of each name, priority and limit key, in order.
+CREATE INDEX IF NOT EXISTS async_exec_task_lane
+    ON async_exec_task (state, name, priority, limit_key, due_at, id)
+    WHERE state = 'ready' OR state = 'suspect';
 
 -- A row that is inserted with only `name` and `payload` is due at once, and takes its turn.
 -- SQLite cannot change a column's default.
@@ -64,15 +70,21 @@ CREATE TABLE IF NOT EXISTS async_exec_replica (
     alive_until INTEGER NOT NULL
 );
 
--- One row for each start that a rate limit allows in its window, with when it is free again.
+-- Each claim under the limits of a task raises its `revision`.
+CREATE TABLE IF NOT EXISTS async_exec_limit (
+    name     TEXT NOT NULL PRIMARY KEY,
+    revision INTEGER NOT NULL DEFAULT 0
+);
+
+-- Each start counts against its task's rate limit until `free_at`.
 CREATE TABLE IF NOT EXISTS async_exec_rate (
+    claim     INTEGER NOT NULL PRIMARY KEY,
     name      TEXT NOT NULL,
     limit_key TEXT NOT NULL,
-    slot      INTEGER NOT NULL,
-    free_at   INTEGER NOT NULL,
-    PRIMARY KEY (name, limit_key, slot)
+    free_at   INTEGER NOT NULL
 );
-CREATE INDEX IF NOT EXISTS async_exec_rate_age ON async_exec_rate (free_at);
+CREATE INDEX IF NOT EXISTS async_exec_rate_key ON async_exec_rate (name, limit_key, free_at);
+CREATE INDEX IF NOT EXISTS async_exec_rate_age ON async_exec_rate (name, free_at);
 
 -- Stored schedules. `schedule` and `task_options` are JSON.
 CREATE TABLE IF NOT EXISTS async_exec_schedule (

@@ -1,28 +1,34 @@
 //! The store as the runtime sees it.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
+use async_exec_core::{options, parse_duration};
 use async_exec_runtime::__private::{inventory, sorted};
-use async_exec_runtime::spi::{self, Backend, DurableRoute, Reply, Setup, Worker};
+use async_exec_runtime::spi::{self, Backend, Reply, Setup, StoreSettings, Worker};
 use async_exec_runtime::{Backlog, DeadTask, Retry};
 
 use super::Store;
 use crate::model::check_key;
 use crate::schema;
-use crate::worker::{self, DurableDef, DurableEntry};
+use crate::worker::{self, DurableEntry, Task};
 
 const DEFAULT_RETRY: Retry = Retry::times(20)
     .multiplier(2.0)
     .jitter(Duration::from_secs(1))
     .max_delay(Duration::from_secs(3600));
 
-/// This program's durable tasks. Their faults go to `setup`.
-fn routes(setup: &Setup<'_>) -> Vec<(&'static DurableDef, DurableRoute)> {
+/// The durable tasks that run here. Their faults go to `setup`.
+fn tasks(setup: &Setup<'_>, runs_here: impl Fn(&str) -> bool) -> Vec<Task> {
     let mut places = HashMap::new();
     let entries = sorted::<DurableEntry>(|entry| entry.0.signature.location);
-    let routes = entries.into_iter().filter_map(|&DurableEntry(task)| {
-        let signature = &task.signature;
+    let routes = entries.into_iter().filter_map(|&DurableEntry(definition)| {
+        let signature = &definition.signature;
+        if !runs_here(signature.name) {
+            setup.leave_out(signature);
+            return None;
+        }
         if let Some(other) = places.insert(signature.name, signature.location) {
             let fault = format_args!("the one at {other} has the same name; give one a `name`");
             setup.fault(signature, fault);
@@ -30,13 +36,32 @@ fn routes(setup: &Setup<'_>) -> Vec<(&'static DurableDef, DurableRoute)> {
         if let Err(fault) = check_key("its name", signature.name) {
             setup.fault(signature, fault);
         }
-        Some((task, setup.route(signature, DEFAULT_RETRY)?))
+        let (route, admission) = setup.route(signature, DEFAULT_RETRY)?;
+        Some(Task { definition, route, admission })
     });
     routes.collect()
 }
 
 #[doc(hidden)]
 impl Backend for Store {
+    fn configured(&self, settings: &StoreSettings<'_>) -> Option<Arc<dyn Backend>> {
+        fn set<T>(store: Store, setter: fn(Store, T) -> Store, value: Option<T>) -> Store {
+            value.into_iter().fold(store, setter)
+        }
+        let duration = |key| settings.get(key, parse_duration);
+        let store = set(self.clone(), Self::lease, duration("lease"));
+        let store = set(store, Self::poll_interval, duration("poll_interval"));
+        let store = set(store, Self::retention, duration("retention"));
+        let store = set(store, Self::dead_retention, duration("dead_retention"));
+        let store = set(store, Self::concurrency, settings.get("concurrency", options::count));
+        let connections = settings.get("connections", options::limit).map(|count| count as u32);
+        let store = set(store, Self::connections, connections);
+        let _prefix = settings.get("redis_key_prefix", options::name);
+        #[cfg(feature = "redis")]
+        let store = set(store, Self::redis_key_prefix, _prefix);
+        Some(Arc::new(store))
+    }
+
     fn prepare(&self, setup: &Setup<'_>) -> Option<Worker> {
         if self.tuning.lease < Duration::from_millis(100) {
             setup.store_fault("its `lease` must be 100 ms or more");
@@ -54,7 +79,11 @@ impl Backend for Store {
             warnings.into_iter().for_each(|warning| host.warn(warning));
         });
         let runs_tasks = setup.runs_tasks && self.tuning.concurrency > 0;
-        let first = inventory::iter::<DurableEntry>().next().filter(|_| runs_tasks)?;
+        let runs_here =
+            |name: &str| runs_tasks && self.filter.as_ref().is_none_or(|filter| filter(name));
+        let tasks = tasks(setup, |name| self.drivers.tasks.is_some() && runs_here(name));
+        let first =
+            inventory::iter::<DurableEntry>().find(|entry| runs_here(entry.0.signature.name))?;
         let Some(driver) = self.drivers.tasks.clone() else {
             setup.host().warn(format_args!(
                 "durable tasks such as `{}` will not run here, since a Redis store keeps only locks",
@@ -62,7 +91,7 @@ impl Backend for Store {
             ));
             return None;
         };
-        Some(Box::pin(worker::run(driver, self.tuning, routes(setup), setup.host())))
+        Some(Box::pin(worker::run(driver, self.tuning, tasks, setup.host())))
     }
 
     fn ping(&self) -> Reply<'_, ()> {

@@ -1,35 +1,38 @@
+use std::fmt;
 use std::time::Duration;
-use std::{fmt, io};
 
+use async_exec_core::options::PRIORITIES;
 use chrono::{DateTime, TimeZone};
 use serde::Serialize;
-use serde_json::ser::{Formatter, Serializer};
+use serde::de::DeserializeOwned;
 
-use super::Store;
+use super::{DurableHandle, Store};
 use crate::driver::statement::{Dialect, Statement};
-use crate::model::{NewTask, Result, Start, StoreError, check_key};
-
-const MAX_PAYLOAD: usize = 1 << 20;
-/// What `serde_json` reads back.
-const MAX_DEPTH: usize = 127;
+use crate::model::{Duplicate, NewTask, Result, Start, StoreError, check_key, json, limit_key};
 
 /// A call of a [`durable_task`](crate::durable_task) that has yet to be stored.
 #[must_use = "a durable task runs only once it is enqueued; add `.enqueue(&store).await?`"]
 pub struct DurableCall {
     name: &'static str,
+    limit_by: Option<&'static str>,
     /// A JSON object without its closing brace, or why the arguments cannot be stored.
     arguments: Result<Vec<u8>, String>,
     start: Start,
     dedup_key: Option<String>,
+    on_duplicate: Duplicate,
+    priority: Option<i32>,
 }
 
 impl DurableCall {
-    pub(crate) fn new(name: &'static str) -> Self {
+    pub(crate) fn new(name: &'static str, limit_by: Option<&'static str>) -> Self {
         Self {
             name,
+            limit_by,
             arguments: Ok(vec![b'{']),
             start: Start::After(Duration::ZERO),
             dedup_key: None,
+            on_duplicate: Duplicate::Skip,
+            priority: None,
         }
     }
 
@@ -40,8 +43,7 @@ impl DurableCall {
             }
             // The key is a Rust identifier, so it needs no escaping.
             json.extend([b"\"", key.as_bytes(), b"\":"].concat());
-            let written =
-                value.serialize(&mut Serializer::with_formatter(Capped(&mut json), Shallow(0)));
+            let written = json::append(&mut json, value, "}".len());
             written.map(|()| json).map_err(|error| format!("argument `{key}`: {error}"))
         });
         self
@@ -63,12 +65,40 @@ impl DurableCall {
         Self { dedup_key: Some(key.into()), ..self }
     }
 
+    /// What happens instead if the `dedup_key` is taken.
+    pub fn on_duplicate(self, rule: Duplicate) -> Self {
+        Self { on_duplicate: rule, ..self }
+    }
+
+    /// In place of the task's own, from -1,000 to 1,000. Higher starts first.
+    pub fn priority(self, priority: i32) -> Self {
+        Self { priority: Some(priority), ..self }
+    }
+
+    /// Enqueues it, and returns a handle for its value: the `T` of its `Ok`, or all that it returns.
+    ///
+    /// # Errors
+    ///
+    /// As for [`enqueue`](Self::enqueue).
+    ///
+    /// # Cancel safety
+    ///
+    /// As for [`enqueue`](Self::enqueue).
+    pub async fn submit<T: DeserializeOwned + 'static>(
+        self,
+        store: &Store,
+    ) -> Result<DurableHandle<T>, StoreError> {
+        let task = self.check()?;
+        store.migrated_driver("`submit`").await?;
+        Ok(store.handle(store.enqueue(task).await?))
+    }
+
     /// Commits the task in a transaction of its own, and returns its id. This needs no `enable()`.
     ///
     /// # Errors
     ///
     /// The arguments do not serialize or take more than 1 MiB or nest more than 127
-    /// deep, the key is past its limits, the
+    /// deep, the key or the priority is past its limits, `on_duplicate` has no key, the
     /// store is Redis, or the database fails or gives no answer in 30 seconds.
     ///
     /// # Cancel safety
@@ -98,14 +128,14 @@ impl DurableCall {
             let task = self.check()?;
             let id = connection.insert(&task).await?;
             if let Some(enqueued) = enqueued {
-                enqueued.insert(task.name);
+                enqueued.insert(task.announcement());
             }
             Ok(id)
         }
     }
 
     /// One statement with one text parameter that stores the task, for a transaction of any
-    /// library. It returns no id, and changes no row if the `dedup_key` is taken.
+    /// library. It returns no id, and changes no row if it is skipped as a duplicate.
     ///
     /// ```
     /// # use async_exec_store::{Dialect, durable_task};
@@ -123,73 +153,24 @@ impl DurableCall {
         Statement::new(&self.check()?, dialect)
     }
 
-    pub(super) fn check(self) -> Result<NewTask> {
-        let Self { name, arguments, start, dedup_key } = self;
+    pub(crate) fn check(self) -> Result<NewTask> {
+        let Self { name, limit_by, arguments, start, dedup_key, on_duplicate, priority } = self;
         let refuse = |why: String| {
             StoreError::refused(format_args!("durable task `{name}` was not enqueued: {why}"))
         };
         check_key("its name", name).map_err(refuse)?;
         dedup_key.iter().try_for_each(|key| check_key("its `dedup_key`", key)).map_err(refuse)?;
+        if on_duplicate != Duplicate::Skip && dedup_key.is_none() {
+            return Err(refuse("`on_duplicate` does nothing without a `dedup_key`".into()));
+        }
+        if let Some(priority) = priority.filter(|priority| !PRIORITIES.contains(priority)) {
+            return Err(refuse(format!("its priority of {priority} is not within {PRIORITIES:?}")));
+        }
         let payload = String::from_utf8(arguments.map_err(refuse)?);
         let payload = payload.map_err(|error| refuse(error.to_string()))? + "}";
-        Ok(NewTask { name, payload, start, dedup_key })
-    }
-}
-
-/// Stops serializing at the limit, however large the value.
-struct Capped<'a>(&'a mut Vec<u8>);
-
-impl io::Write for Capped<'_> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        // One byte is kept for the closing brace.
-        if self.0.len() + bytes.len() >= MAX_PAYLOAD {
-            return Err(io::Error::other(
-                "the payload is over the limit of 1 MiB; store the data elsewhere and pass its key",
-            ));
-        }
-        self.0.write(bytes)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
-
-/// Counts how deep the JSON is nested.
-struct Shallow(usize);
-
-impl Shallow {
-    fn open<W: io::Write + ?Sized>(&mut self, writer: &mut W, bracket: u8) -> io::Result<()> {
-        self.0 += 1;
-        if self.0 > MAX_DEPTH {
-            return Err(io::Error::other(format!(
-                "it is nested deeper than the limit of {MAX_DEPTH}"
-            )));
-        }
-        writer.write_all(&[bracket])
-    }
-
-    fn close<W: io::Write + ?Sized>(&mut self, writer: &mut W, bracket: u8) -> io::Result<()> {
-        self.0 -= 1;
-        writer.write_all(&[bracket])
-    }
-}
-
-impl Formatter for Shallow {
-    fn begin_array<W: io::Write + ?Sized>(&mut self, writer: &mut W) -> io::Result<()> {
-        self.open(writer, b'[')
-    }
-
-    fn end_array<W: io::Write + ?Sized>(&mut self, writer: &mut W) -> io::Result<()> {
-        self.close(writer, b']')
-    }
-
-    fn begin_object<W: io::Write + ?Sized>(&mut self, writer: &mut W) -> io::Result<()> {
-        self.open(writer, b'{')
-    }
-
-    fn end_object<W: io::Write + ?Sized>(&mut self, writer: &mut W) -> io::Result<()> {
-        self.close(writer, b'}')
+        let limit_key = limit_by.map(|argument| limit_key(&payload, argument)).unwrap_or_default();
+        let priority = priority.map(i64::from);
+        Ok(NewTask { name, payload, start, dedup_key, on_duplicate, priority, limit_key })
     }
 }
 

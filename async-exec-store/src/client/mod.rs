@@ -3,11 +3,14 @@
 mod backend;
 mod call;
 mod connect;
+mod control;
+mod handle;
 mod store;
 #[cfg(feature = "_sql")]
 mod tx;
 
 pub use self::call::DurableCall;
+pub use self::handle::{DurableError, DurableHandle};
 pub use self::store::Store;
 #[cfg(feature = "_sql")]
 pub use self::tx::{Outbox, SqlDatabase, Tx};

@@ -1,14 +1,14 @@
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
-use async_exec_runtime::{Backlog, DeadTask};
-
 use super::DurableCall;
+use crate::driver::batcher::Batcher;
 use crate::driver::memory::Memory;
 use crate::driver::{Drivers, Options, TaskDriver};
 use crate::locks::Locks;
 use crate::model::units::LONGEST;
-use crate::model::{MOST_LISTED, NewTask, Result, StoreError, TaskQuery, TaskRecord, check_key};
+use crate::model::{NewTask, Progress, Result, StoreError};
 use crate::schema;
 use crate::worker::{Tuning, announce};
 
@@ -24,19 +24,26 @@ pub struct Store {
     pub(super) locks: Locks,
     pub(super) tuning: Tuning,
     options: Options,
+    pub(super) filter: Option<Filter>,
+    /// Handles that wait share their requests.
+    pub(super) progress: Arc<Batcher<i64, Option<Progress>>>,
 }
+
+type Filter = Arc<dyn Fn(&str) -> bool + Send + Sync>;
 
 const DEFAULT_TUNING: Tuning = Tuning {
     lease: Duration::from_secs(30),
     poll_interval: Duration::from_secs(1),
     concurrency: 64,
     retention: Duration::from_secs(3600),
+    dead_retention: LONGEST,
 };
 
 impl Store {
     pub(super) fn new(drivers: Drivers) -> Self {
         let locks = Locks::new(drivers.locks.clone());
-        Self { drivers, locks, tuning: DEFAULT_TUNING, options: Options::default() }
+        let (options, filter, progress) = Default::default();
+        Self { drivers, locks, tuning: DEFAULT_TUNING, options, filter, progress }
     }
 
     fn with_new_drivers(self) -> Self {
@@ -96,7 +103,25 @@ impl Store {
         self
     }
 
-    /// How long a task that succeeded is kept: an hour by default. Dead tasks are never pruned.
+    /// Which durable tasks this replica runs, by their stored names: all by default. The others
+    /// need no state here, and can still be enqueued.
+    #[must_use]
+    pub fn filter_tasks(
+        mut self,
+        runs_here: impl Fn(&str) -> bool + Send + Sync + 'static,
+    ) -> Self {
+        self.filter = Some(Arc::new(runs_here));
+        self
+    }
+
+    /// How long a dead task is kept: by default until it is retried or deleted.
+    #[must_use]
+    pub fn dead_retention(mut self, retention: Duration) -> Self {
+        self.tuning.dead_retention = retention;
+        self
+    }
+
+    /// How long a task that succeeded or was cancelled is kept, with its value: an hour by default.
     #[must_use]
     pub fn retention(mut self, retention: Duration) -> Self {
         self.tuning.retention = retention;
@@ -148,60 +173,16 @@ impl Store {
         }
     }
 
-    /// One page of the stored tasks, by rising id.
-    ///
-    /// # Errors
-    ///
-    /// The page is larger than 1,000, the store is Redis, or the database fails.
-    pub async fn list_tasks(&self, query: TaskQuery) -> Result<Vec<TaskRecord>, StoreError> {
-        if query.limit > MOST_LISTED {
-            let limit = query.limit;
-            return Err(StoreError::refused(format_args!(
-                "a page of {limit} is over the limit of {MOST_LISTED}"
-            )));
-        }
-        query
-            .name
-            .iter()
-            .try_for_each(|name| check_key("the name", name))
-            .map_err(StoreError::refused)?;
-        self.task_driver()?.list(&query).await
-    }
-
-    /// Counts the durable tasks of every name: exactly up to 100,000 in a state, and from a sample
-    /// beyond that.
-    ///
-    /// # Errors
-    ///
-    /// The store is Redis, or the database fails.
-    pub async fn backlog(&self) -> Result<Backlog, StoreError> {
-        self.task_driver()?.backlog().await
-    }
-
-    /// Up to `limit` dead tasks, the latest first.
-    ///
-    /// # Errors
-    ///
-    /// The store is Redis, or the database fails.
-    pub async fn dead_tasks(&self, limit: usize) -> Result<Vec<DeadTask>, StoreError> {
-        self.task_driver()?.dead_tasks(limit).await
-    }
-
-    /// Makes a dead task ready again, with all its attempts. Returns whether there was one with
-    /// this id.
-    ///
-    /// # Errors
-    ///
-    /// The store is Redis, or the database fails.
-    pub async fn retry_dead(&self, id: i64) -> Result<bool, StoreError> {
-        self.task_driver()?.retry_dead(id).await.inspect(|_| announce(None))
-    }
-
     pub(super) async fn enqueue(&self, task: NewTask) -> Result<i64> {
-        self.task_driver()?.enqueue(&task).await.inspect(|_| announce(Some(task.name)))
+        self.task_driver()?.enqueue(&task).await.inspect(|_| announce(task.announcement()))
     }
 
-    fn task_driver(&self) -> Result<&dyn TaskDriver> {
+    pub(super) async fn migrated_driver(&self, what: &str) -> Result<&dyn TaskDriver> {
+        let driver = self.task_driver()?;
+        driver.is_migrated().await?.then_some(driver).ok_or_else(|| StoreError::not_migrated(what))
+    }
+
+    pub(super) fn task_driver(&self) -> Result<&dyn TaskDriver> {
         let why = "a Redis store keeps only locks; durable tasks need SQLite, PostgreSQL or MySQL";
         self.drivers.tasks.as_deref().ok_or_else(|| StoreError::refused(why))
     }

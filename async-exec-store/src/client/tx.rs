@@ -11,7 +11,7 @@ use crate::driver::sql::{self, Dialect};
 use crate::model::{ErrorKind, NewTask, StoreError};
 use crate::worker::announce;
 
-type Names = BTreeSet<&'static str>;
+type Names = BTreeSet<Option<&'static str>>;
 
 /// A sqlx transaction that can start tasks once it has committed. Dropping it rolls it back.
 ///
@@ -76,7 +76,7 @@ impl<DB: SqlDatabase> Tx<DB> {
     pub async fn commit(mut self) -> Result<(), StoreError> {
         run_if_any::<DB>(&mut self.transaction, DB::SQL.before_commit).await?;
         self.after.commit(self.transaction.commit()).await?;
-        self.enqueued.into_iter().for_each(|name| announce(Some(name)));
+        self.enqueued.into_iter().for_each(announce);
         Ok(())
     }
 

@@ -3,6 +3,7 @@
 //! No operation of a lock or a worker keeps a row locked between two requests, where a frozen
 //! replica would block the rest, and none waits for a row that another transaction has locked.
 
+pub(crate) mod batcher;
 pub(crate) mod memory;
 #[cfg(feature = "mysql")]
 mod mysql;
@@ -15,7 +16,9 @@ pub(crate) mod sql;
 #[cfg(feature = "sqlite")]
 mod sqlite;
 pub(crate) mod statement;
+mod template;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -24,7 +27,8 @@ use async_exec_runtime::{Backlog, DeadTask};
 use futures_util::future::BoxFuture;
 
 use crate::model::{
-    Change, Claim, ClaimRequest, Claimed, Ended, Head, Lock, NewTask, Renewal, Result, StoreError,
+    Candidate, Change, Claim, ClaimRequest, Claimed, Edit, Ended, Grant, Head, LimitedClaim, Lock,
+    Look, LookRequest, NewTask, Progress, Queue, Recorded, Renewal, Result, Starts, StoreError,
     Survey, TaskQuery, TaskRecord,
 };
 
@@ -91,7 +95,9 @@ pub(crate) trait LockDriver: Send + Sync {
     }
 }
 
-pub(crate) trait TaskDriver: Send + Sync {
+pub(crate) trait TaskDriver: LimitDriver + RecordDriver {
+    /// Whether the second migration is there. Without it, only plain tasks work.
+    fn is_migrated(&self) -> Answer<'_, bool>;
     /// Commits the task. Returns its id, or that of the task that has its key.
     fn enqueue<'a>(&'a self, task: &'a NewTask) -> Answer<'a, i64>;
     /// The same for many, all or none, with the ids in their order.
@@ -106,23 +112,52 @@ pub(crate) trait TaskDriver: Send + Sync {
         begun: &'a [i64],
         lease: Duration,
     ) -> Answer<'a, Vec<Renewal>>;
-    /// Returns those that it had to leave, because a transaction has their rows locked.
-    fn record<'a>(&'a self, endings: &'a [Ended]) -> Answer<'a, Vec<Claim>>;
+    /// Those of these claims whose tasks have been cancelled.
+    fn cancelled<'a>(&'a self, claims: &'a [Claim]) -> Answer<'a, Vec<Claim>>;
+    fn record<'a>(&'a self, endings: &'a [Ended]) -> Answer<'a, Recorded>;
     /// Takes a batch of expired claims back. Returns whether there may be more.
     fn rescue(&self) -> Answer<'_, bool>;
-    /// Deletes a batch of tasks that succeeded long enough ago. Returns whether there may be more.
-    fn prune(&self, retention: Duration) -> Answer<'_, bool>;
+    /// Deletes a batch of the tasks that are dead, or else done, for long enough. Returns whether
+    /// there may be more.
+    fn prune(&self, dead: bool, retention: Duration) -> Answer<'_, bool>;
     /// Passes on what other processes announce, a name or `None` for any, until the link fails.
     fn listen<'a>(&'a self, hint: &'a (dyn Fn(Option<&str>) + Sync)) -> Answer<'a, ()>;
     /// Whether `listen` hears of every change, so that there is no need to poll.
     fn announces_everything(&self) -> bool {
         false
     }
+}
 
+/// The steps of a claim under limits. `worker::limited` has the protocol.
+pub(crate) trait LimitDriver: Send + Sync {
+    fn look<'a>(&'a self, request: LookRequest<'a>) -> Answer<'a, Look>;
+    /// For those of these keys that have any.
+    fn starts<'a>(
+        &'a self,
+        name: &'a str,
+        keys: &'a [&'a str],
+    ) -> Answer<'a, HashMap<String, Starts>>;
+    /// For each queue, the first due tasks of each key, as many as it is granted.
+    fn candidates<'a>(
+        &'a self,
+        queues: &'a [Queue],
+        grants: &'a [Grant<'a>],
+    ) -> Answer<'a, Vec<Vec<Candidate>>>;
+    fn claim_limited<'a>(&'a self, request: LimitedClaim<'a>) -> Answer<'a, Vec<Claimed>>;
+    /// Each of these claims counts as a start for this much longer.
+    fn settle_starts<'a>(&'a self, starts: &'a [(Claim, Duration)]) -> Answer<'a, ()>;
+}
+
+/// What applications and operators ask about stored tasks.
+pub(crate) trait RecordDriver: Send + Sync {
     fn list<'a>(&'a self, query: &'a TaskQuery) -> Answer<'a, Vec<TaskRecord>>;
+    fn progress<'a>(&'a self, ids: &'a [i64]) -> Answer<'a, Vec<Option<Progress>>>;
     fn backlog(&self) -> Answer<'_, Backlog>;
     fn dead_tasks(&self, limit: usize) -> Answer<'_, Vec<DeadTask>>;
-    fn retry_dead(&self, id: i64) -> Answer<'_, bool>;
+    /// One batch, by rising id.
+    fn dead_ids<'a>(&'a self, name: Option<&'a str>, after: i64) -> Answer<'a, Vec<i64>>;
+    /// Returns how many tasks it changed.
+    fn edit<'a>(&'a self, edit: Edit<'a>) -> Answer<'a, u64>;
 }
 
 pub(crate) async fn within<T>(

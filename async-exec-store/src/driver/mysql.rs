@@ -9,9 +9,10 @@ use sqlx::mysql::MySqlQueryResult;
 use sqlx::{AssertSqlSafe, Executor, MySql, MySqlConnection, QueryBuilder, Row};
 
 use super::sql::Value::{Int, Text};
-use super::sql::{Dialect, Reply, Script, Statements, VERSION, replies};
+use super::sql::{Dialect, Reply, Script, Statements, VERSION, literal, replies};
+use super::template::{OWN_PRIORITY, merge, with_columns};
 use super::{Answer, Migration};
-use crate::model::{MAX_KEY, NewTask, Result, StoreError, check_format};
+use crate::model::{ErrorKind, MAX_KEY, NewTask, Result, StoreError, check_format};
 
 const OWN_TRANSACTION: [&str; 2] = [
     "SET time_zone = '+00:00', autocommit = 1, innodb_lock_wait_timeout = 2, lock_wait_timeout = 2,
@@ -22,8 +23,8 @@ const OWN_TRANSACTION: [&str; 2] = [
 ];
 
 const INSERT: &str = "
-    INSERT INTO async_exec_task (name, payload, due_at)
-    VALUES (?, ?, GREATEST(TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(3)) + ?, ?))";
+    INSERT INTO async_exec_task (name, payload, [[priority, limit_key,]] due_at)
+    VALUES (?, ?, [[?, ?,]] GREATEST(TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(3)) + ?, ?))";
 /// A task with a key takes three steps, so that the caller's transaction locks nothing but that key.
 ///
 /// An `INSERT` that is refused for its key leaves the end of the table locked. So the row goes in as
@@ -32,13 +33,17 @@ const INSERT: &str = "
 /// they end. So the row first has a placeholder right above the key, and then one right below.
 /// Their index entries stay until the commit, and leave those gaps empty.
 const INSERT_WITH_PLACEHOLDER: &str = "
-    INSERT INTO async_exec_task (name, payload, dedup_key, state, due_at) VALUES (?, ?, ?, 'done', 0)";
+    INSERT INTO async_exec_task (name, payload, [[priority, limit_key,]] dedup_key, state, due_at)
+    VALUES (?, ?, [[?, ?,]] ?, 'done', 0)";
 const SET_KEY: &str = "
     UPDATE async_exec_task SET dedup_key = NULLIF(UNHEX({below}), '') WHERE id = {id};
     UPDATE async_exec_task
     SET dedup_key = {key}, state = 'ready', due_at = GREATEST({now} + {delay}, {earliest})
     WHERE id = {id};";
 const DELETE_DUPLICATE: &str = "DELETE FROM async_exec_task WHERE id = {id};";
+
+const INSERT_MANY: &str =
+    "INSERT INTO async_exec_task (name, dedup_key, payload, due_at[[, priority, limit_key]]) ";
 
 const STATEMENTS: Statements = Statements {
     now: "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(3))",
@@ -115,26 +120,42 @@ const STATEMENTS: Statements = Statements {
     find_twin: "
         SELECT id FROM async_exec_task FORCE INDEX (async_exec_task_dedup)
         WHERE dedup_key = {key} AND name = {name} LOCK IN SHARE MODE;",
-    queue_heads: "
+    by_index: "",
+    // Each `GROUP BY` takes one step down its index for each group, however many tasks that has.
+    name_heads: "
         SELECT name, MIN(due_at) FROM async_exec_task FORCE INDEX (async_exec_task_queue)
         WHERE state = {state} GROUP BY state, name;",
+    queue_heads: "
+        SELECT name, MIN(due_at), priority, 0 FROM async_exec_task FORCE INDEX (async_exec_task_lane)
+        WHERE state = {state} AND limit_key = '' GROUP BY state, name, priority
+        UNION ALL
+        SELECT name, first.due_at, last.priority, 1
+        FROM (SELECT name, priority, MAX(limit_key) AS limit_key
+              FROM async_exec_task FORCE INDEX (async_exec_task_lane)
+              WHERE state = {state} GROUP BY state, name, priority LIMIT 1000000) AS last
+        JOIN (SELECT name, MIN(due_at) AS due_at FROM async_exec_task FORCE INDEX (async_exec_task_queue)
+              WHERE state = {state} GROUP BY state, name LIMIT 1000000) AS first USING (name)
+        WHERE last.limit_key <> '';",
     queue_head: "
-        SELECT due_at, id, claim FROM async_exec_task FORCE INDEX (async_exec_task_queue)
-        WHERE state = {state} AND name = {name}
+        SELECT due_at, id, claim FROM async_exec_task FORCE INDEX (async_exec_task_[[lane]][[!queue]])
+        WHERE state = {state} AND name = {name} [[AND priority = {priority} AND limit_key = '']]
           AND (due_at > {from_due_at} OR (due_at = {from_due_at} AND id >= {from_id}))
         ORDER BY due_at, id LIMIT 1;",
     // Committed before the payloads are sent, which a frozen worker would not read.
     claim: "
         SET @until = {now} + {lease};
-        UPDATE (SELECT id FROM async_exec_task FORCE INDEX (async_exec_task_queue)
-                WHERE state = {state} AND name = {name} AND due_at <= @until - {lease}
+        UPDATE (SELECT id, due_at FROM async_exec_task FORCE INDEX (async_exec_task_[[lane]][[!queue]])
+                WHERE state = {state} AND name = {name} [[AND priority = {priority} AND limit_key = '']]
+                  AND due_at <= @until - {lease}
                   AND (due_at > {from_due_at} OR (due_at = {from_due_at} AND id >= {from_id}))
                   AND ({sign} > 0 OR claim IS NULL)
                 ORDER BY due_at, id LIMIT {limit} FOR UPDATE SKIP LOCKED) AS free
         STRAIGHT_JOIN async_exec_task t FORCE INDEX (PRIMARY) ON t.id = free.id
-        SET t.state = 'running', t.claim = {sign} * ({token_base} + t.id), t.due_at = @until;
+        SET t.state = 'running', t.claim = {sign} * ({token_base} + t.id), t.due_at = @until
+            [[, t.came_due_at = free.due_at, t.started_at = @until - {lease}]];
         COMMIT AND NO CHAIN NO RELEASE;
-        SELECT id, claim, payload, attempts, crashes FROM async_exec_task FORCE INDEX (async_exec_task_age)
+        SELECT id, claim, payload, attempts, crashes, [[came_due_at]][[!id]]
+        FROM async_exec_task FORCE INDEX (async_exec_task_age)
         WHERE state = 'running' AND due_at = @until AND abs(claim) = {token_base} + id;",
     held: "
         SELECT id, claim, due_at FROM async_exec_task FORCE INDEX (PRIMARY)
@@ -147,53 +168,67 @@ const STATEMENTS: Statements = Statements {
             t.claim = CASE WHEN t.id IN ({begun}) THEN abs(t.claim) ELSE t.claim END;",
     // A transaction can have a task's key locked without its row.
     succeed: "
-        UPDATE (SELECT id FROM async_exec_task r FORCE INDEX (PRIMARY)
-                WHERE id IN ({ids}) AND abs(claim) IN ({tokens}) AND (dedup_key IS NULL OR id = (
+        UPDATE (SELECT id AS free_id FROM async_exec_task r FORCE INDEX (PRIMARY)
+                WHERE id IN ({ids}) AND abs(claim) IN ({tokens}) [[AND next_payload IS NULL]]
+                  AND (dedup_key IS NULL OR id = (
                     SELECT id FROM async_exec_task k FORCE INDEX (async_exec_task_dedup)
                     WHERE k.dedup_key = r.dedup_key AND k.name = r.name FOR UPDATE SKIP LOCKED))
                 LIMIT {batch} FOR UPDATE SKIP LOCKED) AS free
-        STRAIGHT_JOIN async_exec_task t FORCE INDEX (PRIMARY) ON t.id = free.id
-        SET t.state = 'done', t.due_at = {now}, t.claim = NULL, t.dedup_key = NULL;",
+        STRAIGHT_JOIN async_exec_task FORCE INDEX (PRIMARY) ON id = free_id
+        SET state = 'done', due_at = {now}, claim = NULL, dedup_key = NULL[[, result = {results}]];",
     hand_back: "
-        UPDATE (SELECT id FROM async_exec_task FORCE INDEX (PRIMARY)
+        UPDATE (SELECT id AS free_id FROM async_exec_task FORCE INDEX (PRIMARY)
                 WHERE id IN ({ids}) AND abs(claim) IN ({tokens}) LIMIT {batch} FOR UPDATE SKIP LOCKED) AS free
-        STRAIGHT_JOIN async_exec_task t FORCE INDEX (PRIMARY) ON t.id = free.id
-        SET t.state = CASE WHEN t.crashes >= {suspect_at} THEN 'suspect' ELSE 'ready' END,
-            t.due_at = {due_at}, t.claim = NULL;",
-    retry_later: "
-        SELECT COUNT(*) INTO @is_free FROM async_exec_task FORCE INDEX (PRIMARY)
-        WHERE id = {ids} AND abs(claim) = {tokens} FOR UPDATE SKIP LOCKED;
-        UPDATE async_exec_task
-        SET state = 'ready', due_at = {now} + {wait}, crashes = 0, claim = NULL,
-            attempts = {attempts}, error = {error}
-        WHERE @is_free AND id = {ids};",
-    give_up: "
-        SELECT COUNT(*) INTO @is_free FROM async_exec_task r FORCE INDEX (PRIMARY)
-        WHERE id = {ids} AND abs(claim) = {tokens} AND (dedup_key IS NULL OR id = (
-            SELECT id FROM async_exec_task k FORCE INDEX (async_exec_task_dedup)
-            WHERE k.dedup_key = r.dedup_key AND k.name = r.name FOR UPDATE SKIP LOCKED))
-        FOR UPDATE SKIP LOCKED;
-        UPDATE async_exec_task
-        SET state = 'dead', due_at = {now}, dedup_key = NULL, claim = NULL,
-            attempts = {attempts}, error = {error}
-        WHERE @is_free AND id = {ids};",
+        STRAIGHT_JOIN async_exec_task FORCE INDEX (PRIMARY) ON id = free_id
+        SET state = CASE [[WHEN cancelled_at IS NOT NULL THEN 'done']]
+                         WHEN crashes >= {suspect_at} THEN 'suspect' ELSE 'ready' END,
+            due_at = [[COALESCE(CASE WHEN cancelled_at IS NULL THEN came_due_at END, {now})]][[!{now}]],
+            claim = NULL[[, limit_key = {limit_key}]];",
     rescue: "
-        UPDATE (SELECT id, crashes + (COALESCE(claim, 1) > 0) AS crashes, claim
+        UPDATE (SELECT id, crashes + (COALESCE(claim, 1) > 0) AS crashes, claim, due_at
                 FROM async_exec_task FORCE INDEX (async_exec_task_age)
                 WHERE state = 'running' AND due_at < {now}
                 ORDER BY due_at LIMIT {batch} FOR UPDATE SKIP LOCKED) AS free
         STRAIGHT_JOIN async_exec_task t FORCE INDEX (PRIMARY) ON t.id = free.id
-        SET t.state = CASE WHEN free.crashes >= {suspect_at} THEN 'suspect' ELSE 'ready' END,
+        SET t.state = CASE [[WHEN t.cancelled_at IS NOT NULL THEN 'done']]
+                           WHEN free.crashes >= {suspect_at} THEN 'suspect' ELSE 'ready' END,
+            [[t.due_at = COALESCE(CASE WHEN t.cancelled_at IS NULL THEN t.came_due_at END, free.due_at),]]
             t.crashes = free.crashes, t.claim = CASE WHEN free.claim < 0 THEN 0 END;",
     prune: "
         DELETE t FROM (SELECT id FROM async_exec_task FORCE INDEX (async_exec_task_age)
-                       WHERE state = 'done' AND due_at <= {now} - {retention}
+                       WHERE state = {state} AND due_at <= {now} - {retention}
                        ORDER BY due_at LIMIT {batch} FOR UPDATE SKIP LOCKED) AS free
         STRAIGHT_JOIN async_exec_task t FORCE INDEX (PRIMARY) ON t.id = free.id;",
-    retry_dead: "
-        UPDATE async_exec_task FORCE INDEX (PRIMARY)
-        SET state = 'ready', due_at = {now}, attempts = 0, crashes = 0
-        WHERE id = {id} AND state = 'dead';",
+
+    is_free: "@is_free",
+    hold_task: "
+        SELECT COUNT(*) INTO @is_free FROM async_exec_task r FORCE INDEX (PRIMARY)
+        WHERE id = {ids} AND abs(claim) = {tokens} AND (dedup_key IS NULL OR NOT {frees_key} OR id = (
+            SELECT id FROM async_exec_task k FORCE INDEX (async_exec_task_dedup)
+            WHERE k.dedup_key = r.dedup_key AND k.name = r.name FOR UPDATE SKIP LOCKED))
+        FOR UPDATE SKIP LOCKED;",
+    hold_limit: "
+        SELECT COUNT(*) INTO @is_free FROM async_exec_limit WHERE name = {name} FOR UPDATE SKIP LOCKED;",
+    create_limit: "INSERT INTO async_exec_limit (name) VALUES ({name}) ON DUPLICATE KEY UPDATE name = name;",
+    key_page: "
+        SELECT limit_key, MIN(due_at) FROM async_exec_task FORCE INDEX (async_exec_task_lane)
+        WHERE state = {state} AND name = {name} AND priority = {priority} AND limit_key >= {from_key}
+        GROUP BY state, name, priority, limit_key ORDER BY state, name, priority, limit_key LIMIT {page};",
+    oldest_keys: "
+        SELECT priority, limit_key FROM async_exec_task FORCE INDEX (async_exec_task_queue)
+        WHERE state = {state} AND name = {name} AND due_at <= {now} ORDER BY due_at LIMIT {oldest};",
+    candidates: "
+        SELECT limit_key, due_at, id, claim FROM async_exec_task FORCE INDEX (async_exec_task_lane)
+        WHERE state = {state} AND name = {name} AND priority = {priority}
+          AND limit_key = {key} AND due_at <= {now}
+        ORDER BY due_at, id LIMIT {count};",
+    claim_ids: "
+        UPDATE (SELECT id, due_at FROM async_exec_task FORCE INDEX (PRIMARY)
+                WHERE {unchanged} AND id IN ({ids}) AND state = {state} AND due_at <= {now}
+                LIMIT {batch} FOR UPDATE SKIP LOCKED) AS free
+        STRAIGHT_JOIN async_exec_task t FORCE INDEX (PRIMARY) ON t.id = free.id
+        SET t.state = 'running', t.claim = {sign} * ({token_base} + t.id), t.due_at = {now} + {lease},
+            t.came_due_at = free.due_at, t.started_at = {now};",
 };
 
 impl Dialect for MySql {
@@ -225,12 +260,15 @@ impl Dialect for MySql {
         connection: &'a mut MySqlConnection,
         tasks: &'a [&'a NewTask],
     ) -> Answer<'a, Vec<i64>> {
-        let mut insert =
-            QueryBuilder::new("INSERT INTO async_exec_task (name, dedup_key, payload, due_at) ");
+        let is_extended = tasks.iter().any(|task| task.is_extended());
+        let mut insert = QueryBuilder::new(with_columns(INSERT_MANY, is_extended));
         insert.push_values(tasks, |mut row, task| {
             let (delay, earliest) = task.start.delay_and_earliest();
             row.push_bind(task.name).push_bind(&task.dedup_key).push_bind(&task.payload);
             row.push(format_args!("GREATEST({} + {delay}, {earliest})", STATEMENTS.now));
+            if is_extended {
+                row.push_bind(task.priority.unwrap_or(OWN_PRIORITY)).push_bind(&task.limit_key);
+            }
         });
         Box::pin(async move {
             if tasks[0].dedup_key.is_some() {
@@ -257,7 +295,14 @@ async fn insert(connection: &mut MySqlConnection, task: &NewTask) -> Result<Opti
         let id = connection.execute(query).await?.last_insert_id();
         i64::try_from(id).map_err(StoreError::bad_reply)
     };
-    let query = |statement| sqlx::query(statement).bind(task.name).bind(&task.payload);
+    let query = |statement| {
+        let statement = AssertSqlSafe(with_columns(statement, task.is_extended()));
+        let query = sqlx::query(statement).bind(task.name).bind(&task.payload);
+        match task.is_extended() {
+            true => query.bind(task.priority.unwrap_or(OWN_PRIORITY)).bind(&task.limit_key),
+            false => query,
+        }
+    };
     let Some(key) = &task.dedup_key else {
         return insert(query(INSERT).bind(delay).bind(earliest)).await.map(Some);
     };
@@ -267,19 +312,44 @@ async fn insert(connection: &mut MySqlConnection, task: &NewTask) -> Result<Opti
     let values = [
         ("id", Int(id)),
         ("below", Text(&below)),
+        ("name", Text(task.name)),
         ("key", Text(key)),
         ("delay", Int(delay)),
         ("earliest", Int(earliest)),
     ];
     match Script::<MySql>::new().then(SET_KEY, &values).run(connection).await {
         Ok(replies) => Ok((replies[0].changed > 0).then_some(id)),
-        Err(error) if is_duplicate(&error) => Script::<MySql>::new()
-            .then(DELETE_DUPLICATE, &values)
-            .run(connection)
-            .await
-            .map(|_| None),
+        Err(error) if error.kind() == ErrorKind::KeyTaken => {
+            let script = Script::<MySql>::new().then(DELETE_DUPLICATE, &values);
+            let replies = script.then(STATEMENTS.find_twin, &values).run(connection).await?;
+            let twin = replies[1].first_int()?;
+            if let Some((twin, assignments)) = twin.zip(merge(task.on_duplicate)) {
+                merge_into(twin, assignments, task, connection).await?;
+            }
+            Ok(twin)
+        }
         Err(error) => Err(error),
     }
+}
+
+/// The twin keeps its key meanwhile, since finding it has locked that.
+async fn merge_into(
+    twin: i64,
+    assignments: &str,
+    task: &NewTask,
+    connection: &mut MySqlConnection,
+) -> Result<()> {
+    let (delay, earliest) = task.start.delay_and_earliest();
+    let payloads = assignments.matches("excluded.payload").count();
+    let assignments = assignments
+        .replace("excluded.payload", "?")
+        .replace("excluded.due_at", &format!("GREATEST({} + {delay}, {earliest})", STATEMENTS.now))
+        .replace("excluded.priority", &task.priority.unwrap_or(OWN_PRIORITY).to_string())
+        .replace("excluded.limit_key", &literal::<MySql>(&task.limit_key));
+    let update = format!("UPDATE async_exec_task twin SET {assignments} WHERE id = {twin}");
+    let update = sqlx::query(AssertSqlSafe(update)).persistent(false);
+    connection.execute((0..payloads).fold(update, |update, _| update.bind(&task.payload))).await?;
+    Ok(())
 }
 
 /// Bytes that sort right above and right below `key`, which has no 0x00 and no 0xFF. A later call's
@@ -292,11 +362,6 @@ fn placeholders(key: &[u8]) -> [Vec<u8>; 2] {
     let above = [stem, if stem == key { &[0x00] } else { &[0xFF] }, &rising].concat();
     let below = stem.split_last().map(|(last, rest)| [rest, &[last - 1, 0xFF], &falling].concat());
     [above, below.unwrap_or_default()]
-}
-
-fn is_duplicate(error: &StoreError) -> bool {
-    let error = error.as_sqlx().and_then(sqlx::Error::as_database_error);
-    error.is_some_and(|error| error.is_unique_violation())
 }
 
 #[cfg(test)]

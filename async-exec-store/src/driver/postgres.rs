@@ -6,6 +6,7 @@ use sqlx::postgres::{PgListener, PgQueryResult};
 use sqlx::{AssertSqlSafe, Executor, PgConnection, PgPool, Postgres, Row};
 
 use super::sql::{Dialect, Reply, Statements, replies};
+use super::template::{OWN_PRIORITY, on_conflict, with_columns};
 use super::{Answer, DEADLINE, Migration, within};
 use crate::model::NewTask;
 
@@ -18,21 +19,25 @@ const OWN_TRANSACTION: [&str; 2] = [
 ];
 
 const INSERT: &str = "
-    INSERT INTO async_exec_task (name, dedup_key, payload, due_at)
+    INSERT INTO async_exec_task AS twin (name, dedup_key, payload, due_at[[, priority, limit_key]])
     SELECT $1, $2, $3, greatest((date_part('epoch', statement_timestamp()) * 1000000)::bigint + $4, $5)
+           [[, $6, $7]]
     WHERE (SELECT MAX(version) FROM async_exec_schema) = 1";
 const INSERT_MANY: &str = "
-    INSERT INTO async_exec_task (name, dedup_key, payload, due_at)
+    INSERT INTO async_exec_task (name, dedup_key, payload, due_at[[, priority, limit_key]])
     SELECT name, dedup_key, payload,
            greatest((date_part('epoch', statement_timestamp()) * 1000000)::bigint + delay, earliest)
-    FROM unnest($1::text[], $2::text[], $3::text[], $4::bigint[], $5::bigint[])
-         AS given (name, dedup_key, payload, delay, earliest)";
+           [[, priority, limit_key]]
+    FROM unnest($1::text[], $2::text[], $3::text[], $4::bigint[], $5::bigint[] [[, $6::bigint[], $7::text[] ]])
+         AS given (name, dedup_key, payload, delay, earliest[[, priority, limit_key]])";
 
 /// Only a task with a key pays for the check.
-fn returning_ids(insert: &str, task: &NewTask) -> AssertSqlSafe<String> {
-    let skip_twin = "ON CONFLICT (name, dedup_key) WHERE dedup_key IS NOT NULL DO NOTHING";
-    let on_conflict = if task.dedup_key.is_some() { skip_twin } else { "" };
-    AssertSqlSafe([insert, on_conflict, "RETURNING id::text"].join(" "))
+fn returning_ids(insert: &str, task: &NewTask, is_extended: bool) -> AssertSqlSafe<String> {
+    let on_conflict = task.dedup_key.as_ref().map(|_| on_conflict(task.on_duplicate));
+    let insert = with_columns(insert, is_extended);
+    AssertSqlSafe(
+        [&insert, on_conflict.as_deref().unwrap_or_default(), " RETURNING id::text"].concat(),
+    )
 }
 
 const STATEMENTS: Statements = Statements {
@@ -124,8 +129,12 @@ const STATEMENTS: Statements = Statements {
         ON CONFLICT (id) DO UPDATE SET seen_at = {seen_at}, alive_until = {alive_until};",
 
     find_twin: "SELECT id FROM async_exec_task WHERE name = {name} AND dedup_key = {key};",
-    // One step down the index for each name, however many tasks it has.
-    queue_heads: "
+    // Statistics lag behind a queue, and a plan that sorts would read all of it.
+    by_index: "
+        SET LOCAL enable_sort = off; SET LOCAL enable_bitmapscan = off; SET LOCAL enable_seqscan = off;
+        SET LOCAL jit = off;",
+    // One step down the index for each, however many tasks it has.
+    name_heads: "
         WITH RECURSIVE head AS (
             (SELECT name, due_at FROM async_exec_task WHERE state = {state}
              ORDER BY name, due_at LIMIT 1)
@@ -135,19 +144,39 @@ const STATEMENTS: Statements = Statements {
                 ORDER BY name, due_at LIMIT 1) AS next
         )
         SELECT name, due_at FROM head;",
+    queue_heads: "
+        WITH RECURSIVE head AS (
+            (SELECT name, priority, limit_key, due_at FROM async_exec_task WHERE lower(state) = {state}
+             ORDER BY name, priority, limit_key, due_at LIMIT 1)
+            UNION ALL
+            SELECT next.* FROM head, LATERAL (
+                SELECT name, priority, limit_key, due_at FROM async_exec_task
+                WHERE lower(state) = {state} AND (name, priority, limit_key) >= (
+                    head.name, head.priority::bigint + (head.limit_key <> '')::int,
+                    CASE WHEN head.limit_key = '' THEN ' ' ELSE '' END)
+                ORDER BY name, priority, limit_key, due_at LIMIT 1) AS next
+        )
+        SELECT name, CASE WHEN limit_key = '' THEN due_at ELSE (
+                   SELECT due_at FROM async_exec_task WHERE state = {state} AND name = head.name
+                   ORDER BY due_at LIMIT 1) END,
+               priority, (limit_key <> '')::int
+        FROM head;",
     queue_head: "
         SELECT due_at, id, claim FROM async_exec_task
-        WHERE state = {state} AND name = {name}
+        WHERE [[lower]](state) = {state} AND name = {name} [[AND priority = {priority} AND limit_key = '']]
           AND (due_at, id) >= ({from_due_at}, {from_id})
         ORDER BY due_at, id LIMIT 1;",
     claim: "
         UPDATE async_exec_task
         SET state = 'running', claim = {sign} * ({token_base} + id), due_at = {now} + {lease}
+            [[, came_due_at = due_at, started_at = {now}]]
         WHERE id = ANY(ARRAY(
-            SELECT id FROM async_exec_task WHERE state = {state} AND name = {name} AND due_at <= {now}
-              AND (due_at, id) >= ({from_due_at}, {from_id}) AND ({sign} > 0 OR claim IS NULL)
+            SELECT id FROM async_exec_task
+            WHERE [[lower]](state) = {state} AND name = {name} [[AND priority = {priority} AND limit_key = '']]
+              AND due_at <= {now} AND (due_at, id) >= ({from_due_at}, {from_id})
+              AND ({sign} > 0 OR claim IS NULL)
             ORDER BY due_at, id LIMIT {limit} FOR UPDATE SKIP LOCKED))
-        RETURNING id, claim, payload, attempts, crashes;",
+        RETURNING id, claim, payload, attempts, crashes, [[came_due_at]][[!id]];",
     held: "SELECT id, claim, due_at FROM async_exec_task WHERE id IN ({ids}) AND abs(claim) IN ({tokens});",
     renew: "
         UPDATE async_exec_task
@@ -155,30 +184,23 @@ const STATEMENTS: Statements = Statements {
         WHERE id = ANY(ARRAY(SELECT id FROM async_exec_task WHERE id IN ({ids}) AND abs(claim) IN ({tokens})
                              FOR NO KEY UPDATE SKIP LOCKED));",
     succeed: "
-        UPDATE async_exec_task SET state = 'done', due_at = {now}, claim = NULL, dedup_key = NULL
+        UPDATE async_exec_task
+        SET state = 'done', due_at = {now}, claim = NULL, dedup_key = NULL[[, result = {results}]]
         WHERE id = ANY(ARRAY(SELECT id FROM async_exec_task WHERE id IN ({ids}) AND abs(claim) IN ({tokens})
-                             FOR NO KEY UPDATE SKIP LOCKED));",
+                             [[AND next_payload IS NULL]] FOR NO KEY UPDATE SKIP LOCKED));",
     hand_back: "
         UPDATE async_exec_task
-        SET state = CASE WHEN crashes >= {suspect_at} THEN 'suspect' ELSE 'ready' END,
-            due_at = {due_at}, claim = NULL
+        SET state = CASE [[WHEN cancelled_at IS NOT NULL THEN 'done']]
+                         WHEN crashes >= {suspect_at} THEN 'suspect' ELSE 'ready' END,
+            due_at = [[COALESCE(CASE WHEN cancelled_at IS NULL THEN came_due_at END, {now})]][[!{now}]],
+            claim = NULL[[, limit_key = {limit_key}]]
         WHERE id = ANY(ARRAY(SELECT id FROM async_exec_task WHERE id IN ({ids}) AND abs(claim) IN ({tokens})
                              FOR NO KEY UPDATE SKIP LOCKED));",
-    retry_later: "
-        UPDATE async_exec_task
-        SET state = 'ready', due_at = {now} + {wait}, crashes = 0, claim = NULL,
-            attempts = {attempts}, error = {error}
-        WHERE id = (SELECT id FROM async_exec_task WHERE id = {ids} AND abs(claim) = {tokens}
-                    FOR NO KEY UPDATE SKIP LOCKED);",
-    give_up: "
-        UPDATE async_exec_task
-        SET state = 'dead', due_at = {now}, dedup_key = NULL, claim = NULL,
-            attempts = {attempts}, error = {error}
-        WHERE id = (SELECT id FROM async_exec_task WHERE id = {ids} AND abs(claim) = {tokens}
-                    FOR NO KEY UPDATE SKIP LOCKED);",
     rescue: "
         UPDATE async_exec_task
-        SET state = CASE WHEN claim < 0 OR crashes + 1 < {suspect_at} THEN 'ready' ELSE 'suspect' END,
+        SET state = CASE [[WHEN cancelled_at IS NOT NULL THEN 'done']]
+                         WHEN claim < 0 OR crashes + 1 < {suspect_at} THEN 'ready' ELSE 'suspect' END,
+            [[due_at = COALESCE(CASE WHEN cancelled_at IS NULL THEN came_due_at END, due_at),]]
             crashes = CASE WHEN claim < 0 THEN crashes ELSE crashes + 1 END,
             claim = CASE WHEN claim < 0 THEN 0 END
         WHERE id = ANY(ARRAY(SELECT id FROM async_exec_task WHERE state = 'running' AND due_at < {now}
@@ -186,11 +208,50 @@ const STATEMENTS: Statements = Statements {
     prune: "
         DELETE FROM async_exec_task
         WHERE id = ANY(ARRAY(
-            SELECT id FROM async_exec_task WHERE state = 'done' AND due_at <= {now} - {retention}
+            SELECT id FROM async_exec_task WHERE state = {state} AND due_at <= {now} - {retention}
             ORDER BY due_at LIMIT {batch} FOR UPDATE SKIP LOCKED));",
-    retry_dead: "
-        UPDATE async_exec_task SET state = 'ready', due_at = {now}, attempts = 0, crashes = 0
-        WHERE id = {id} AND state = 'dead';",
+
+    is_free: "current_setting('async_exec.is_free') = '1'",
+    hold_task: "
+        SELECT set_config('async_exec.is_free', COUNT(*)::text, true) FROM (
+            SELECT FROM async_exec_task WHERE id = {ids} AND abs(claim) = {tokens}
+            FOR NO KEY UPDATE SKIP LOCKED) AS free;",
+    hold_limit: "
+        SELECT set_config('async_exec.is_free', COUNT(*)::text, true) FROM (
+            SELECT FROM async_exec_limit WHERE name = {name} FOR NO KEY UPDATE SKIP LOCKED) AS free;",
+    create_limit: "INSERT INTO async_exec_limit (name) VALUES ({name}) ON CONFLICT DO NOTHING;",
+    key_page: "
+        WITH RECURSIVE head AS (
+            (SELECT limit_key, due_at FROM async_exec_task
+             WHERE lower(state) = {state} AND name = {name} AND priority = {priority}
+               AND limit_key >= {from_key}
+             ORDER BY limit_key, due_at LIMIT 1)
+            UNION ALL
+            SELECT next.* FROM head, LATERAL (
+                SELECT limit_key, due_at FROM async_exec_task
+                WHERE lower(state) = {state} AND name = {name} AND priority = {priority}
+                  AND limit_key > head.limit_key
+                ORDER BY limit_key, due_at LIMIT 1) AS next
+        )
+        SELECT limit_key, due_at FROM head LIMIT {page};",
+    oldest_keys: "
+        SELECT priority, limit_key FROM async_exec_task
+        WHERE state = {state} AND name = {name} AND due_at <= {now} ORDER BY due_at LIMIT {oldest};",
+    candidates: "
+        SELECT first.* FROM (VALUES {grants}) AS given (key, count), LATERAL (
+            SELECT limit_key, due_at, id, claim FROM async_exec_task
+            WHERE lower(state) = {state} AND name = {name} AND priority = {priority}
+              AND limit_key = given.key AND due_at <= {now}
+            ORDER BY due_at, id LIMIT given.count) AS first;",
+    // No index has `upper(state)`, which leaves the primary key.
+    claim_ids: "
+        UPDATE async_exec_task
+        SET state = 'running', claim = {sign} * ({token_base} + id), due_at = {now} + {lease},
+            came_due_at = due_at, started_at = {now}
+        WHERE id = ANY(ARRAY(
+            SELECT id FROM async_exec_task
+            WHERE {unchanged} AND id IN ({ids}) AND upper(state) = upper({state}) AND due_at <= {now}
+            FOR UPDATE SKIP LOCKED));",
 };
 
 fn cell(row: &sqlx::postgres::PgRow, column: usize) -> sqlx::Result<Option<String>> {
@@ -200,6 +261,7 @@ fn cell(row: &sqlx::postgres::PgRow, column: usize) -> sqlx::Result<Option<Strin
 impl Dialect for Postgres {
     const SQL: &'static Statements = &STATEMENTS;
     const CAN_LISTEN: bool = true;
+    const HAS_LATERAL: bool = true;
 
     fn quote(text: &str) -> String {
         format!("convert_from(decode('{}', 'hex'), 'UTF8')", hex::encode(text))
@@ -216,11 +278,15 @@ impl Dialect for Postgres {
         may_cache: bool,
     ) -> Answer<'a, Option<i64>> {
         let (delay, earliest) = task.start.delay_and_earliest();
-        let insert = sqlx::query(returning_ids(INSERT, task))
+        let insert = sqlx::query(returning_ids(INSERT, task, task.is_extended()))
             .persistent(may_cache)
             .bind(task.name)
             .bind(&task.dedup_key);
-        let stream = connection.fetch_many(insert.bind(&task.payload).bind(delay).bind(earliest));
+        let mut insert = insert.bind(&task.payload).bind(delay).bind(earliest);
+        if task.is_extended() {
+            insert = insert.bind(task.priority.unwrap_or(OWN_PRIORITY)).bind(&task.limit_key);
+        }
+        let stream = connection.fetch_many(insert);
         Box::pin(async {
             let replies = replies(stream, PgQueryResult::rows_affected, cell).await?;
             replies.first().map_or(Ok(None), Reply::first_int)
@@ -233,13 +299,21 @@ impl Dialect for Postgres {
     ) -> Answer<'a, Vec<i64>> {
         let (delays, earliest): (Vec<_>, Vec<_>) =
             tasks.iter().map(|task| task.start.delay_and_earliest()).unzip();
-        let insert = sqlx::query(returning_ids(INSERT_MANY, tasks[0]))
+        let is_extended = tasks.iter().any(|task| task.is_extended());
+        let mut insert = sqlx::query(returning_ids(INSERT_MANY, tasks[0], is_extended))
             .persistent(false)
             .bind(Vec::from_iter(tasks.iter().map(|task| task.name)))
             .bind(Vec::from_iter(tasks.iter().map(|task| task.dedup_key.as_deref())))
             .bind(Vec::from_iter(tasks.iter().map(|task| &*task.payload)))
             .bind(delays)
             .bind(earliest);
+        if is_extended {
+            insert = insert
+                .bind(Vec::from_iter(
+                    tasks.iter().map(|task| task.priority.unwrap_or(OWN_PRIORITY)),
+                ))
+                .bind(Vec::from_iter(tasks.iter().map(|task| &*task.limit_key)));
+        }
         let stream = connection.fetch_many(insert);
         Box::pin(async { Reply::ids(&replies(stream, PgQueryResult::rows_affected, cell).await?) })
     }

@@ -4,15 +4,18 @@ use sqlx::sqlite::{SqliteQueryResult, SqliteRow};
 use sqlx::{AssertSqlSafe, Executor, QueryBuilder, Row, Sqlite, SqliteConnection};
 
 use super::sql::{Dialect, Reply, Statements, replies};
+use super::template::{OWN_PRIORITY, on_conflict, with_columns};
 use super::{Answer, Migration};
-use crate::model::NewTask;
+use crate::model::{Duplicate, NewTask};
 
 const INSERT: &str = "
-    INSERT INTO async_exec_task (name, dedup_key, payload, due_at)
+    INSERT INTO async_exec_task AS twin (name, dedup_key, payload, due_at[[, priority, limit_key]])
     SELECT $1, $2, $3, max(CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000 + $4, $5)
-    WHERE (SELECT MAX(version) FROM async_exec_schema) = 1
-    ON CONFLICT (name, dedup_key) WHERE dedup_key IS NOT NULL DO NOTHING
-    RETURNING id";
+           [[, $6, $7]]
+    WHERE (SELECT MAX(version) FROM async_exec_schema) = 1";
+
+const INSERT_MANY: &str =
+    "INSERT INTO async_exec_task (name, dedup_key, payload, due_at[[, priority, limit_key]]) ";
 
 const STATEMENTS: Statements = Statements {
     now: "(CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000)",
@@ -82,8 +85,9 @@ const STATEMENTS: Statements = Statements {
         ON CONFLICT (id) DO UPDATE SET seen_at = {seen_at}, alive_until = {alive_until};",
 
     find_twin: "SELECT id FROM async_exec_task WHERE name = {name} AND dedup_key = {key};",
-    // One step down the index for each name, however many tasks it has.
-    queue_heads: "
+    by_index: "",
+    // One step down the index for each, however many tasks it has.
+    name_heads: "
         WITH RECURSIVE head (name) AS (
             SELECT MIN(name) FROM async_exec_task INDEXED BY async_exec_task_queue WHERE state = {state}
             UNION ALL
@@ -94,56 +98,99 @@ const STATEMENTS: Statements = Statements {
         SELECT name, (SELECT MIN(due_at) FROM async_exec_task INDEXED BY async_exec_task_queue
                       WHERE state = {state} AND name = head.name)
         FROM head WHERE name IS NOT NULL;",
+    queue_heads: "
+        WITH RECURSIVE head (id) AS (
+            SELECT (SELECT id FROM async_exec_task INDEXED BY async_exec_task_lane WHERE state = {state}
+                    ORDER BY name, priority, limit_key, due_at LIMIT 1)
+            UNION ALL
+            SELECT (SELECT id FROM async_exec_task INDEXED BY async_exec_task_lane
+                    WHERE state = {state} AND (name, priority, limit_key) >= (
+                        t.name, t.priority + (t.limit_key <> ''), CASE WHEN t.limit_key = '' THEN ' ' ELSE '' END)
+                    ORDER BY name, priority, limit_key, due_at LIMIT 1)
+            FROM head CROSS JOIN async_exec_task t ON t.id = head.id
+        )
+        SELECT name, CASE WHEN limit_key = '' THEN due_at ELSE (
+                   SELECT MIN(due_at) FROM async_exec_task INDEXED BY async_exec_task_queue
+                   WHERE state = {state} AND name = t.name) END,
+               priority, limit_key <> ''
+        FROM head CROSS JOIN async_exec_task t ON t.id = head.id;",
     queue_head: "
-        SELECT due_at, id, claim FROM async_exec_task INDEXED BY async_exec_task_queue
-        WHERE state = {state} AND name = {name}
+        SELECT due_at, id, claim FROM async_exec_task INDEXED BY async_exec_task_[[lane]][[!queue]]
+        WHERE state = {state} AND name = {name} [[AND priority = {priority} AND limit_key = '']]
           AND (due_at, id) >= ({from_due_at}, {from_id})
         ORDER BY due_at, id LIMIT 1;",
     claim: "
         UPDATE async_exec_task NOT INDEXED
         SET state = 'running', claim = {sign} * ({token_base} + id), due_at = {now} + {lease}
-        WHERE id IN (SELECT id FROM async_exec_task INDEXED BY async_exec_task_queue
-                     WHERE state = {state} AND name = {name} AND due_at <= {now}
-                       AND (due_at, id) >= ({from_due_at}, {from_id}) AND ({sign} > 0 OR claim IS NULL)
+            [[, came_due_at = due_at, started_at = {now}]]
+        WHERE id IN (SELECT id FROM async_exec_task INDEXED BY async_exec_task_[[lane]][[!queue]]
+                     WHERE state = {state} AND name = {name} [[AND priority = {priority} AND limit_key = '']]
+                       AND due_at <= {now} AND (due_at, id) >= ({from_due_at}, {from_id})
+                       AND ({sign} > 0 OR claim IS NULL)
                      ORDER BY due_at, id LIMIT {limit})
-        RETURNING id, claim, payload, attempts, crashes;",
+        RETURNING id, claim, payload, attempts, crashes, [[came_due_at]][[!id]];",
     held: "SELECT id, claim, due_at FROM async_exec_task WHERE id IN ({ids}) AND abs(claim) IN ({tokens});",
     renew: "
         UPDATE async_exec_task
         SET due_at = {now} + {lease}, claim = CASE WHEN id IN ({begun}) THEN abs(claim) ELSE claim END
         WHERE id IN ({ids}) AND abs(claim) IN ({tokens});",
     succeed: "
-        UPDATE async_exec_task SET state = 'done', due_at = {now}, claim = NULL, dedup_key = NULL
-        WHERE id IN ({ids}) AND abs(claim) IN ({tokens});",
+        UPDATE async_exec_task
+        SET state = 'done', due_at = {now}, claim = NULL, dedup_key = NULL[[, result = {results}]]
+        WHERE id IN ({ids}) AND abs(claim) IN ({tokens}) [[AND next_payload IS NULL]];",
     hand_back: "
         UPDATE async_exec_task
-        SET state = CASE WHEN crashes >= {suspect_at} THEN 'suspect' ELSE 'ready' END,
-            due_at = {due_at}, claim = NULL
+        SET state = CASE [[WHEN cancelled_at IS NOT NULL THEN 'done']]
+                         WHEN crashes >= {suspect_at} THEN 'suspect' ELSE 'ready' END,
+            due_at = [[COALESCE(CASE WHEN cancelled_at IS NULL THEN came_due_at END, {now})]][[!{now}]],
+            claim = NULL[[, limit_key = {limit_key}]]
         WHERE id IN ({ids}) AND abs(claim) IN ({tokens});",
-    retry_later: "
-        UPDATE async_exec_task
-        SET state = 'ready', due_at = {now} + {wait}, crashes = 0, claim = NULL,
-            attempts = {attempts}, error = {error}
-        WHERE id = {ids} AND abs(claim) = {tokens};",
-    give_up: "
-        UPDATE async_exec_task
-        SET state = 'dead', due_at = {now}, dedup_key = NULL, claim = NULL,
-            attempts = {attempts}, error = {error}
-        WHERE id = {ids} AND abs(claim) = {tokens};",
     rescue: "
         UPDATE async_exec_task NOT INDEXED
-        SET state = CASE WHEN claim < 0 OR crashes + 1 < {suspect_at} THEN 'ready' ELSE 'suspect' END,
+        SET state = CASE [[WHEN cancelled_at IS NOT NULL THEN 'done']]
+                         WHEN claim < 0 OR crashes + 1 < {suspect_at} THEN 'ready' ELSE 'suspect' END,
+            [[due_at = COALESCE(CASE WHEN cancelled_at IS NULL THEN came_due_at END, due_at),]]
             crashes = CASE WHEN claim < 0 THEN crashes ELSE crashes + 1 END,
             claim = CASE WHEN claim < 0 THEN 0 END
         WHERE id IN (SELECT id FROM async_exec_task WHERE state = 'running' AND due_at < {now}
                      ORDER BY due_at LIMIT {batch});",
     prune: "
         DELETE FROM async_exec_task NOT INDEXED
-        WHERE id IN (SELECT id FROM async_exec_task WHERE state = 'done' AND due_at <= {now} - {retention}
+        WHERE id IN (SELECT id FROM async_exec_task WHERE state = {state} AND due_at <= {now} - {retention}
                      ORDER BY due_at LIMIT {batch});",
-    retry_dead: "
-        UPDATE async_exec_task NOT INDEXED SET state = 'ready', due_at = {now}, attempts = 0, crashes = 0
-        WHERE id = {id} AND state = 'dead';",
+
+    is_free: "true",
+    hold_task: "",
+    hold_limit: "",
+    create_limit: "INSERT INTO async_exec_limit (name) VALUES ({name}) ON CONFLICT DO NOTHING;",
+    key_page: "
+        WITH RECURSIVE head (id) AS (
+            SELECT (SELECT id FROM async_exec_task INDEXED BY async_exec_task_lane
+                    WHERE state = {state} AND name = {name} AND priority = {priority}
+                      AND limit_key >= {from_key}
+                    ORDER BY limit_key, due_at LIMIT 1)
+            UNION ALL
+            SELECT (SELECT id FROM async_exec_task INDEXED BY async_exec_task_lane
+                    WHERE state = {state} AND name = {name} AND priority = {priority}
+                      AND limit_key > t.limit_key
+                    ORDER BY limit_key, due_at LIMIT 1)
+            FROM head CROSS JOIN async_exec_task t ON t.id = head.id
+            LIMIT {page}
+        )
+        SELECT limit_key, due_at FROM head CROSS JOIN async_exec_task t ON t.id = head.id;",
+    oldest_keys: "
+        SELECT priority, limit_key FROM async_exec_task INDEXED BY async_exec_task_queue
+        WHERE state = {state} AND name = {name} AND due_at <= {now} ORDER BY due_at LIMIT {oldest};",
+    candidates: "
+        SELECT limit_key, due_at, id, claim FROM async_exec_task INDEXED BY async_exec_task_lane
+        WHERE state = {state} AND name = {name} AND priority = {priority}
+          AND limit_key = {key} AND due_at <= {now}
+        ORDER BY due_at, id LIMIT {count};",
+    claim_ids: "
+        UPDATE async_exec_task NOT INDEXED
+        SET state = 'running', claim = {sign} * ({token_base} + id), due_at = {now} + {lease},
+            came_due_at = due_at, started_at = {now}
+        WHERE {unchanged} AND id IN ({ids}) AND state = {state} AND due_at <= {now};",
 };
 
 /// Bad UTF-8 in one row must not fail the batch that holds it.
@@ -171,8 +218,15 @@ impl Dialect for Sqlite {
         _: bool,
     ) -> Answer<'a, Option<i64>> {
         let (delay, earliest) = task.start.delay_and_earliest();
-        let insert = sqlx::query(INSERT).bind(task.name).bind(&task.dedup_key).bind(&task.payload);
-        let stream = connection.fetch_many(insert.bind(delay).bind(earliest));
+        let insert = with_columns(INSERT, task.is_extended())
+            + &on_conflict(task.on_duplicate)
+            + " RETURNING id";
+        let insert = sqlx::query(AssertSqlSafe(insert)).bind(task.name).bind(&task.dedup_key);
+        let mut insert = insert.bind(&task.payload).bind(delay).bind(earliest);
+        if task.is_extended() {
+            insert = insert.bind(task.priority.unwrap_or(OWN_PRIORITY)).bind(&task.limit_key);
+        }
+        let stream = connection.fetch_many(insert);
         Box::pin(async {
             let replies = replies(stream, SqliteQueryResult::rows_affected, cell).await?;
             replies.first().map_or(Ok(None), Reply::first_int)
@@ -183,16 +237,17 @@ impl Dialect for Sqlite {
         connection: &'a mut SqliteConnection,
         tasks: &'a [&'a NewTask],
     ) -> Answer<'a, Vec<i64>> {
-        let mut insert =
-            QueryBuilder::new("INSERT INTO async_exec_task (name, dedup_key, payload, due_at) ");
+        let is_extended = tasks.iter().any(|task| task.is_extended());
+        let mut insert = QueryBuilder::new(with_columns(INSERT_MANY, is_extended));
         insert.push_values(tasks, |mut row, task| {
             let (delay, earliest) = task.start.delay_and_earliest();
             row.push_bind(task.name).push_bind(&task.dedup_key).push_bind(&task.payload);
             row.push(format_args!("max({} + {delay}, {earliest})", STATEMENTS.now));
+            if is_extended {
+                row.push_bind(task.priority.unwrap_or(OWN_PRIORITY)).push_bind(&task.limit_key);
+            }
         });
-        insert.push(
-            " ON CONFLICT (name, dedup_key) WHERE dedup_key IS NOT NULL DO NOTHING RETURNING id",
-        );
+        insert.push(on_conflict(Duplicate::Skip)).push(" RETURNING id");
         Box::pin(async move {
             let stream = connection.fetch_many(insert.build().persistent(false));
             Reply::ids(&replies(stream, SqliteQueryResult::rows_affected, cell).await?)

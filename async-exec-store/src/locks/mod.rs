@@ -7,8 +7,6 @@
 //! Taking and releasing go on in tasks of their own, so a caller that is dropped leaves nothing
 //! locked. If a write gets no answer, the next read shows whether it was made.
 
-mod batch;
-
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,8 +15,8 @@ use async_exec_runtime::spi::{self, Declaration, Grant, Heartbeat, History, Lock
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep};
 
-use self::batch::Batcher;
 use crate::driver::LockDriver;
+use crate::driver::batcher::Batcher;
 use crate::model::{Change, Decision, ErrorKind, Heartbeats, Lock, Result, StoreError};
 
 /// Skewed replicas can reach different ticks at one moment. The later to ask waits a little for
@@ -149,7 +147,7 @@ impl Locks {
                 let found = driver.heartbeats(&replicas).await?;
                 let found =
                     Heartbeats::from_iter(found.into_iter().map(|beat| (beat.replica, beat)));
-                Ok(vec![Arc::new(found); lists.len()])
+                Ok(std::iter::repeat_n(Arc::new(found), lists.len()).collect())
             })
         });
         ask.await

@@ -27,6 +27,10 @@ pub(crate) enum ErrorKind {
     LockTimeout,
     /// The database, or our own check, turned the request down.
     Refused,
+    /// Another task has the `dedup_key`.
+    KeyTaken,
+    /// What was asked does not fit the state that the task is in.
+    Conflict,
     /// The reply is not what the statement can return.
     BadReply,
 }
@@ -45,8 +49,18 @@ impl StoreError {
         Self::new(ErrorKind::Refused, message)
     }
 
+    pub(crate) fn conflict(message: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Conflict, message)
+    }
+
     pub(crate) fn bad_reply(what: impl fmt::Display) -> Self {
         Self::new(ErrorKind::BadReply, format_args!("the store gave an odd reply: {what}"))
+    }
+
+    pub(crate) fn not_migrated(what: impl fmt::Display) -> Self {
+        Self::refused(format_args!(
+            "{what} needs the store's second migration; call `Store::migrate` first"
+        ))
     }
 
     pub(crate) fn no_answer(limit: Duration) -> Self {
@@ -82,6 +96,9 @@ impl From<sqlx::Error> for StoreError {
             None => ErrorKind::Unreachable,
             Some((code, message)) => match code.as_deref() {
                 Some("40001" | "40P01") => ErrorKind::LostRace,
+                _ if error.as_database_error().is_some_and(|error| error.is_unique_violation()) => {
+                    ErrorKind::KeyTaken
+                }
                 Some("55P03") => ErrorKind::LockTimeout,
                 _ if message.starts_with("Lock wait timeout")
                     || message == "database is locked" =>
@@ -91,13 +108,17 @@ impl From<sqlx::Error> for StoreError {
                 _ => ErrorKind::Refused,
             },
         };
-        let is_table_missing = error.as_database_error().is_some_and(|error| {
-            matches!(error.code().as_deref(), Some("42P01" | "42S02"))
-                || error.message().starts_with("no such table")
+        let is_unmigrated = error.as_database_error().is_some_and(|error| {
+            matches!(error.code().as_deref(), Some("42P01" | "42S02" | "42703" | "42S22"))
+                || ["no such table", "no such column", "no column named"]
+                    .iter()
+                    .any(|words| error.message().contains(words))
         });
-        let message = match is_table_missing {
+        let message = match is_unmigrated {
             true => {
-                format!("the store's tables are missing; call `Store::migrate` first ({error})")
+                format!(
+                    "the store's tables are missing or out of date; call `Store::migrate` first ({error})"
+                )
             }
             false => async_exec_runtime::__private::with_causes(
                 &error,

@@ -1,7 +1,10 @@
 //! Records, states and the decisions that need no database.
 
+mod edit;
 mod error;
 mod jobs;
+pub(crate) mod json;
+mod limits;
 mod lock;
 mod periods;
 mod record;
@@ -9,19 +12,24 @@ mod task;
 mod ticks;
 pub(crate) mod units;
 
+pub(crate) use self::edit::Edit;
 #[cfg(feature = "redis")]
 pub(crate) use self::error::FORMAT;
 pub use self::error::StoreError;
 #[cfg(any(feature = "_sql", feature = "redis"))]
 pub(crate) use self::error::check_format;
 pub(crate) use self::error::{ErrorKind, Result};
+pub(crate) use self::limits::{
+    Candidate, Grant, LimitedClaim, Look, LookRequest, Starts, limit_key, share_out,
+};
 pub(crate) use self::lock::{Change, Decision, Lock, new_token};
 pub(crate) use self::periods::Heartbeats;
-pub(crate) use self::record::MOST_LISTED;
-pub use self::record::{TaskQuery, TaskRecord, TaskState};
+pub use self::record::{FailedAttempt, TaskQuery, TaskRecord, TaskState};
+pub(crate) use self::record::{MOST_LISTED, Progress};
 #[cfg(feature = "mysql")]
 pub(crate) use self::task::MAX_KEY;
 pub(crate) use self::task::{
-    BATCH, CRASHES_OF_A_SUSPECT, Claim, ClaimRequest, Claimed, Ended, Head, NewTask, Position,
-    Queue, Renewal, Start, Survey, check_key,
+    BATCH, CRASHES_OF_A_SUSPECT, Claim, ClaimRequest, Claimed, Ended, Head, Position, Queue,
+    Recorded, Renewal, Sequel, Start, Survey, check_key,
 };
+pub use self::task::{Duplicate, NewTask};

@@ -22,6 +22,49 @@ pub enum TaskState {
     Done,
     /// It will not run again unless it is retried.
     Dead,
+    /// It was cancelled, and has stopped.
+    Cancelled,
+}
+
+/// One attempt that failed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct FailedAttempt {
+    /// Counted from 1, and anew once a dead task is retried.
+    pub attempt: u32,
+    /// When its failure was stored.
+    pub at: DateTime<Utc>,
+    /// Why it failed.
+    pub error: String,
+}
+
+impl FailedAttempt {
+    /// How many characters of lines a task keeps, the latest first.
+    pub(crate) const MOST_KEPT: usize = 16_000;
+
+    /// What follows the time in this attempt's line.
+    pub(crate) fn rest_of_line(attempt: u32, error: &str) -> String {
+        format!(" {}\n", serde_json::json!([attempt, error]))
+    }
+
+    /// The last line may have been cut off.
+    pub(crate) fn parse_all(lines: &str) -> Vec<Self> {
+        let parsed = lines.lines().map_while(|line| {
+            let (at, rest) = line.split_once(' ')?;
+            let (attempt, error) = serde_json::from_str(rest).ok()?;
+            Some(Self { attempt, at: DateTime::from_timestamp_micros(at.parse().ok()?)?, error })
+        });
+        parsed.collect()
+    }
+}
+
+/// What a handle needs to know.
+#[derive(Clone)]
+pub(crate) struct Progress {
+    pub(crate) state: TaskState,
+    /// See [`Sequel::Value`](super::Sequel::Value).
+    pub(crate) value: Option<String>,
+    pub(crate) error: Option<String>,
 }
 
 /// One stored task. Its `Debug` leaves the arguments out, since they may be private.
@@ -42,8 +85,14 @@ pub struct TaskRecord {
     pub crashes: u32,
     /// Why the last attempt that failed did so.
     pub error: Option<String>,
+    /// Its latest failures, the last first.
+    pub failures: Vec<FailedAttempt>,
+    /// The key that it has, or had when it died.
+    pub dedup_key: Option<String>,
     /// When it may start, while it is ready.
     pub due_at: Option<DateTime<Utc>>,
+    /// When it was last claimed.
+    pub started_at: Option<DateTime<Utc>>,
     /// When it ended, if it has.
     pub ended_at: Option<DateTime<Utc>>,
 }
@@ -70,7 +119,7 @@ impl TaskRecord {
         match state {
             TaskState::Ready => [time, None],
             TaskState::Running => [None, None],
-            TaskState::Done | TaskState::Dead => [None, time],
+            TaskState::Done | TaskState::Dead | TaskState::Cancelled => [None, time],
         }
     }
 }
@@ -93,13 +142,16 @@ impl fmt::Debug for TaskRecord {
 pub struct TaskQuery {
     pub(crate) name: Option<String>,
     pub(crate) state: Option<TaskState>,
+    /// Of a task that has not ended.
+    pub(crate) dedup_key: Option<String>,
     pub(crate) after: i64,
+    pub(crate) up_to: i64,
     pub(crate) limit: usize,
 }
 
 impl Default for TaskQuery {
     fn default() -> Self {
-        Self { name: None, state: None, after: 0, limit: 100 }
+        Self { name: None, state: None, dedup_key: None, after: 0, up_to: i64::MAX, limit: 100 }
     }
 }
 

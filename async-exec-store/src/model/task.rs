@@ -6,6 +6,14 @@
 //! | `running` | loses its claim | its ending, or a rescue |
 //! | `done`, `dead` | ended | pruning, or a retry by hand |
 //!
+//! A claim keeps the old `due_at` in `came_due_at`, so that a task that is handed back or rescued has
+//! its place again. A cancelled task is `done` with a `cancelled_at`, which every release prunes. A
+//! running one gets that mark first, and keeps its place under the limits until it has stopped.
+//!
+//! A call that is to follow a running twin is kept in the twin's row, as `next_payload`. The last
+//! ending of that row makes it ready again instead. Both lock the row, so either the ending sees the
+//! call, or the call finds the key free.
+//!
 //! `claim` is set only while a task is running, and is new each time. Every statement of a holder
 //! names it, so one that has been replaced changes nothing, and each is safe to repeat.
 //!
@@ -42,24 +50,63 @@ impl Start {
     }
 }
 
+/// What becomes of a call whose [`dedup_key`](crate::DurableCall::dedup_key) a twin has. Under the
+/// last two, some run always starts after the call is committed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Duplicate {
+    /// Nothing is stored.
+    #[default]
+    Skip,
+    /// If the twin is running, one more run follows it, with this call's arguments and time.
+    RunAgain,
+    /// The same, and a twin that waits takes this call's arguments, time and priority: a debounce.
+    Replace,
+}
+
 /// A call that is within every limit.
-#[allow(unreachable_pub, reason = "a sealed trait names it")]
+#[derive(Clone)]
+#[allow(missing_docs, reason = "public only for the macro and a sealed trait")]
 pub struct NewTask {
     pub(crate) name: &'static str,
     pub(crate) payload: String,
     pub(crate) start: Start,
     pub(crate) dedup_key: Option<String>,
+    /// `Skip` if there is no key.
+    pub(crate) on_duplicate: Duplicate,
+    /// `None` stands for the task's own, which each worker knows.
+    pub(crate) priority: Option<i64>,
+    /// Empty unless the task has a `limit_by`.
+    pub(crate) limit_key: String,
 }
 
-/// The waiting tasks of one name that are, or are not, suspected of killing their process.
+impl NewTask {
+    /// The name to tell workers of. None, so that they look at all, if its queue may be new to them.
+    pub(crate) fn announcement(&self) -> Option<&'static str> {
+        self.priority.is_none().then_some(self.name)
+    }
+
+    /// Whether it needs more than the columns of the first migration.
+    pub(crate) fn is_extended(&self) -> bool {
+        self.priority.is_some()
+            || !self.limit_key.is_empty()
+            || self.on_duplicate != Duplicate::Skip
+    }
+}
+
+/// The waiting tasks of one name and priority.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) struct Queue {
     pub(crate) name: String,
+    /// They are suspected of killing their process.
     pub(crate) suspect: bool,
+    pub(crate) priority: Option<i64>,
+    /// They have a limit key, and are in order only within each.
+    pub(crate) is_keyed: bool,
 }
 
 /// A place in a queue.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Position {
     pub(crate) due_at: Micros,
     pub(crate) id: i64,
@@ -96,6 +143,8 @@ pub(crate) struct Claimed {
     /// How many have failed.
     pub(crate) attempts: u32,
     pub(crate) crashes: i64,
+    /// The key under whose limits it was claimed.
+    pub(crate) limit_key: String,
 }
 
 #[derive(Clone)]
@@ -104,8 +153,28 @@ pub(crate) struct Ended {
     /// How many will have failed, if this one has.
     pub(crate) attempts: u32,
     pub(crate) ending: Ending,
-    /// For a task that never began: the `due_at` that gives it its place in the queue back.
-    pub(crate) place: Option<Micros>,
+    pub(crate) sequel: Sequel,
+}
+
+/// What is stored together with an ending.
+#[derive(Clone, Default)]
+pub(crate) enum Sequel {
+    #[default]
+    None,
+    /// Of a success: JSON, or `!` and why the value could not be stored.
+    Value(String),
+    /// Of a death.
+    OnDead(Box<NewTask>),
+    /// Of a task that is handed back because it was stored under another key, or none.
+    LimitKey(String),
+}
+
+#[derive(Default)]
+pub(crate) struct Recorded {
+    /// Those that had to be left, because a transaction has their rows locked.
+    pub(crate) blocked: Vec<Claim>,
+    /// A task that succeeded may be ready again, for a call that came while it ran.
+    pub(crate) has_follow_ups: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -119,12 +188,13 @@ pub(crate) enum Renewal {
 /// What there is to do.
 pub(crate) struct Survey {
     pub(crate) now: Micros,
-    /// The queues that hold a task, each with when its first is due.
+    /// The queues that hold a task, each with when its first is due. For a keyed one that may be
+    /// too early.
     pub(crate) queues: Vec<(Queue, Micros)>,
     /// When the first claim runs out.
     pub(crate) next_expiry: Option<Micros>,
-    /// How long ago the oldest task that is still kept succeeded.
-    pub(crate) oldest_done: Option<Duration>,
+    /// How long ago the oldest tasks that are still kept ended: those that are done, and the dead.
+    pub(crate) oldest_ended: [Option<Duration>; 2],
 }
 
 pub(crate) fn check_key(what: &str, key: &str) -> Result<(), String> {

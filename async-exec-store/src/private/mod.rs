@@ -1,5 +1,7 @@
 //! What the expansion of `#[durable_task]` calls. Not a stable API.
 
+mod returned;
+
 use std::sync::Arc;
 
 pub use async_exec_runtime::__private::{
@@ -10,11 +12,17 @@ pub use async_exec_runtime::spi::Signature;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+pub use self::returned::returned;
 use crate::client::DurableCall;
-pub use crate::worker::{Attempt, DurableDef, DurableEntry, Payload};
+pub use crate::model::NewTask;
+pub use crate::worker::{Attempt, Decode, DurableDef, DurableEntry, Output, Payload};
 
 pub fn call(task: &'static DurableDef) -> DurableCall {
-    DurableCall::new(task.signature.name)
+    DurableCall::new(task.signature.name, task.limit_by)
+}
+
+pub fn checked(call: DurableCall) -> Result<NewTask, String> {
+    call.check().map_err(|why| why.to_string())
 }
 
 #[diagnostic::on_unimplemented(
@@ -55,6 +63,6 @@ pub fn decode<T: Loadable>(payload: &Payload<'_>, key: &str) -> Result<T, String
     }
 }
 
-pub fn attempt(start: impl FnOnce(Arc<StateMap>) -> Body + Send + 'static) -> Attempt {
+pub fn attempt(start: impl FnOnce(Arc<StateMap>, Output) -> Body + Send + 'static) -> Attempt {
     Box::new(start)
 }

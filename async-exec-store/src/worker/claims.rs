@@ -11,8 +11,7 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::pace::{MOMENT, Pace};
-use crate::model::units::Micros;
-use crate::model::{Claim, Claimed, Ended};
+use crate::model::{Claim, Claimed, Ended, Sequel};
 
 pub(super) struct Claims {
     state: Mutex<State>,
@@ -26,11 +25,18 @@ pub(super) struct Claims {
 
 #[derive(Default)]
 pub(super) struct State {
-    /// By task.
-    pub(super) tasks: Vec<TaskLoad>,
+    /// Claimed, and not yet in their executor. By falling priority, and then as they were claimed.
+    pub(super) waiting: Vec<(Origin, VecDeque<Claimed>)>,
+    /// By task, the runs that took well under a moment. Slower ones say nothing of when the next
+    /// will end.
+    pub(super) quick_runs: Vec<Pace>,
     /// In an executor, begun or not.
     pub(super) running: HashMap<Claim, Running>,
     pub(super) ended: Vec<Ended>,
+    /// For how much longer each of these counts against its task's rate.
+    pub(super) starts: Vec<(Claim, Duration)>,
+    /// Tasks, by index, whose limits may have room once those two are recorded.
+    pub(super) released: HashSet<usize>,
     /// Claims whose ending the store does not have yet, with when they were last renewed.
     pub(super) unrecorded: HashMap<Claim, Instant>,
     /// Tasks, by index, that may have new work.
@@ -40,25 +46,19 @@ pub(super) struct State {
     pub(super) stopping: bool,
 }
 
-#[derive(Default)]
-pub(super) struct TaskLoad {
-    /// Claimed, and not yet in their executor.
-    pub(super) waiting: VecDeque<(Claimed, Origin)>,
-    /// Runs that took well under a moment. Slower ones say nothing of when the next will end.
-    pub(super) quick_runs: Pace,
-}
-
 /// How a task was claimed.
 #[derive(Clone, Copy)]
 pub(super) struct Origin {
     pub(super) task: usize,
     pub(super) suspect: bool,
+    pub(super) priority: i64,
+    pub(super) has_limits: bool,
+    /// Of the rate that it counts against, until the store is to be told when it began.
+    pub(super) window: Option<Duration>,
     /// When the store was asked.
     pub(super) asked: Instant,
     /// When it goes back unless it has begun. `None` if it waits for as long as that takes.
     pub(super) start_by: Option<Instant>,
-    /// See [`Ended::place`].
-    pub(super) place: Option<Micros>,
 }
 
 pub(super) struct Running {
@@ -72,14 +72,14 @@ pub(super) struct Running {
 
 impl State {
     pub(super) fn waiting(&self) -> usize {
-        self.tasks.iter().map(|task| task.waiting.len()).sum()
+        self.waiting.iter().map(|(_, tasks)| tasks.len()).sum()
     }
 }
 
 impl Claims {
     pub(super) fn new(tasks: usize) -> Self {
-        let tasks = std::iter::repeat_with(TaskLoad::default).take(tasks).collect();
-        let state = Mutex::new(State { tasks, ..State::default() });
+        let state =
+            Mutex::new(State { quick_runs: vec![Pace::default(); tasks], ..State::default() });
         Self {
             state,
             changed: Notify::new(),
@@ -93,10 +93,13 @@ impl Claims {
     }
 
     pub(super) fn add(&self, claimed: Vec<Claimed>, origin: Origin) {
+        if claimed.is_empty() {
+            return;
+        }
         self.any_held.send_replace(true);
-        self.state().tasks[origin.task]
-            .waiting
-            .extend(claimed.into_iter().map(|task| (task, origin)));
+        let waiting = &mut self.state().waiting;
+        let place = waiting.partition_point(|(other, _)| other.priority >= origin.priority);
+        waiting.insert(place, (origin, claimed.into()));
         self.may_start.notify_one();
     }
 
@@ -113,24 +116,47 @@ impl Claims {
         drop(self.any_held.subscribe().wait_for(|&any| any).await);
     }
 
-    pub(super) fn begin(&self, claim: Claim) {
-        if let Some(run) = self.state().running.get_mut(&claim) {
-            run.began = Some(Instant::now());
-        }
+    /// Returns whether it may: a process that was frozen may have lost its place under the limits.
+    pub(super) fn begin(&self, claim: Claim, lease: Duration) -> bool {
+        let mut state = self.state();
+        let run = state.running.get_mut(&claim).filter(|run| {
+            // A start is counted only until the end of its first lease.
+            let since = run.origin.window.map_or(run.renewed, |_| Some(run.origin.asked));
+            since.is_some_and(|since| since.elapsed() < lease)
+        });
+        run.map(|run| run.began = Some(Instant::now())).is_some()
+    }
+
+    /// Its window begins now.
+    pub(super) fn count_start(&self, claim: Claim) {
+        let mut state = self.state();
+        let Some(Running { origin, .. }) = state.running.get_mut(&claim) else { return };
+        let (task, window) = (origin.task, origin.window.take());
+        state.starts.extend(window.map(|window| (claim, window)));
+        state.released.insert(task);
+        self.changed.notify_one();
+    }
+
+    pub(super) fn hand_back(&self, task: &Claimed, origin: &Origin, sequel: Sequel) {
+        let Claimed { claim, attempts, .. } = *task;
+        self.end(origin, Ended { claim, attempts, ending: Ending::Interrupted, sequel });
     }
 
     /// For a claim that is not, or no longer, waiting.
-    pub(super) fn end(&self, claim: Claim, origin: &Origin, attempts: u32, ending: Ending) {
+    pub(super) fn end(&self, origin: &Origin, ended: Ended) {
+        let claim = ended.claim;
         let (mut state, now) = (self.state(), Instant::now());
         let running = state.running.remove(&claim);
         let renewed = running.as_ref().map_or(Some(origin.asked), |run| run.renewed);
         let began = running.as_ref().and_then(|run| run.began);
         if began.is_some_and(|began| now.duration_since(began) < MOMENT / 2) {
-            state.tasks[origin.task].quick_runs.add(1, now);
+            state.quick_runs[origin.task].add(1, now);
         }
         state.unrecorded.extend(renewed.map(|renewed| (claim, renewed)));
-        let place = origin.place.filter(|_| began.is_none());
-        state.ended.push(Ended { claim, attempts, ending, place });
+        let window = running.as_ref().map_or(origin.window, |run| run.origin.window);
+        state.starts.extend(window.map(|window| (claim, began.map_or(Duration::ZERO, |_| window))));
+        state.released.extend(origin.has_limits.then_some(origin.task));
+        state.ended.push(ended);
         drop((state, running));
         self.may_start.notify_one();
         self.changed.notify_one();

@@ -1,6 +1,5 @@
 //! The loop that records endings and claims tasks.
 
-use std::collections::HashMap;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep, sleep_until};
@@ -9,10 +8,11 @@ use super::Worker;
 use super::claims::Origin;
 use super::pace::MOMENT;
 use super::queue::{QueueState, RECHECK};
+use super::queues::Queues;
 use super::record::Unrecorded;
 use super::room::Room;
 use crate::model::units::duration;
-use crate::model::{ClaimRequest, Queue, Result, Survey};
+use crate::model::{BATCH, ClaimRequest, Claimed, Result, Sequel, StoreError, Survey, limit_key};
 
 /// How long a suspect runs before other tasks are claimed beside it.
 const HEAD_START: Duration = Duration::from_secs(1);
@@ -25,32 +25,26 @@ const WARN_EVERY: Duration = Duration::from_secs(60);
 
 pub(super) struct Dispatcher<'a> {
     worker: &'a Worker,
-    /// Suspects first. Among the rest, the one served last is last.
-    queues: Vec<QueueState>,
+    queues: Queues,
     /// When to look again at a queue that is due, and had no room.
     recheck_at: Option<Instant>,
     next_upkeep: Instant,
     next_prune: Instant,
     wants_survey: bool,
+    has_warned_of_migration: bool,
 }
 
 impl<'a> Dispatcher<'a> {
     pub(super) fn new(worker: &'a Worker) -> Self {
         let now = Instant::now();
-        let queues = [true, false].into_iter().flat_map(|suspect| {
-            worker.tasks.iter().enumerate().map(move |(task, (definition, _))| {
-                let id = Queue { name: definition.signature.name.to_owned(), suspect };
-                QueueState::new(task, id)
-            })
-        });
-        let queues = queues.collect();
         Self {
             worker,
-            queues,
+            queues: Queues::new(&worker.tasks),
             recheck_at: None,
             next_upkeep: now,
             next_prune: now,
             wants_survey: true,
+            has_warned_of_migration: false,
         }
     }
 
@@ -110,24 +104,28 @@ impl<'a> Dispatcher<'a> {
             let next = self.worker.unless_stopping(self.upkeep()).await.transpose()?;
             self.next_upkeep = next.unwrap_or(self.next_upkeep);
         }
+        // A task that is announced during one survey may have to come before all that it found.
+        for _ in 0..2 {
+            self.read_hints();
+            if self.wants_survey {
+                worker.unless_stopping(self.survey()).await.transpose()?;
+            }
+        }
         let now = Instant::now();
         if self.claim().await? {
             return Ok(Some(Instant::now()));
         }
-        if self.wants_survey {
-            worker.unless_stopping(self.survey()).await.transpose()?;
-            return Ok(Some(Instant::now()));
-        }
-        let due = self.queues.iter().filter_map(QueueState::due).filter(|&due| due > now);
+        let due = self.queues.0.iter().filter_map(QueueState::due).filter(|&due| due > now);
         let times = due.chain(self.recheck_at).chain(unrecorded.retry_at);
         Ok(Some(times.fold(self.next_upkeep, Instant::min)))
     }
 
     /// An error makes the upkeep due, so claims wait again until endings can be recorded.
     fn may_claim_while_recording(&self) -> bool {
-        self.queues.iter().any(|queue| queue.cursor.is_some())
+        self.queues.0.iter().any(QueueState::is_in_backlog)
+            && !self.wants_survey
             && self.next_upkeep > Instant::now()
-            && self.queues.iter().all(|queue| !queue.id.suspect || queue.due().is_none())
+            && self.queues.0.iter().all(|queue| !queue.id.suspect || queue.due().is_none())
     }
 
     fn read_hints(&mut self) {
@@ -136,11 +134,9 @@ impl<'a> Dispatcher<'a> {
         if self.wants_survey && self.worker.driver.announces_everything() {
             self.next_upkeep = now;
         }
-        for queue in &mut self.queues {
-            if !queue.id.suspect && state.hinted.remove(&queue.task) {
-                queue.hinted(now);
-            }
-        }
+        let hinted = self.queues.0.iter_mut().filter(|queue| state.hinted.contains(&queue.task));
+        hinted.for_each(|queue| queue.hinted(now));
+        state.hinted.clear();
     }
 
     /// Returns when it is next due.
@@ -150,20 +146,25 @@ impl<'a> Dispatcher<'a> {
         let has_expired_claim = survey.next_expiry.is_some_and(|expiry| expiry < survey.now);
         let more_to_rescue = has_expired_claim && driver.rescue().await?;
         self.wants_survey |= has_expired_claim;
-        // A role that may not delete, or a foreign key, must not hold up the tasks.
-        let more_to_prune = self.next_prune <= Instant::now()
-            && survey.oldest_done.is_some_and(|age| age >= tuning.retention)
-            && driver.prune(tuning.retention).await.unwrap_or_else(|why| {
-                host.warn(format_args!("finished durable tasks were not pruned: {why}"));
-                self.next_prune = Instant::now() + WARN_EVERY;
-                false
-            });
+        let retentions = [tuning.retention, tuning.dead_retention];
+        let pruning =
+            [0, 1].map(|at| survey.oldest_ended[at].map(|age| retentions[at].saturating_sub(age)));
+        let mut more_to_prune = false;
+        for (dead, wait) in [false, true].into_iter().zip(pruning) {
+            // A role that may not delete, or a foreign key, must not hold up the tasks.
+            more_to_prune |= self.next_prune <= Instant::now()
+                && wait == Some(Duration::ZERO)
+                && driver.prune(dead, retentions[usize::from(dead)]).await.unwrap_or_else(|why| {
+                    host.warn(format_args!("finished durable tasks were not pruned: {why}"));
+                    self.next_prune = Instant::now() + WARN_EVERY;
+                    false
+                });
+        }
         let pause = if more_to_rescue || more_to_prune {
             Duration::ZERO
         } else if driver.announces_everything() {
             let expiry = survey.next_expiry.map(|at| duration(at - survey.now + 1));
-            let pruning = survey.oldest_done.map(|age| tuning.retention.saturating_sub(age));
-            expiry.into_iter().chain(pruning).fold(LONGEST_IDLE, Duration::min)
+            pruning.into_iter().flatten().chain(expiry).fold(LONGEST_IDLE, Duration::min)
         } else {
             tuning.poll_interval.min(tuning.lease)
         };
@@ -172,10 +173,7 @@ impl<'a> Dispatcher<'a> {
 
     async fn survey(&mut self) -> Result<Survey> {
         let survey = self.worker.driver.survey().await?;
-        let due_at = HashMap::<_, _>::from_iter(survey.queues.iter().cloned());
-        for queue in &mut self.queues {
-            queue.surveyed(due_at.get(&queue.id).copied(), survey.now);
-        }
+        self.queues.surveyed(&survey, &self.worker.tasks);
         self.wants_survey = false;
         Ok(survey)
     }
@@ -194,14 +192,22 @@ impl<'a> Dispatcher<'a> {
         }
         let needs_a_slot = |queue: &QueueState| queue.id.suspect || queue.needs_a_slot;
         let may_claim_ahead =
-            !self.queues.iter().any(|queue| queue.is_due(now) && needs_a_slot(queue));
-        let due = self.queues.iter_mut().enumerate().filter(|(_, queue)| queue.is_due(now));
+            !self.queues.0.iter().any(|queue| queue.is_due(now) && needs_a_slot(queue));
+        // Without that, a slot that comes free during this loop could go to a lower priority.
+        let (mut blocked, mut without_room) = (self.worker.blocked(), Vec::new());
+        let due = self.queues.0.iter_mut().enumerate().filter(|(_, queue)| queue.is_due(now));
         for (index, queue) in due {
+            let higher = without_room.extract_if(.., |(_, priority)| *priority > queue.priority);
+            higher.for_each(|(task, _)| blocked.add(task));
+            if blocked.holds_up(queue.task) {
+                continue;
+            }
             match self.worker.room(queue, may_claim_ahead, now) {
                 Room::Full => {}
                 Room::Crowded => self.recheck_at = Some(now + RECHECK),
                 room => return Some((index, room)),
             }
+            without_room.extend((!queue.id.suspect).then_some((queue.task, queue.priority)));
         }
         None
     }
@@ -210,33 +216,77 @@ impl<'a> Dispatcher<'a> {
     async fn claim(&mut self) -> Result<bool> {
         let (worker, asked) = (self.worker, Instant::now());
         let Some((index, room)) = self.choose(asked) else { return Ok(false) };
-        let (queue, lease) = (&mut self.queues[index], worker.tuning.lease);
-        let (limit, is_ahead) = match room {
-            Room::Now(count) => (count, false),
-            Room::Soon(count) => (count, true),
-            _ => (1, !queue.id.suspect && !queue.needs_a_slot),
+        let claimed = self.claim_from(index, room).await?;
+        let (queue, lease) = (&self.queues.0[index], worker.tuning.lease);
+        let task = &worker.tasks[queue.task];
+        let window = task.admission.rate_limit.map(|rate| rate.window);
+        let longest_wait = match room {
+            Room::InLine => window.map(|_| lease / 2),
+            _ => Some(LONGEST_WAIT.min(lease / 4)),
         };
-        let request = ClaimRequest { queue: &queue.id, from: queue.cursor, limit, lease, is_ahead };
-        let (claimed, head) = worker.driver.claim(request).await?;
         let origin = Origin {
             task: queue.task,
             suspect: queue.id.suspect,
+            priority: queue.priority,
+            has_limits: task.has_limits(),
+            window,
             asked,
-            start_by: (room != Room::InLine).then(|| Instant::now() + LONGEST_WAIT.min(lease / 4)),
-            // Just before the others, so that every replica's cursor goes back for it.
-            place: queue.due_since.map(|due_at| due_at.saturating_sub(1)),
+            start_by: longest_wait.map(|wait| Instant::now() + wait),
         };
-        queue.claimed(&claimed, head, worker.tuning.poll_interval.min(LONGEST_BACK_OFF));
-        worker.claims.add(claimed, origin);
+        let rightly_keyed = claimed.into_iter().filter(|claimed| {
+            let key =
+                task.definition.limit_by.map(|argument| limit_key(&claimed.payload, argument));
+            let Some(key) = key.filter(|key| *key != claimed.limit_key) else { return true };
+            worker.claims.hand_back(claimed, &origin, Sequel::LimitKey(key));
+            false
+        });
+        worker.claims.add(rightly_keyed.collect(), origin);
         worker.start_waiting();
-        if !queue.id.suspect {
-            self.queues[index..].rotate_left(1);
-        }
+        self.queues.served(index);
         Ok(true)
+    }
+
+    async fn claim_from(&mut self, index: usize, room: Room) -> Result<Vec<Claimed>> {
+        let (worker, queue) = (self.worker, &mut self.queues.0[index]);
+        let task = &worker.tasks[queue.task];
+        let may_be_ahead = !queue.id.suspect && !queue.needs_a_slot;
+        let (mut limit, mut is_ahead) = match room {
+            Room::Now(count) => (count, false),
+            Room::Soon(count) => (count, true),
+            _ => (1, may_be_ahead),
+        };
+        if task.has_limits() && !worker.driver.is_migrated().await? {
+            if !std::mem::replace(&mut self.has_warned_of_migration, true) {
+                let task = format_args!("durable task `{}` has a limit, which", task.name());
+                worker.host.warn(StoreError::not_migrated(task));
+            }
+            queue.look_again_in(None);
+            return Ok(Vec::new());
+        }
+        if task.definition.limit_by.is_some() && !queue.id.is_keyed {
+            // These are only given their keys, which takes no slot.
+            is_ahead = may_be_ahead;
+            limit = queue.cursor.map_or(limit, |_| queue.most_by_size().clamp(1, BATCH));
+        } else if task.has_limits() || queue.id.is_keyed {
+            let rivals = self.queues.rivals(index);
+            return worker
+                .claim_limited(&mut self.queues.0[index], &rivals, (limit, is_ahead))
+                .await;
+        }
+        let lease = worker.tuning.lease;
+        let request = ClaimRequest { queue: &queue.id, from: queue.cursor, limit, lease, is_ahead };
+        let (claimed, head) = worker.driver.claim(request).await?;
+        queue.claimed(&claimed, head, worker.longest_rest());
+        Ok(claimed)
     }
 }
 
 impl Worker {
+    /// Of a queue whose due tasks others keep locked.
+    pub(super) fn longest_rest(&self) -> Duration {
+        self.tuning.poll_interval.min(LONGEST_BACK_OFF)
+    }
+
     /// Gives up on a request that claims nothing, so that a silent store does not slow a shutdown.
     async fn unless_stopping<T>(
         &self,

@@ -1,4 +1,4 @@
-//! Keeps the claims of running tasks, and stops the tasks whose claims are lost.
+//! Keeps the claims of running tasks, and stops the tasks that are cancelled or have lost them.
 
 use std::time::Duration;
 
@@ -8,9 +8,27 @@ use super::Worker;
 use crate::driver::within;
 use crate::model::{BATCH, Renewal};
 
+const LONGEST_UNHEARD_CANCELLATION: Duration = Duration::from_secs(1);
+
 impl Worker {
     pub(super) async fn beat(&self) {
-        tokio::join!(self.renew_claims(), self.watch_deadlines());
+        tokio::join!(self.renew_claims(), self.watch_deadlines(), self.watch_cancellations());
+    }
+
+    async fn watch_cancellations(&self) {
+        loop {
+            self.claims.until_any().await;
+            sleep(self.tuning.poll_interval.min(LONGEST_UNHEARD_CANCELLATION)).await;
+            let running = Vec::from_iter(self.claims.state().running.keys().copied());
+            for claims in running.chunks(BATCH) {
+                // The renewals report an outage.
+                for claim in self.driver.cancelled(claims).await.unwrap_or_default() {
+                    let started =
+                        self.claims.state().running.get(&claim).and_then(|run| run.started.clone());
+                    started.inspect(|started| started.cancel());
+                }
+            }
+        }
     }
 
     async fn renew_claims(&self) {
@@ -66,7 +84,7 @@ impl Worker {
             }
         }
         for (id, task, started) in lost {
-            let name = self.tasks[task].0.signature.name;
+            let name = self.tasks[task].name();
             started.revoke();
             self.host.warn(format_args!(
                 "durable task `{name}` ({id}) lost its claim, and was told to stop"

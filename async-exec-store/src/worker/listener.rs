@@ -63,7 +63,7 @@ impl Worker {
     }
 
     fn hint(&self, name: Option<&str>) {
-        let task = self.tasks.iter().position(|(task, _)| Some(task.signature.name) == name);
+        let task = self.tasks.iter().position(|task| Some(task.name()) == name);
         if task.is_some() || name.is_none() {
             self.claims.hint(task);
         }

@@ -1,7 +1,8 @@
 //! Runs durable tasks: one worker for each instance, in four loops on one Tokio task, which share
 //! its [`Claims`].
 //!
-//! - The **dispatcher** records endings and then claims, one queue at a time and in turn. In a
+//! - The **dispatcher** records endings and then claims, one queue at a time: by
+//!   priority, and in turn among equals. A task with limits is claimed as [`limited`] says. In a
 //!   backlog without suspects it does the two side by side. It claims what has [`room`] to start
 //!   within a moment, and after a failure to record it claims nothing until that works.
 //!   An ending whose row another transaction has locked is tried again later, and holds up nothing.
@@ -12,7 +13,7 @@
 //! - The **heartbeat** extends each claim until its ending is recorded. It keeps a deadline for
 //!   each, counted from before it asked and so never later than the store's, and tells the task to
 //!   stop when that passes or the claim is found gone. It is apart so that a slow claim cannot cost
-//!   a lease.
+//!   a lease. It also asks which running tasks have been cancelled, and stops those.
 //! - The **listener** turns announcements into hints. A hint only saves waiting for the next
 //!   survey, so losing one loses no task.
 //!
@@ -29,9 +30,11 @@ mod claims;
 mod definition;
 mod dispatcher;
 mod heartbeat;
+mod limited;
 mod listener;
 mod pace;
 mod queue;
+mod queues;
 mod record;
 mod room;
 mod start;
@@ -39,11 +42,11 @@ mod start;
 use std::sync::Arc;
 use std::time::Duration;
 
-use async_exec_runtime::spi::{DurableRoute, Host};
+use async_exec_runtime::spi::{Admission, DurableRoute, Host};
 use tokio::time::sleep;
 
 use self::claims::Claims;
-pub use self::definition::{Attempt, DurableDef, DurableEntry, Payload};
+pub use self::definition::{Attempt, Decode, DurableDef, DurableEntry, Output, Payload};
 use self::dispatcher::Dispatcher;
 pub(crate) use self::listener::announce;
 use crate::driver::TaskDriver;
@@ -57,22 +60,35 @@ pub(crate) struct Tuning {
     pub(crate) poll_interval: Duration,
     pub(crate) concurrency: usize,
     pub(crate) retention: Duration,
+    pub(crate) dead_retention: Duration,
+}
+
+/// A task that this worker runs.
+pub(crate) struct Task {
+    pub(crate) definition: &'static DurableDef,
+    pub(crate) route: DurableRoute,
+    pub(crate) admission: Admission,
+}
+
+impl Task {
+    fn name(&self) -> &'static str {
+        self.definition.signature.name
+    }
+
+    fn has_limits(&self) -> bool {
+        self.admission.cluster_limit.is_some() || self.admission.rate_limit.is_some()
+    }
 }
 
 struct Worker {
     driver: Arc<dyn TaskDriver>,
     tuning: Tuning,
-    tasks: Vec<(&'static DurableDef, DurableRoute)>,
+    tasks: Vec<Task>,
     host: Host,
     claims: Arc<Claims>,
 }
 
-pub(crate) async fn run(
-    driver: Arc<dyn TaskDriver>,
-    tuning: Tuning,
-    tasks: Vec<(&'static DurableDef, DurableRoute)>,
-    host: Host,
-) {
+pub(crate) async fn run(driver: Arc<dyn TaskDriver>, tuning: Tuning, tasks: Vec<Task>, host: Host) {
     let claims = Arc::new(Claims::new(tasks.len()));
     let worker = Worker { driver, tuning, tasks, host, claims };
     let shutdown = async {

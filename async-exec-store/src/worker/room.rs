@@ -9,9 +9,8 @@ use super::Worker;
 use super::queue::QueueState;
 use crate::model::BATCH;
 
-/// Of all tasks that wait for a slot, and of the payloads of one name.
+/// Of all tasks that wait for a slot.
 const MOST_WAITING: usize = 8 * BATCH;
-const MOST_WAITING_BYTES: usize = 16 << 20;
 /// After this no replica seems to have room, and a task takes its place in its executor's queue.
 const CROWDED_OUT_FOR: Duration = Duration::from_secs(5);
 
@@ -29,37 +28,77 @@ pub(super) enum Room {
     Crowded,
 }
 
+/// Tasks that have found no room, and so come before others that would need the same.
+pub(super) struct Blocked<'a> {
+    worker: &'a Worker,
+    is_at_concurrency: bool,
+    tasks: Vec<usize>,
+}
+
+impl Blocked<'_> {
+    pub(super) fn add(&mut self, task: usize) {
+        self.tasks.push(task);
+    }
+
+    pub(super) fn holds_up(&self, task: usize) -> bool {
+        self.tasks
+            .iter()
+            .any(|&other| self.is_at_concurrency || self.worker.share_executor(task, other))
+    }
+}
+
 impl Worker {
+    pub(super) fn blocked(&self) -> Blocked<'_> {
+        let is_at_concurrency = self.claims.state().running.len() >= self.tuning.concurrency;
+        Blocked { worker: self, is_at_concurrency, tasks: Vec::new() }
+    }
+
+    fn share_executor(&self, task: usize, other: usize) -> bool {
+        self.tasks[task].route.shares_executor(&self.tasks[other].route)
+    }
+
     /// How many more of this task fit in `concurrency` and, beside our own, in its executor.
     pub(super) fn own_room(&self, task: usize, load: Load) -> usize {
-        let (route, state) = (&self.tasks[task].1, self.claims.state());
-        let tasks = state.running.values().map(|run| &self.tasks[run.origin.task].1);
-        let beside = tasks.filter(|other| other.shares_executor(route)).count();
+        let state = self.claims.state();
+        let beside =
+            state.running.values().filter(|run| self.share_executor(task, run.origin.task)).count();
         let allowed = self.tuning.concurrency.saturating_sub(state.running.len());
         load.slots.saturating_sub(beside).min(load.accepts).min(allowed)
     }
 
     /// With `may_claim_ahead` false, slots are left to come free for a task that needs one.
     pub(super) fn room(&self, queue: &mut QueueState, may_claim_ahead: bool, now: Instant) -> Room {
-        let (route, load) = (&self.tasks[queue.task].1, self.tasks[queue.task].1.load());
+        let load = self.tasks[queue.task].route.load();
         let own = self.own_room(queue.task, Load { accepts: usize::MAX, ..load });
-        let mut state = self.claims.state();
-        let has_suspect = || state.running.values().any(|run| run.origin.suspect);
-        let most = if queue.id.suspect { usize::from(!has_suspect()) } else { BATCH };
+        let state = &mut *self.claims.state();
+        let has_suspect = state.running.values().any(|run| run.origin.suspect);
+        let most = if queue.id.suspect { usize::from(!has_suspect) } else { BATCH };
         let queued = state.running.values().filter(|run| run.began.is_none());
-        let queued =
-            queued.filter(|run| self.tasks[run.origin.task].1.shares_executor(route)).count();
+        let queued = queued.filter(|run| self.share_executor(queue.task, run.origin.task)).count();
         let all_waiting = state.waiting();
-        let task = &mut state.tasks[queue.task];
-        let waiting = task.waiting.len();
+        let before = state
+            .waiting
+            .iter()
+            .filter(|(origin, _)| origin.task == queue.task && origin.priority >= queue.priority);
+        let waiting: usize = before.map(|(_, tasks)| tasks.len()).sum();
 
-        if may_claim_ahead && queue.cursor.is_some() {
-            let by_size = MOST_WAITING_BYTES / queue.payload_size.max(1);
-            let wanted = task.quick_runs.per_moment(now).min(by_size);
+        if may_claim_ahead && queue.is_in_backlog() {
+            let wanted = state.quick_runs[queue.task].per_moment(now).min(queue.most_by_size());
             let more = wanted.saturating_sub(waiting).min(MOST_WAITING.saturating_sub(all_waiting));
             // Small claims would cost a round trip each.
             if more > own && more >= wanted.min(BATCH * 2) / 2 {
                 return Room::Soon(more.min(BATCH));
+            }
+        }
+        if own == 0 && waiting == 0 && may_claim_ahead {
+            // Each slot that comes free goes to what was claimed ahead, so this must join that.
+            let mut others = state.waiting.iter().map(|(origin, _)| origin.task);
+            let frees_its_slot =
+                |other| load.active < load.slots || self.share_executor(queue.task, other);
+            if others
+                .any(|other| frees_its_slot(other) && state.quick_runs[other].per_moment(now) > 0)
+            {
+                return Room::Soon(1);
             }
         }
         if own == 0 || most == 0 {

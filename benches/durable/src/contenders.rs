@@ -23,6 +23,8 @@ pub(crate) type Report = mpsc::UnboundedSender<()>;
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Contender {
     AsyncExec,
+    /// One name with `cluster_limit = 1` for each of 1,000 keys.
+    AsyncExecKeyed,
     /// Woken by notifications, and fetching as many as it may run. It has one name.
     Apalis,
     /// As it comes. It takes one task a worker for each poll or notification, so it is not given a
@@ -47,6 +49,17 @@ macro_rules! our_tasks {
 }
 
 our_tasks!(a, b, c, d, e);
+
+/// The key whose task never ends.
+pub(crate) const BLOCKED_KEY: usize = 500_000;
+
+#[durable_task(cluster_limit = 1, limit_by = key)]
+pub(crate) async fn keyed(key: usize, Inject(report): Inject<Report>) {
+    if key == BLOCKED_KEY {
+        std::future::pending::<()>().await;
+    }
+    let _ = report.send(());
+}
 
 async fn apalis_task(_number: usize, report: Data<Report>) {
     let _ = report.send(());
@@ -77,7 +90,7 @@ pub(crate) fn graphile_call(number: usize) -> RawJobSpec {
 impl Contender {
     pub(crate) async fn migrate(self, pool: &PgPool) -> Result<()> {
         match self {
-            Self::AsyncExec => Store::from(pool.clone()).migrate().await?,
+            Self::AsyncExec | Self::AsyncExecKeyed => Store::from(pool.clone()).migrate().await?,
             Self::Apalis => PostgresStorage::setup(pool).await?,
             _ => drop(self.graphile(pool.clone()).init().await?),
         }
@@ -89,6 +102,11 @@ impl Contender {
         match self {
             Self::AsyncExec => {
                 Store::from(pool.clone()).enqueue_all((0..count).map(our_call)).await?;
+            }
+            Self::AsyncExecKeyed => {
+                Store::from(pool.clone())
+                    .enqueue_all((0..count).map(|at| keyed(at % 1000)))
+                    .await?;
             }
             Self::Apalis => {
                 let task =
@@ -109,7 +127,7 @@ impl Contender {
     pub(crate) async fn finished(self, pool: &PgPool, backlog: usize) -> Result<usize> {
         let count = async |sql| sqlx::query_scalar::<_, i64>(sql).fetch_one(pool).await;
         Ok(match self {
-            Self::AsyncExec => {
+            Self::AsyncExec | Self::AsyncExecKeyed => {
                 count("SELECT COUNT(*) FROM async_exec_task WHERE state = 'done'").await? as usize
             }
             Self::Apalis => {
@@ -140,7 +158,7 @@ impl Contender {
     /// Goes on until the process ends.
     pub(crate) async fn work(self, pool: PgPool, report: Report) -> Result<()> {
         match self {
-            Self::AsyncExec => {
+            Self::AsyncExec | Self::AsyncExecKeyed => {
                 let store = Store::from(pool).concurrency(CONCURRENCY);
                 let _runtime = async_exec_runtime::builder().state(report).with(store).enable()?;
                 std::future::pending().await

@@ -17,8 +17,10 @@ use async_exec_store::sqlx::PgPool;
 use async_exec_store::{Store, Tx};
 use async_exec_store_tests::{Bed, Kind};
 
-use crate::contenders::Contender::{self, Apalis, AsyncExec, Graphile, GraphileAhead};
-use crate::contenders::{graphile_call, graphile_client, our_call};
+use crate::contenders::Contender::{
+    self, Apalis, AsyncExec, AsyncExecKeyed, Graphile, GraphileAhead,
+};
+use crate::contenders::{BLOCKED_KEY, graphile_call, graphile_client, keyed, our_call};
 use crate::trial::Trial;
 
 const LATENCY_SAMPLES: usize = 40;
@@ -39,6 +41,11 @@ async fn prepare(trial: Trial) -> Result<(Bed, Command)> {
             for _ in 0..backlog / 10_000 {
                 contender.enqueue_all(&pool, 10_000).await?;
             }
+            bed.execute("VACUUM ANALYZE").await;
+        }
+        Trial::BesideBlocked { waiting } => {
+            AsyncExec.migrate(&pool).await?;
+            Store::from(pool).enqueue_all((0..=waiting).map(|_| keyed(BLOCKED_KEY))).await?;
             bed.execute("VACUUM ANALYZE").await;
         }
         Trial::Commit { .. } => {
@@ -164,8 +171,17 @@ async fn main() -> Result<()> {
             ("apalis, 10,000 of one name", drain(Apalis, 10_000, false)),
             ("async-exec, with an old transaction open", drain(AsyncExec, 100_000, true)),
             ("async-exec, of a backlog of a million", drain(AsyncExec, 1_000_000, false)),
+            (
+                "async-exec, 1,000 keys with `cluster_limit = 1`",
+                drain(AsyncExecKeyed, 100_000, false),
+            ),
         ];
         compare("100,000 tasks drained", &trials).await?;
+    }
+    if is_wanted("blocked") {
+        let [few, many] = [1000, 1_000_000].map(|waiting| Trial::BesideBlocked { waiting });
+        let trials = [("with a thousand waiting", few), ("with a million waiting", many)];
+        compare("tasks one by one, beside a key at its limit", &trials).await?;
     }
     if is_wanted("commit") {
         let [plain, task] = [false, true].map(|with_task| Trial::Commit { with_task });

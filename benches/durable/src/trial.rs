@@ -3,14 +3,16 @@
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use anyhow::{Context, Result, bail};
+use async_exec_store::Store;
 use async_exec_store::sqlx::{self, PgPool, postgres::PgPoolOptions};
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
-use crate::contenders::{CONCURRENCY, Contender, our_call};
+use crate::contenders::{CONCURRENCY, Contender, keyed, our_call};
 
 const COMMIT_FOR: Duration = Duration::from_secs(4);
+const ONE_BY_ONE: usize = 300;
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) enum Trial {
@@ -28,6 +30,10 @@ pub(crate) enum Trial {
     EnqueueAll {
         contender: Contender,
         count: usize,
+    },
+    /// Enqueues a task of another key, waits for its start, and so on.
+    BesideBlocked {
+        waiting: usize,
     },
     /// Prints the time of each start, in microseconds.
     Idle {
@@ -58,6 +64,15 @@ impl Trial {
                     contender.enqueue_all(&pool, count).await?;
                     Ok(count as f64 / began.elapsed().as_secs_f64())
                 }
+                Self::BesideBlocked { .. } => {
+                    let (store, mut began) = (Store::from(pool.clone()), None);
+                    for key in 0..=ONE_BY_ONE {
+                        keyed(key).enqueue(&store).await?;
+                        starts.recv().await;
+                        began.get_or_insert_with(Instant::now);
+                    }
+                    Ok(ONE_BY_ONE as f64 / began.context("one has run")?.elapsed().as_secs_f64())
+                }
                 Self::Idle { .. } => loop {
                     starts.recv().await;
                     println!("{}", UNIX_EPOCH.elapsed()?.as_micros());
@@ -70,7 +85,12 @@ impl Trial {
         } else {
             old.rollback().await?;
         }
-        if let Self::Drain { contender, .. } | Self::Idle { contender } = self {
+        let worker = match self {
+            Self::Drain { contender, .. } | Self::Idle { contender } => Some(contender),
+            Self::BesideBlocked { .. } => Some(Contender::AsyncExecKeyed),
+            Self::Commit { .. } | Self::EnqueueAll { .. } => None,
+        };
+        if let Some(contender) = worker {
             let pool = pool.clone();
             std::thread::spawn(move || {
                 let runtime = tokio::runtime::Runtime::new()?;

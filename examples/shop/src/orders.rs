@@ -64,7 +64,14 @@ fn mail() -> ExecutorConfig {
 
 /// It may run in another process, which lacks the request's span, so the id is an argument.
 /// It runs at least once: a crash between the mail and the update sends the receipt twice.
-#[durable_task(executor = "mail", timeout = "30s", retries = "${mail.retries:20}")]
+#[durable_task(
+    executor = "mail",
+    timeout = "30s",
+    retries = "${mail.retries:20}",
+    // The mail provider's quota is for the whole shop, however many replicas it has.
+    rate_limit = "600/1m",
+    on_dead = tell_support,
+)]
 #[tracing::instrument(name = "request", skip_all, fields(%request_id))]
 async fn send_receipt(
     order_id: i64,
@@ -80,6 +87,12 @@ async fn send_receipt(
     });
     tracing::info!(order_id, "receipt sent");
     Ok(())
+}
+
+/// Stored together with the receipt's death, so no customer is forgotten.
+#[durable_task]
+async fn tell_support(order_id: i64, _email: String, request_id: String) {
+    tracing::error!(order_id, request_id, "the receipt could not be sent; write to the customer");
 }
 
 /// Stands in for a mail server.

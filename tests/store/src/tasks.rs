@@ -1,6 +1,6 @@
 //! The durable tasks that tests enqueue and replica processes run.
 
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use async_exec_store::durable_task;
 
@@ -21,4 +21,32 @@ pub async fn numbered(number: i64, millis: u64) {
 pub async fn poison() {
     println!("poison 0");
     std::process::exit(1);
+}
+
+/// Prints the times at which a run begins and ends, after its task, its key and its number.
+async fn timed(task: &str, key: u8, number: u32) {
+    let print = |what| {
+        println!("{what}:{task}:{key}:{number} {}", UNIX_EPOCH.elapsed().unwrap().as_micros())
+    };
+    print("began");
+    tokio::time::sleep(Duration::from_millis(20)).await;
+    print("ended");
+}
+
+/// One at a time for each key.
+#[durable_task(cluster_limit = 1, limit_by = key)]
+pub async fn per_key(key: u8, number: u32) {
+    timed("per_key", key, number).await;
+}
+
+/// Three at a time.
+#[durable_task(cluster_limit = 3)]
+pub async fn three_at_once(number: u32) {
+    timed("three_at_once", 0, number).await;
+}
+
+/// Ten in any quarter of a second.
+#[durable_task(rate_limit = "10/250ms")]
+pub async fn rationed(number: u32) {
+    timed("rationed", 0, number).await;
 }

@@ -1,6 +1,9 @@
 //! A store in this process's memory. Each operation is one hold of one lock.
 
+mod limits;
 mod locks;
+mod records;
+mod row;
 mod table;
 mod tasks;
 
@@ -12,6 +15,7 @@ use std::time::UNIX_EPOCH;
 use async_exec_runtime::spi::WallClock;
 use tokio::sync::watch;
 
+use self::limits::Limits;
 use self::locks::StoredLock;
 use self::table::Table;
 use super::{Answer, DatabaseDriver, Drivers, Migration, Options};
@@ -21,7 +25,7 @@ use crate::model::units::{Micros, micros};
 #[derive(Clone, Default)]
 pub(crate) struct Memory {
     contents: Arc<Mutex<Contents>>,
-    /// Tells the workers that a task has changed its state.
+    /// Tells the workers that a task may have become due.
     changed: watch::Sender<()>,
 }
 
@@ -32,6 +36,7 @@ struct Contents {
     locks: HashMap<String, StoredLock>,
     heartbeats: Heartbeats,
     tasks: Table,
+    limits: Limits,
 }
 
 impl Memory {

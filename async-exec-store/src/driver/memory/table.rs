@@ -1,136 +1,136 @@
 //! The rows of the tasks, and their indexes.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::time::Duration;
 
-use crate::model::units::{Micros, micros};
-use crate::model::{CRASHES_OF_A_SUSPECT, Claim, NewTask, Start};
+use super::row::{Row, State, first_due};
+use crate::model::units::{Micros, micros, random};
+use crate::model::{Claim, Claimed, NewTask, Queue};
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum State {
-    Ready,
-    Suspect,
-    Running,
-    Done,
-    Dead,
-}
-
-/// Its fields mean what the columns of the SQL stores do.
-pub(super) struct Row {
-    pub(super) name: &'static str,
-    pub(super) payload: String,
-    pub(super) state: State,
-    pub(super) due_at: Micros,
-    pub(super) attempts: u32,
-    pub(super) crashes: i64,
-    pub(super) claim: Option<i64>,
-    pub(super) error: Option<String>,
-    dedup_key: Option<String>,
-    start: Start,
-}
-
-/// Waiting tasks are in order within their name, and the others within their state.
-type IndexKey = (State, &'static str);
-
-impl Row {
-    fn index_key(&self) -> IndexKey {
-        (self.state, if self.state <= State::Suspect { self.name } else { "" })
-    }
-
-    pub(super) fn make_ready(&mut self, due_at: Micros) {
-        self.state =
-            if self.crashes >= CRASHES_OF_A_SUSPECT { State::Suspect } else { State::Ready };
-        (self.due_at, self.claim) = (due_at, None);
-    }
-}
+/// The `due_at` and id of each row, the earliest first.
+type InOrder = BTreeSet<(Micros, i64)>;
 
 #[derive(Default)]
 pub(super) struct Table {
     pub(super) rows: BTreeMap<i64, Row>,
-    index: BTreeMap<IndexKey, BTreeSet<(Micros, i64)>>,
-    keys: HashMap<(&'static str, String), i64>,
+    /// By limit key. None is empty.
+    pub(super) waiting: HashMap<Queue, BTreeMap<String, InOrder>>,
+    others: BTreeMap<State, InOrder>,
+    keys: HashMap<(String, String), i64>,
     last_id: i64,
-    has_changed: bool,
+    pub(super) has_changed: bool,
 }
 
-fn first_due(start: Start, now: Micros) -> Micros {
-    match start {
-        Start::After(delay) => now + micros(delay),
-        Start::At(time) => time.max(now),
-    }
+fn queue_of(row: &Row) -> Queue {
+    let (suspect, is_keyed) = (row.state == State::Suspect, !row.limit_key.is_empty());
+    Queue { name: row.name.to_owned(), suspect, priority: row.priority, is_keyed }
 }
 
 impl Table {
+    pub(super) fn holder(&self, name: &str, key: &str) -> Option<i64> {
+        self.keys.get(&(name.to_owned(), key.to_owned())).copied()
+    }
+
     /// Returns its id, or that of the task that has its key.
     pub(super) fn insert(&mut self, task: &NewTask, now: Micros) -> i64 {
-        let id = self.last_id + 1;
-        if let Some(key) = &task.dedup_key {
-            let holder = *self.keys.entry((task.name, key.clone())).or_insert(id);
-            if holder != id {
-                return holder;
+        match task.dedup_key.as_ref().and_then(|key| self.holder(task.name, key)) {
+            Some(twin) => {
+                self.update(twin, |row| row.merge(task, now));
+                twin
             }
+            None => self.add(Row::new(task, now)),
         }
-        let row = Row {
-            name: task.name,
-            payload: task.payload.clone(),
-            state: State::Ready,
-            due_at: first_due(task.start, now),
-            attempts: 0,
-            crashes: 0,
-            claim: None,
-            error: None,
-            dedup_key: task.dedup_key.clone(),
-            start: task.start,
-        };
-        (self.last_id, self.has_changed) = (id, true);
-        self.put(id, row);
-        id
+    }
+
+    pub(super) fn add(&mut self, row: Row) -> i64 {
+        (self.last_id, self.has_changed) = (self.last_id + 1, true);
+        self.put(self.last_id, row);
+        self.last_id
     }
 
     fn put(&mut self, id: i64, row: Row) {
-        self.index.entry(row.index_key()).or_default().insert((row.due_at, id));
+        let index = match row.is_waiting() {
+            true => self
+                .waiting
+                .entry(queue_of(&row))
+                .or_default()
+                .entry(row.limit_key.clone())
+                .or_default(),
+            false => self.others.entry(row.state).or_default(),
+        };
+        index.insert((row.due_at, id));
+        self.keys.extend(row.dedup_key.clone().map(|key| ((row.name.to_owned(), key), id)));
         self.rows.insert(id, row);
     }
 
     pub(super) fn remove(&mut self, id: i64) -> Option<Row> {
         let row = self.rows.remove(&id)?;
-        self.index.get_mut(&row.index_key())?.remove(&(row.due_at, id));
+        if let Some(key) = row.dedup_key.clone() {
+            self.keys.remove(&(row.name.to_owned(), key));
+        }
+        if !row.is_waiting() {
+            self.others.get_mut(&row.state)?.remove(&(row.due_at, id));
+            return Some(row);
+        }
+        let queue = queue_of(&row);
+        let keys = self.waiting.get_mut(&queue)?;
+        keys.get_mut(&row.limit_key)?.remove(&(row.due_at, id));
+        if keys[&row.limit_key].is_empty() {
+            keys.remove(&row.limit_key);
+        }
+        if keys.is_empty() {
+            self.waiting.remove(&queue);
+        }
         Some(row)
     }
 
     pub(super) fn update<T>(&mut self, id: i64, change: impl FnOnce(&mut Row) -> T) -> Option<T> {
         let mut row = self.remove(id)?;
         let (before, output) = (row.state, change(&mut row));
-        if let Some(key) = row.dedup_key.take_if(|_| row.state >= State::Done) {
-            self.keys.remove(&(row.name, key));
-        }
-        self.has_changed |= row.state != before;
+        self.has_changed |= row.state != before || row.is_waiting();
         self.put(id, row);
         Some(output)
     }
 
+    pub(super) fn held(&self, claim: Claim) -> Option<&Row> {
+        self.rows.get(&claim.id).filter(|row| row.claim.map(i64::abs) == Some(claim.token))
+    }
+
     /// Changes the row if the claim still holds it.
-    pub(super) fn update_held(&mut self, claim: Claim, change: impl FnOnce(&mut Row)) -> bool {
-        let is_held =
-            self.rows.get(&claim.id).and_then(|row| row.claim).map(i64::abs) == Some(claim.token);
-        is_held && self.update(claim.id, change).is_some()
+    pub(super) fn update_held<T>(
+        &mut self,
+        claim: Claim,
+        change: impl FnOnce(&mut Row) -> T,
+    ) -> Option<T> {
+        self.held(claim)?;
+        self.update(claim.id, change)
     }
 
-    /// The `due_at` and id of each, the earliest first. Only waiting tasks have a `name` here.
-    pub(super) fn in_order(
-        &self,
-        state: State,
-        name: &str,
-    ) -> impl DoubleEndedIterator<Item = (Micros, i64)> {
-        let found = self.index.iter().find(|(key, _)| **key == (state, name));
-        found.into_iter().flat_map(|(_, rows)| rows.iter().copied())
-    }
-
-    /// Whether it is of suspects, its name, and when its first task is due.
-    pub(super) fn queues(&self) -> impl Iterator<Item = (bool, &'static str, Micros)> {
-        let waiting = self.index.range(..(State::Running, ""));
-        waiting.filter_map(|(&(state, name), rows)| {
-            Some((state == State::Suspect, name, rows.first()?.0))
+    pub(super) fn claim(
+        &mut self,
+        id: i64,
+        (lease, is_ahead): (Duration, bool),
+        now: Micros,
+    ) -> Option<Claimed> {
+        self.rows.get(&id).filter(|row| row.is_waiting() && row.due_at <= now)?;
+        let token = (random() >> 2) as i64 + 1;
+        self.update(id, |row| {
+            (row.came_due_at, row.started_at, row.start) = (row.due_at, Some(now), None);
+            (row.state, row.due_at) = (State::Running, now + micros(lease));
+            row.claim = Some(if is_ahead { -token } else { token });
+            let (Row { attempts, crashes, .. }, payload) = (&*row, row.payload.clone());
+            let (claim, limit_key) = (Claim { id, token }, String::new());
+            Claimed { claim, payload, attempts: *attempts, crashes: *crashes, limit_key }
         })
+    }
+
+    /// For a state in which tasks do not wait.
+    pub(super) fn in_state(&self, state: State) -> impl DoubleEndedIterator<Item = (Micros, i64)> {
+        self.others.get(&state).into_iter().flatten().copied()
+    }
+
+    pub(super) fn in_queue(&self, queue: &Queue, key: &str) -> impl Iterator<Item = (Micros, i64)> {
+        self.waiting.get(queue).and_then(|keys| keys.get(key)).into_iter().flatten().copied()
     }
 
     pub(super) fn take_changed(&mut self) -> bool {
@@ -141,10 +141,8 @@ impl Table {
     pub(super) fn move_to_clock(&mut self, before: Micros, now: Micros) {
         for id in Vec::from_iter(self.rows.keys().copied()) {
             self.update(id, |row| {
-                row.due_at = match (row.state, row.attempts) {
-                    (State::Ready, 0) => first_due(row.start, now),
-                    _ => row.due_at - before + now,
-                };
+                let start = row.start.filter(|_| row.is_waiting());
+                row.due_at = start.map_or(row.due_at - before + now, |start| first_due(start, now));
             });
         }
     }

@@ -6,7 +6,7 @@ use super::Value::{Text, Texts};
 use super::enqueue::{DEADLINE, MAX_RACES, until_unblocked};
 use super::{Dialect, Script, SqlDriver, VERSION};
 use crate::driver::within;
-use crate::model::{NewTask, Result, StoreError, check_format};
+use crate::model::{Duplicate, NewTask, Result, StoreError, check_format};
 
 /// Of one statement. SQLite binds up to 32,766 values, and MariaDB takes 16 MiB by default.
 const MOST_TASKS: usize = 5000;
@@ -21,6 +21,7 @@ fn chunks(mut tasks: &[NewTask]) -> impl Iterator<Item = &[NewTask]> {
         let fitting = tasks.iter().take(MOST_TASKS).take_while(|task| {
             bytes += task.name.len()
                 + task.payload.len()
+                + task.limit_key.len()
                 + task.dedup_key.as_ref().map_or(0, String::len);
             bytes <= MOST_BYTES
         });
@@ -37,7 +38,17 @@ impl<DB: Dialect> SqlDriver<DB> {
             check_format(within(DEADLINE, version.run(loan.connection())).await?[0].int()?)?;
             let mut ids = Vec::with_capacity(tasks.len());
             for chunk in chunks(tasks) {
-                ids.extend(within(DEADLINE, insert::<DB>(loan.connection(), chunk)).await?);
+                if chunk.iter().all(|task| task.on_duplicate == Duplicate::Skip) {
+                    ids.extend(within(DEADLINE, insert::<DB>(loan.connection(), chunk)).await?);
+                    continue;
+                }
+                // One statement may not merge into a row twice.
+                for task in chunk {
+                    ids.push(
+                        within(DEADLINE, super::insert::<DB>(loan.connection(), task, false))
+                            .await?,
+                    );
+                }
             }
             within(DEADLINE, DB::run(loan.connection(), DB::SQL.commit.to_owned())).await?;
             loan.give_back();

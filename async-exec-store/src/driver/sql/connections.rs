@@ -31,6 +31,8 @@ pub(super) enum Purpose {
     Write,
     /// An operator's, one at a time.
     Inspection,
+    /// The same, and it writes.
+    Control,
 }
 
 pub(super) struct Connections<DB: Dialect> {
@@ -140,11 +142,13 @@ impl<DB: Dialect> Connections<DB> {
         let (is_callers, is_unreserved) = match purpose {
             Purpose::Health => (false, false),
             // SQLite has one writer at a time, and no reader waits for it.
-            Purpose::Renewal | Purpose::Write if DB::IS_EMBEDDED => (false, true),
+            Purpose::Renewal | Purpose::Write | Purpose::Control if DB::IS_EMBEDDED => {
+                (false, true)
+            }
             _ if DB::IS_EMBEDDED => (false, false),
             Purpose::Renewal => (false, false),
             Purpose::Read | Purpose::Write => (false, true),
-            Purpose::Inspection => (true, true),
+            Purpose::Inspection | Purpose::Control => (true, true),
         };
         let mut permits = [None, None];
         if is_callers {
@@ -164,7 +168,7 @@ impl<DB: Dialect> Connections<DB> {
         purpose: Purpose,
         script: &Script<DB>,
     ) -> Result<Vec<Reply>> {
-        let writes = matches!(purpose, Purpose::Renewal | Purpose::Write);
+        let writes = matches!(purpose, Purpose::Renewal | Purpose::Write | Purpose::Control);
         let once = || async move {
             let mut loan = self.borrow(purpose).await?;
             let around = if writes { DB::SQL.write } else { DB::SQL.read };
@@ -177,14 +181,25 @@ impl<DB: Dialect> Connections<DB> {
         replies
     }
 
+    /// The same for a script whose parts are known.
+    pub(super) async fn request_parts<const N: usize>(
+        &self,
+        purpose: Purpose,
+        script: &Script<DB>,
+    ) -> Result<[Reply; N]> {
+        let replies = self.request(purpose, script).await?;
+        Ok(replies.try_into().unwrap_or_else(|_| unreachable!("our own script has {N} parts")))
+    }
+
     /// A connection that has just answered, and is in a new transaction of ours. The application's
     /// may all be busy or dead, or have been left inside a transaction that nobody will commit.
     pub(super) async fn begin(&self) -> Result<Loan<DB>> {
         let ours = async {
             let mut has_failed = false;
             loop {
-                let purpose = if DB::IS_EMBEDDED { Purpose::Write } else { Purpose::Inspection };
-                match Self::begin_on(self.borrow(purpose).await?, DB::SQL.wait_briefly).await {
+                match Self::begin_on(self.borrow(Purpose::Control).await?, DB::SQL.wait_briefly)
+                    .await
+                {
                     Err(error)
                         if error.kind() == ErrorKind::Unreachable
                             && !std::mem::replace(&mut has_failed, true) =>

@@ -6,7 +6,7 @@ use super::Value::Text;
 use super::connections::despite_races;
 use super::{Dialect, Script, SqlDriver, VERSION};
 use crate::driver::within;
-use crate::model::{ErrorKind, NewTask, Result, StoreError, check_format};
+use crate::model::{Duplicate, ErrorKind, NewTask, Result, StoreError, check_format};
 
 /// Long, since a transaction that has just stored the same key is waited for.
 pub(super) const DEADLINE: Duration = Duration::from_secs(30);
@@ -51,6 +51,7 @@ pub(crate) async fn insert<DB: Dialect>(
     task: &NewTask,
     may_cache: bool,
 ) -> Result<i64> {
+    let is_skipped = task.dedup_key.is_some() && task.on_duplicate == Duplicate::Skip;
     for _ in 0..MAX_RACES {
         if let Some(id) = DB::insert(connection, task, may_cache).await? {
             return Ok(id);
@@ -60,7 +61,7 @@ pub(crate) async fn insert<DB: Dialect>(
         let find = find.then(DB::SQL.find_twin, &[("name", Text(task.name)), ("key", Text(key))]);
         let replies = find.run(connection).await?;
         check_format(replies[0].int()?)?;
-        if let Some(id) = replies[1].first_int()?.filter(|_| task.dedup_key.is_some()) {
+        if let Some(id) = replies[1].first_int()?.filter(|_| is_skipped) {
             return Ok(id);
         }
     }

@@ -1,154 +1,151 @@
-//! What an operator asks of the tasks. These statements are the same on every database.
+//! Reading stored tasks. These statements are the same on every database.
+
+use std::collections::HashMap;
 
 use async_exec_runtime::{Backlog, DeadTask};
 use chrono::DateTime;
 
-use super::Value::{Int, Ints, Sql, Text, Texts};
+use super::Value::{Int, Ints, Sql};
 use super::connections::Purpose;
-use super::script::literal;
-use super::{Dialect, Script, SqlDriver, VERSION};
-use crate::model::units::duration;
-use crate::model::{Result, StoreError, TaskQuery, TaskRecord, TaskState, check_format};
+use super::script::{Row, literal};
+use super::tasks::BATCH_SIZE;
+use super::{Dialect, SqlDriver, VERSION, Value};
+use crate::driver::{Answer, RecordDriver};
+use crate::model::{
+    Edit, FailedAttempt, Progress, Result, StoreError, TaskQuery, TaskRecord, TaskState,
+    check_format,
+};
 
-/// The tasks in one state are counted up to this many, and estimated beyond it.
-const MOST_COUNTED: i64 = 100_000;
-const SAMPLE_SIZE: i64 = 2000;
-
-const STATES: [&str; 4] = ["ready", "suspect", "running", "dead"];
-
-/// Each counts all that it finds, and then those that are due.
-const COUNT_WAITING: &str = "
-    SELECT COUNT(*), COUNT(CASE WHEN due_at <= {now} THEN 1 END)
-    FROM (SELECT due_at FROM async_exec_task WHERE state = {state}
-          ORDER BY name, due_at LIMIT {most}) AS counted;";
-const COUNT_OTHERS: &str = "
-    SELECT COUNT(*), 0
-    FROM (SELECT due_at FROM async_exec_task WHERE state = {state}
-          ORDER BY due_at LIMIT {most}) AS counted;";
-const COUNT_SAMPLE: &str = "
-    SELECT COUNT(CASE WHEN state = {state} THEN 1 END),
-           COUNT(CASE WHEN state = {state} AND due_at <= {now} THEN 1 END)
-    FROM async_exec_task WHERE id IN ({ids});";
-const ID_RANGE: &str =
-    "SELECT (SELECT MIN(id) FROM async_exec_task), (SELECT MAX(id) FROM async_exec_task);";
 const LIST: &str = "
-    SELECT id, name, state, payload, attempts, crashes, error, due_at FROM async_exec_task
-    WHERE id > {after} AND state IN ({states}) {and_name} ORDER BY id LIMIT {limit};";
-const STORED_STATES: [(&str, TaskState); 5] = [
-    ("ready", TaskState::Ready),
-    ("suspect", TaskState::Ready),
-    ("running", TaskState::Running),
-    ("done", TaskState::Done),
-    ("dead", TaskState::Dead),
-];
+    SELECT id, state, [[cancelled_at]][[!NULL]], name, payload, attempts, crashes, error, due_at,
+           [[COALESCE(dedup_key, former_key), errors, started_at]][[!dedup_key, NULL, NULL]]
+    FROM async_exec_task
+    WHERE id > {after} AND id <= {up_to} {and_state} {and_name} {and_key} ORDER BY id LIMIT {limit};";
+const PROGRESS: &str =
+    "SELECT id, state, cancelled_at, result, error FROM async_exec_task WHERE id IN ({ids});";
 const DEAD: &str = "
     SELECT id, name, attempts, error, due_at FROM async_exec_task
     WHERE state = 'dead' ORDER BY due_at DESC, id DESC LIMIT {limit};";
+const DEAD_IDS: &str = "
+    SELECT id FROM async_exec_task WHERE state = 'dead' AND id > {after} {and_name} ORDER BY id LIMIT {batch};";
+
+/// From the row's `state` and `cancelled_at`, which follow its id.
+fn state_in(row: &Row) -> Result<TaskState> {
+    Ok(match &*row.text(1)? {
+        "ready" | "suspect" => TaskState::Ready,
+        "running" => TaskState::Running,
+        "done" if row.nullable_int(2)?.is_some() => TaskState::Cancelled,
+        "done" => TaskState::Done,
+        "dead" => TaskState::Dead,
+        _ => return Err(StoreError::bad_reply("an unknown state")),
+    })
+}
+
+fn and_state(state: Option<TaskState>) -> &'static str {
+    match state {
+        None => "",
+        Some(TaskState::Ready) => "AND state IN ('ready', 'suspect')",
+        Some(TaskState::Running) => "AND state = 'running'",
+        Some(TaskState::Done) => "AND state = 'done' [[AND cancelled_at IS NULL]]",
+        Some(TaskState::Cancelled) => {
+            "AND state = 'done' AND [[cancelled_at IS NOT NULL]][[!false]]"
+        }
+        Some(TaskState::Dead) => "AND state = 'dead'",
+    }
+}
+
+fn and_equal<DB: Dialect>(column: &str, value: Option<&str>) -> String {
+    value.map(|value| format!("AND {column} = {}", literal::<DB>(value))).unwrap_or_default()
+}
+
+fn record_in(row: &Row) -> Result<TaskRecord> {
+    let state = state_in(row)?;
+    let [due_at, ended_at] = TaskRecord::times(state, row.int(8)?);
+    Ok(TaskRecord {
+        id: row.int(0)?,
+        name: row.text(3)?,
+        state,
+        arguments: row.text(4)?,
+        attempts: row.count(5)?,
+        crashes: row.count(6)?,
+        error: row.nullable_text(7)?,
+        failures: FailedAttempt::parse_all(&row.text(10)?),
+        dedup_key: row.nullable_text(9)?,
+        due_at,
+        started_at: row.nullable_int(11)?.and_then(DateTime::from_timestamp_micros),
+        ended_at,
+    })
+}
 
 impl<DB: Dialect> SqlDriver<DB> {
-    async fn pairs(&self, script: &Script<DB>) -> Result<Vec<[i64; 2]>> {
-        let replies = self.connections.request(Purpose::Inspection, script).await?;
-        let pairs = replies.iter().map(|reply| {
-            let row = reply.rows.first().ok_or_else(|| StoreError::bad_reply("no row"))?;
-            Ok([row.int(0)?, row.int(1)?])
-        });
-        pairs.collect()
+    pub(super) async fn inspect<T>(
+        &self,
+        statement: &str,
+        values: &[(&str, Value<'_>)],
+        read: impl Fn(&Row) -> Result<T>,
+    ) -> Result<Vec<T>> {
+        let script = self.script().await?.then(VERSION, &[]).then(statement, values);
+        let [version, found] = self.connections.request_parts(Purpose::Inspection, &script).await?;
+        check_format(version.int()?)?;
+        found.rows.iter().map(read).collect()
+    }
+}
+
+impl<DB: Dialect> RecordDriver for SqlDriver<DB> {
+    fn list<'a>(&'a self, query: &'a TaskQuery) -> Answer<'a, Vec<TaskRecord>> {
+        Box::pin(async move {
+            let and_name = and_equal::<DB>("name", query.name.as_deref());
+            let and_key = and_equal::<DB>("dedup_key", query.dedup_key.as_deref());
+            let values = [
+                ("after", Int(query.after)),
+                ("up_to", Int(query.up_to)),
+                ("and_name", Sql(&and_name)),
+                ("and_key", Sql(&and_key)),
+                ("limit", Int(query.limit as i64)),
+            ];
+            self.inspect(&LIST.replace("{and_state}", and_state(query.state)), &values, record_in)
+                .await
+        })
     }
 
-    pub(super) async fn count_tasks(&self) -> Result<Backlog> {
-        let survey = self.survey_for(Purpose::Inspection).await?;
-        let count = STATES.iter().enumerate().fold(Script::new(), |script, (index, state)| {
-            let statement = if index < 2 { COUNT_WAITING } else { COUNT_OTHERS };
-            script.then(statement, &[("state", Text(state)), ("most", Int(MOST_COUNTED + 1))])
-        });
-        let mut counts = self.pairs(&count.then(ID_RANGE, &[])).await?;
-        let [first, last] = counts[STATES.len()];
-        for (state, [all, due]) in
-            STATES.iter().zip(&mut counts).filter(|(_, [all, _])| *all > MOST_COUNTED)
-        {
-            // One id at random from each of as many equal stretches.
-            let step = last.saturating_sub(first) / SAMPLE_SIZE + 1;
-            let ids = Vec::from_iter(
-                (0..SAMPLE_SIZE).map(|at| first.saturating_add(at * step + fastrand::i64(0..step))),
+    fn progress<'a>(&'a self, ids: &'a [i64]) -> Answer<'a, Vec<Option<Progress>>> {
+        Box::pin(async move {
+            let read = |row: &Row| {
+                let (value, error) = (row.nullable_text(3)?, row.nullable_text(4)?);
+                Ok((row.int(0)?, Progress { state: state_in(row)?, value, error }))
+            };
+            let found = HashMap::<_, _>::from_iter(
+                self.inspect(PROGRESS, &[("ids", Ints(ids))], read).await?,
             );
-            let sample =
-                Script::new().then(COUNT_SAMPLE, &[("state", Text(state)), ("ids", Ints(&ids))]);
-            let [sampled, sampled_due] =
-                self.pairs(&sample).await?[0].map(|count| count.saturating_mul(step));
-            let not_due = (*all - *due).max(sampled - sampled_due);
-            *due = sampled_due.max(*due);
-            *all = if STATES[..2].contains(state) { *due + not_due } else { sampled.max(*all) };
-        }
-        let (waiting, due) = (counts[0][0] + counts[1][0], counts[0][1] + counts[1][1]);
-        let mut backlog = Backlog::default();
-        [backlog.ready, backlog.delayed, backlog.running, backlog.dead] =
-            [due, waiting - due, counts[2][0], counts[3][0]].map(i64::unsigned_abs);
-        backlog.oldest_ready = duration(
-            survey
-                .queues
-                .iter()
-                .map(|(_, due_at)| survey.now.saturating_sub(*due_at))
-                .max()
-                .unwrap_or(0),
-        );
-        Ok(backlog)
+            Ok(ids.iter().map(|id| found.get(id).cloned()).collect())
+        })
     }
 
-    pub(super) async fn list_tasks(&self, query: &TaskQuery) -> Result<Vec<TaskRecord>> {
-        let wanted =
-            STORED_STATES.iter().filter(|(_, state)| query.state.is_none_or(|only| only == *state));
-        let states = Vec::from_iter(wanted.map(|(stored, _)| *stored));
-        let and_name =
-            query.name.as_ref().map(|name| format!("AND name = {}", literal::<DB>(name)));
-        let values = [
-            ("after", Int(query.after)),
-            ("states", Texts(&states)),
-            ("and_name", Sql(and_name.as_deref().unwrap_or_default())),
-            ("limit", Int(query.limit as i64)),
-        ];
-        let script = Script::new().then(VERSION, &[]).then(LIST, &values);
-        let replies = self.connections.request(Purpose::Inspection, &script).await?;
-        check_format(replies[0].int()?)?;
-        let tasks = replies[1].rows.iter().map(|row| {
-            let stored = row.text(2)?;
-            let state = STORED_STATES.iter().find(|(known, _)| *known == stored);
-            let &(_, state) = state.ok_or_else(|| StoreError::bad_reply("an unknown state"))?;
-            let [due_at, ended_at] = TaskRecord::times(state, row.int(7)?);
-            Ok(TaskRecord {
-                id: row.int(0)?,
-                name: row.text(1)?,
-                state,
-                arguments: row.text(3)?,
-                attempts: row.int(4)?.try_into().unwrap_or(u32::MAX),
-                crashes: row.int(5)?.try_into().unwrap_or(u32::MAX),
-                error: row.nullable_text(6)?,
-                due_at,
-                ended_at,
-            })
-        });
-        tasks.collect()
+    fn backlog(&self) -> Answer<'_, Backlog> {
+        Box::pin(self.count_tasks())
     }
 
-    pub(super) async fn list_dead(&self, limit: usize) -> Result<Vec<DeadTask>> {
-        let limit = Int(i64::try_from(limit).unwrap_or(i64::MAX));
-        let script = Script::new().then(VERSION, &[]).then(DEAD, &[("limit", limit)]);
-        let replies = self.connections.request(Purpose::Inspection, &script).await?;
-        check_format(replies[0].int()?)?;
-        let tasks = replies[1].rows.iter().map(|row| {
+    fn dead_tasks(&self, limit: usize) -> Answer<'_, Vec<DeadTask>> {
+        let read = |row: &Row| {
             let mut task = DeadTask::default();
-            task.id = row.int(0)?;
-            task.name = row.text(1)?;
-            task.attempts = row.int(2)?.try_into().unwrap_or(u32::MAX);
+            (task.id, task.name, task.attempts) = (row.int(0)?, row.text(1)?, row.count(2)?);
             task.error = row.text(3)?;
             task.died = DateTime::from_timestamp_micros(row.int(4)?).unwrap_or_default();
             Ok(task)
-        });
-        tasks.collect()
+        };
+        let limit = Int(i64::try_from(limit).unwrap_or(i64::MAX));
+        Box::pin(async move { self.inspect(DEAD, &[("limit", limit)], read).await })
     }
 
-    pub(super) async fn revive(&self, id: i64) -> Result<bool> {
-        crate::driver::DatabaseDriver::ping(self).await?;
-        let script = Script::new().then(DB::SQL.retry_dead, &[("id", Int(id))]);
-        Ok(self.connections.request(Purpose::Write, &script).await?[0].changed > 0)
+    fn dead_ids<'a>(&'a self, name: Option<&'a str>, after: i64) -> Answer<'a, Vec<i64>> {
+        Box::pin(async move {
+            let and_name = and_equal::<DB>("name", name);
+            let values = [("after", Int(after)), ("and_name", Sql(&and_name)), BATCH_SIZE];
+            self.inspect(DEAD_IDS, &values, |row| row.int(0)).await
+        })
+    }
+
+    fn edit<'a>(&'a self, edit: Edit<'a>) -> Answer<'a, u64> {
+        Box::pin(self.apply_edit(edit))
     }
 }

@@ -34,7 +34,7 @@ fn lock_in(reply: &Reply, has_jobs: bool) -> Result<Option<Lock>> {
 
 impl<DB: Dialect> SqlDriver<DB> {
     async fn find_locks(&self, names: &[String]) -> Result<Vec<Option<Lock>>> {
-        let has_jobs = self.is_migrated().await?;
+        let has_jobs = self.has_second_migration().await?;
         let jobs = ("jobs", Sql(if has_jobs { "l.jobs" } else { "NULL" }));
         let script = names.iter().fold(Script::new().then(VERSION, &[]), |script, name| {
             script.then(DB::SQL.read_lock, &[("name", Text(name)), jobs])
@@ -110,7 +110,7 @@ impl<DB: Dialect> LockDriver for SqlDriver<DB> {
 
     fn beat(&self, Heartbeat { replica, seen_at, alive_until }: Heartbeat) -> Answer<'_, ()> {
         Box::pin(async move {
-            if !self.is_migrated().await? {
+            if !self.has_second_migration().await? {
                 return Ok(());
             }
             let times =

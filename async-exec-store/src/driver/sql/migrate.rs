@@ -34,7 +34,7 @@ async fn applied<DB: Dialect>(connection: &mut DB::Connection, around: [&str; 2]
 
 impl<DB: Dialect> SqlDriver<DB> {
     /// Whether the second migration is there. Until it is, each call asks.
-    pub(super) async fn is_migrated(&self) -> Result<bool> {
+    pub(super) async fn has_second_migration(&self) -> Result<bool> {
         if !self.is_migrated.load(Relaxed) {
             let last_table = [("name", Text("async_exec_migration"))];
             let has_table = Script::new().then(DB::SQL.has_table, &last_table);
@@ -42,6 +42,11 @@ impl<DB: Dialect> SqlDriver<DB> {
             self.is_migrated.fetch_or(found > 0, Relaxed);
         }
         Ok(self.is_migrated.load(Relaxed))
+    }
+
+    /// An empty script for the tables as they are.
+    pub(super) async fn script(&self) -> Result<Script<DB>> {
+        Ok(Script::on_tables(self.has_second_migration().await?))
     }
 }
 

@@ -3,12 +3,16 @@
 //! A request is one script of whole statements, sent as text and run as one `READ COMMITTED`
 //! transaction. So it takes one round trip, depends on no default and on nothing that an earlier
 //! request left in the session, and works through a pooler that knows no prepared statements. Only
-//! a task's payload is bound, inside a transaction, which keeps it out of statement logs.
+//! an enqueued payload is bound, inside a transaction, which keeps it out of statement logs.
 
+mod backlog;
 mod batch;
 mod connections;
+mod edits;
+mod endings;
 mod enqueue;
 mod inspect;
+mod limits;
 mod locks;
 mod migrate;
 mod script;
@@ -22,11 +26,14 @@ use sqlx::Pool;
 use self::connections::Connections;
 pub(crate) use self::enqueue::insert;
 pub(crate) use self::migrate::VERSION;
+#[cfg(feature = "mysql")]
+pub(crate) use self::script::literal;
 pub(crate) use self::script::{Reply, Script, Value, replies};
 use super::{Answer, Drivers, Migration};
 use crate::model::NewTask;
 
-/// One database's statements. `{name}` stands for a value, and `{now}` for the clock.
+/// One database's statements. `{name}` stands for a value, `{now}` for the clock, and `[[…]]` for what
+/// needs the second migration.
 #[allow(unreachable_pub, reason = "a sealed trait names it")]
 pub struct Statements {
     /// The server's time, in microseconds since the Unix epoch.
@@ -68,7 +75,12 @@ pub struct Statements {
 
     /// The id of the task that has this key now.
     pub(super) find_twin: &'static str,
+    /// Comes before statements that read a few rows in the order of an index.
+    pub(super) by_index: &'static str,
     /// For each name that has a task in this `state`: the name, and the earliest `due_at`.
+    pub(super) name_heads: &'static str,
+    /// The same for each queue, and then its `priority` and whether it is keyed. A keyed one has the
+    /// earliest `due_at` of its name.
     pub(super) queue_heads: &'static str,
     /// The `due_at`, `id` and `claim` of a queue's first task from `from_due_at` and `from_id` on.
     pub(super) queue_head: &'static str,
@@ -80,11 +92,24 @@ pub struct Statements {
     pub(super) renew: &'static str,
     pub(super) succeed: &'static str,
     pub(super) hand_back: &'static str,
-    pub(super) retry_later: &'static str,
-    pub(super) give_up: &'static str,
     pub(super) rescue: &'static str,
     pub(super) prune: &'static str,
-    pub(super) retry_dead: &'static str,
+
+    /// Each of the next two locks a row, unless another transaction has. This condition then says
+    /// whether it could.
+    pub(super) is_free: &'static str,
+    pub(super) hold_task: &'static str,
+    pub(super) hold_limit: &'static str,
+    pub(super) create_limit: &'static str,
+    /// A `page` of a queue's limit keys from `from_key` on, each with its earliest `due_at`.
+    pub(super) key_page: &'static str,
+    /// The `priority` and `limit_key` of a name's `oldest` due tasks.
+    pub(super) oldest_keys: &'static str,
+    /// The `limit_key`, `due_at`, `id` and `claim` of the first `count` due tasks of a `key`, or with
+    /// [`Dialect::HAS_LATERAL`] of each such pair in `grants`.
+    pub(super) candidates: &'static str,
+    /// Those of `ids` that are still due, if the condition `unchanged` holds.
+    pub(super) claim_ids: &'static str,
 }
 
 /// What differs between the databases, beside their statements.
@@ -94,12 +119,14 @@ pub trait Dialect: sqlx::Database {
     /// The database is a file in this process, with one writer at a time.
     const IS_EMBEDDED: bool = false;
     const CAN_LISTEN: bool = false;
+    const HAS_LATERAL: bool = false;
 
     /// Any text as a literal, whatever the session's settings.
     fn quote(text: &str) -> String;
     /// One reply for each statement.
     fn run(connection: &mut Self::Connection, script: String) -> Answer<'_, Vec<Reply>>;
-    /// `None` if the key is taken or the format is not ours. `may_cache` allows a named statement.
+    /// `None` if it was neither stored nor merged into a twin, or the format is not ours.
+    /// `may_cache` allows a named statement.
     fn insert<'a>(
         connection: &'a mut Self::Connection,
         task: &'a NewTask,

@@ -7,6 +7,7 @@ use futures_util::{FutureExt, Stream, TryStreamExt};
 use sqlx::Either;
 
 use super::Dialect;
+use crate::driver::template::with_columns;
 use crate::model::{Result, StoreError};
 
 #[derive(Clone, Copy)]
@@ -26,17 +27,24 @@ pub(crate) struct Script<DB> {
     text: String,
     /// For each part that was added, how many statements it has.
     parts: Vec<usize>,
+    pub(super) is_migrated: bool,
     dialect: PhantomData<fn() -> DB>,
 }
 
 impl<DB: Dialect> Script<DB> {
     pub(crate) fn new() -> Self {
-        Self { text: String::new(), parts: Vec::new(), dialect: PhantomData }
+        Self { text: String::new(), parts: Vec::new(), is_migrated: false, dialect: PhantomData }
+    }
+
+    /// For statements that have fragments; see [`with_columns`].
+    pub(super) fn on_tables(is_migrated: bool) -> Self {
+        Self { is_migrated, ..Self::new() }
     }
 
     /// Adds one part, whose statements each end with a semicolon. It has no others.
     pub(crate) fn then(mut self, statements: &str, values: &[(&str, Value<'_>)]) -> Self {
-        let mut rest = statements;
+        let statements = with_columns(statements, self.is_migrated);
+        let mut rest = &*statements;
         while let Some((before, after)) = rest.split_once('{') {
             let (name, after) = after.split_once('}').expect("our own statement");
             let value = values.iter().find(|(known, _)| *known == name).map(|(_, value)| value);
@@ -52,6 +60,7 @@ impl<DB: Dialect> Script<DB> {
                 }
                 Some(Value::Sql(sql)) => (*sql).to_owned(),
                 None if name == "now" => DB::SQL.now.to_owned(),
+                None if name == "is_free" => DB::SQL.is_free.to_owned(),
                 None => unreachable!("our own statement needs `{name}`"),
             };
             rest = after;
@@ -90,7 +99,7 @@ impl<DB: Dialect> Script<DB> {
 }
 
 /// Plain text stays legible in the server's log.
-pub(super) fn literal<DB: Dialect>(text: &str) -> String {
+pub(crate) fn literal<DB: Dialect>(text: &str) -> String {
     let is_plain =
         text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b" _-.,:".contains(&byte));
     if is_plain { format!("'{text}'") } else { DB::quote(text) }
@@ -136,6 +145,11 @@ impl Row {
     /// Zero for `NULL`.
     pub(crate) fn int(&self, column: usize) -> Result<i64> {
         Ok(self.nullable_int(column)?.unwrap_or_default())
+    }
+
+    /// A count, or the most that fits.
+    pub(crate) fn count(&self, column: usize) -> Result<u32> {
+        Ok(self.int(column)?.try_into().unwrap_or(u32::MAX))
     }
 
     pub(crate) fn nullable_text(&self, column: usize) -> Result<Option<String>> {

@@ -1,35 +1,78 @@
 //! The worker's requests.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::time::Duration;
-
-use async_exec_runtime::spi::Ending;
-use async_exec_runtime::{Backlog, DeadTask};
 
 use super::Value::{Int, Ints, Sql, Text};
 use super::connections::{Connections, Purpose};
 use super::{Dialect, Reply, Script, SqlDriver, VERSION, Value};
+use crate::driver::template::OWN_PRIORITY;
 use crate::driver::{Answer, TaskDriver};
-use crate::model::units::{duration, micros, random, wait_micros};
+use crate::model::units::{duration, micros, random};
 use crate::model::{
     BATCH, CRASHES_OF_A_SUSPECT, Claim, ClaimRequest, Claimed, Ended, Head, NewTask, Position,
-    Queue, Renewal, Result, Survey, TaskQuery, TaskRecord, check_format,
+    Queue, Recorded, Renewal, Result, Survey, check_format,
 };
 
 pub(super) const NOW: &str = "SELECT {now};";
 const EARLIEST: &str =
     "SELECT due_at FROM async_exec_task WHERE state = {state} ORDER BY due_at LIMIT 1;";
+const CANCELLED: &str = "
+    SELECT id, claim, due_at FROM async_exec_task
+    WHERE id IN ({ids}) AND abs(claim) IN ({tokens}) AND cancelled_at IS NOT NULL;";
 
 const SUSPECT_AT: (&str, Value<'_>) = ("suspect_at", Int(CRASHES_OF_A_SUSPECT));
-const BATCH_SIZE: (&str, Value<'_>) = ("batch", Int(BATCH as i64));
+pub(super) const BATCH_SIZE: (&str, Value<'_>) = ("batch", Int(BATCH as i64));
 
 fn state(suspect: bool) -> (&'static str, Value<'static>) {
     ("state", Text(if suspect { "suspect" } else { "ready" }))
 }
 
+pub(super) fn values_of(queue: &Queue) -> [(&'static str, Value<'_>); 3] {
+    let priority = Int(queue.priority.unwrap_or(OWN_PRIORITY));
+    [state(queue.suspect), ("name", Text(&queue.name)), ("priority", priority)]
+}
+
+pub(super) fn priority_in(column: Option<i64>) -> Option<i64> {
+    column.filter(|&priority| priority != OWN_PRIORITY)
+}
+
+pub(super) fn values_of_claim(
+    lease: Duration,
+    is_ahead: bool,
+) -> [(&'static str, Value<'static>); 3] {
+    [
+        ("sign", Int(if is_ahead { -1 } else { 1 })),
+        ("lease", Int(micros(lease))),
+        ("token_base", Int((random() >> 2) as i64)),
+    ]
+}
+
+/// In the order that they came due.
+pub(super) fn claimed_in(reply: &Reply) -> Result<Vec<Claimed>> {
+    let claimed = reply.rows.iter().map(|row| {
+        let task = Claimed {
+            claim: Claim { id: row.int(0)?, token: row.int(1)?.saturating_abs() },
+            payload: row.text(2)?,
+            attempts: row.count(3)?,
+            crashes: row.int(4)?,
+            limit_key: String::new(),
+        };
+        Ok((row.int(5)?, task))
+    });
+    let mut claimed = claimed.collect::<Result<Vec<_>>>()?;
+    claimed.sort_unstable_by_key(|(due_at, task)| (*due_at, task.claim.id));
+    Ok(claimed.into_iter().map(|(_, task)| task).collect())
+}
+
 impl<DB: Dialect> Script<DB> {
     /// No two claims share a token, so the lists need not be paired.
-    fn then_for(self, statements: &str, claims: &[Claim], more: &[(&str, Value<'_>)]) -> Self {
+    pub(super) fn then_for(
+        self,
+        statements: &str,
+        claims: &[Claim],
+        more: &[(&str, Value<'_>)],
+    ) -> Self {
         let (ids, tokens): (Vec<i64>, Vec<i64>) =
             claims.iter().map(|claim| (claim.id, claim.token)).unzip();
         let named = [("ids", Ints(&ids)), ("tokens", Ints(&tokens)), SUSPECT_AT, BATCH_SIZE];
@@ -38,7 +81,7 @@ impl<DB: Dialect> Script<DB> {
 }
 
 /// The claims that are held, each with when it runs out.
-fn held_in(reply: &Reply) -> Result<HashMap<Claim, i64>> {
+pub(super) fn held_in(reply: &Reply) -> Result<HashMap<Claim, i64>> {
     reply
         .rows
         .iter()
@@ -50,34 +93,46 @@ fn held_in(reply: &Reply) -> Result<HashMap<Claim, i64>> {
 
 impl<DB: Dialect> SqlDriver<DB> {
     pub(super) async fn survey_for(&self, purpose: Purpose) -> Result<Survey> {
-        let script = (Script::new().then(VERSION, &[]).then(NOW, &[]))
+        let script = self.script().await?;
+        let heads = if script.is_migrated { DB::SQL.queue_heads } else { DB::SQL.name_heads };
+        let is_migrated = script.is_migrated;
+        let script = (script.then(DB::SQL.by_index, &[]).then(VERSION, &[]).then(NOW, &[]))
             .then(EARLIEST, &[("state", Text("running"))])
             .then(EARLIEST, &[("state", Text("done"))])
-            .then(DB::SQL.queue_heads, &[state(false)])
-            .then(DB::SQL.queue_heads, &[state(true)]);
-        let replies = self.connections.request(purpose, &script).await?;
-        check_format(replies[0].int()?)?;
-        let (now, mut queues) = (replies[1].int()?, Vec::new());
-        for (suspect, heads) in [false, true].into_iter().zip(&replies[4..]) {
+            .then(EARLIEST, &[("state", Text("dead"))])
+            .then(heads, &[state(false)])
+            .then(heads, &[state(true)]);
+        let [_, version, now, running, done, dead, ready, suspect] =
+            self.connections.request_parts(purpose, &script).await?;
+        check_format(version.int()?)?;
+        let (now, mut queues) = (now.int()?, Vec::new());
+        for (suspect, heads) in [(false, ready), (true, suspect)] {
             for row in &heads.rows {
-                queues.push((Queue { name: row.text(0)?, suspect }, row.int(1)?));
+                let (priority, is_keyed) = match is_migrated {
+                    true => (priority_in(row.nullable_int(2)?), row.int(3)? != 0),
+                    false => (None, false),
+                };
+                queues
+                    .push((Queue { name: row.text(0)?, suspect, priority, is_keyed }, row.int(1)?));
             }
         }
-        Ok(Survey {
-            queues,
-            now,
-            next_expiry: replies[2].first_int()?,
-            oldest_done: replies[3].first_int()?.map(|ended| duration(now.saturating_sub(ended))),
-        })
+        let age = |ended: i64| duration(now.saturating_sub(ended));
+        let oldest_ended = [done.first_int()?.map(age), dead.first_int()?.map(age)];
+        Ok(Survey { queues, now, next_expiry: running.first_int()?, oldest_ended })
     }
 
     async fn change_batch(&self, statements: &str, more: &[(&str, Value<'_>)]) -> Result<bool> {
-        let script = Script::new().then(statements, &[&[SUSPECT_AT, BATCH_SIZE], more].concat());
+        let script =
+            self.script().await?.then(statements, &[&[SUSPECT_AT, BATCH_SIZE], more].concat());
         Ok(self.connections.request(Purpose::Write, &script).await?[0].changed >= BATCH as u64)
     }
 }
 
 impl<DB: Dialect> TaskDriver for SqlDriver<DB> {
+    fn is_migrated(&self) -> Answer<'_, bool> {
+        Box::pin(self.has_second_migration())
+    }
+
     fn enqueue<'a>(&'a self, task: &'a NewTask) -> Answer<'a, i64> {
         Box::pin(self.commit_task(task))
     }
@@ -94,33 +149,20 @@ impl<DB: Dialect> TaskDriver for SqlDriver<DB> {
         let ClaimRequest { queue, from, limit, lease, is_ahead } = request;
         let from = from.unwrap_or(Position { due_at: -i64::MAX, id: 0 });
         Box::pin(async move {
-            let values = [
+            let page = [
                 ("from_due_at", Int(from.due_at)),
                 ("from_id", Int(from.id)),
-                ("sign", Int(if is_ahead { -1 } else { 1 })),
-                state(queue.suspect),
-                ("name", Text(&queue.name)),
                 ("limit", Int(limit as i64)),
-                ("lease", Int(micros(lease))),
-                ("token_base", Int((random() >> 2) as i64)),
             ];
-            let script = Script::new()
+            let values = [page, values_of(queue), values_of_claim(lease, is_ahead)].concat();
+            let script = (self.script().await?.then(DB::SQL.by_index, &[]))
                 .then(DB::SQL.claim, &values)
                 .then(NOW, &[])
                 .then(DB::SQL.queue_head, &values);
-            let replies = self.connections.request(Purpose::Write, &script).await?;
-            let claimed = replies[0].rows.iter().map(|row| {
-                Ok(Claimed {
-                    claim: Claim { id: row.int(0)?, token: row.int(1)?.saturating_abs() },
-                    payload: row.text(2)?,
-                    attempts: row.int(3)?.try_into().unwrap_or(u32::MAX),
-                    crashes: row.int(4)?,
-                })
-            });
-            let mut claimed = claimed.collect::<Result<Vec<_>>>()?;
-            claimed.sort_unstable_by_key(|task| task.claim.id);
-            let now = replies[1].int()?;
-            let head = replies[2].rows.first().map(|row| {
+            let [_, claimed, now, head] =
+                self.connections.request_parts(Purpose::Write, &script).await?;
+            let (claimed, now) = (claimed_in(&claimed)?, now.int()?);
+            let head = head.rows.first().map(|row| {
                 let position = Position { due_at: row.int(0)?, id: row.int(1)? };
                 let due_in = duration(position.due_at.saturating_sub(now));
                 Result::<_>::Ok(Head {
@@ -156,49 +198,29 @@ impl<DB: Dialect> TaskDriver for SqlDriver<DB> {
         })
     }
 
-    fn record<'a>(&'a self, endings: &'a [Ended]) -> Answer<'a, Vec<Claim>> {
-        let (mut succeeded, mut handed_back) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
-        let mut script = Script::new();
-        for Ended { claim, attempts, ending, place } in endings {
-            match ending {
-                Ending::Succeeded => succeeded.push(*claim),
-                Ending::Interrupted => handed_back.entry(*place).or_default().push(*claim),
-                Ending::Failed { message, retry_in } => {
-                    let values = [
-                        ("attempts", Int((*attempts).into())),
-                        ("error", Text(message)),
-                        ("wait", Int(retry_in.map_or(0, wait_micros))),
-                    ];
-                    let statements =
-                        if retry_in.is_some() { DB::SQL.retry_later } else { DB::SQL.give_up };
-                    script = script.then_for(statements, &[*claim], &values);
-                }
-            }
-        }
-        for (place, claims) in handed_back {
-            let due_at = ("due_at", place.map_or(Sql(DB::SQL.now), Int));
-            script = script.then_for(DB::SQL.hand_back, &claims, &[due_at]);
-        }
-        let script = script.then_for(DB::SQL.succeed, &succeeded, &[]);
+    fn cancelled<'a>(&'a self, claims: &'a [Claim]) -> Answer<'a, Vec<Claim>> {
         Box::pin(async move {
-            let replies = self.connections.request(Purpose::Write, &script).await?;
-            if replies.iter().map(|reply| reply.changed).sum::<u64>() == endings.len() as u64 {
+            if !self.has_second_migration().await? {
                 return Ok(Vec::new());
             }
-            let claims = Vec::from_iter(endings.iter().map(|ended| ended.claim));
-            let held = Script::new().then_for(DB::SQL.held, &claims, &[]);
-            let replies = self.connections.request(Purpose::Read, &held).await?;
-            Ok(held_in(&replies[0])?.into_keys().collect())
+            let script = Script::new().then_for(CANCELLED, claims, &[]);
+            let [found] = self.connections.request_parts(Purpose::Read, &script).await?;
+            Ok(held_in(&found)?.into_keys().collect())
         })
+    }
+
+    fn record<'a>(&'a self, endings: &'a [Ended]) -> Answer<'a, Recorded> {
+        Box::pin(self.record_endings(endings))
     }
 
     fn rescue(&self) -> Answer<'_, bool> {
         Box::pin(self.change_batch(DB::SQL.rescue, &[]))
     }
 
-    fn prune(&self, retention: Duration) -> Answer<'_, bool> {
+    fn prune(&self, dead: bool, retention: Duration) -> Answer<'_, bool> {
         Box::pin(async move {
-            self.change_batch(DB::SQL.prune, &[("retention", Int(micros(retention)))]).await
+            let state = ("state", Text(if dead { "dead" } else { "done" }));
+            self.change_batch(DB::SQL.prune, &[state, ("retention", Int(micros(retention)))]).await
         })
     }
 
@@ -207,21 +229,5 @@ impl<DB: Dialect> TaskDriver for SqlDriver<DB> {
             return Box::pin(std::future::pending());
         }
         DB::listen(self.connections.own(), hint)
-    }
-
-    fn list<'a>(&'a self, query: &'a TaskQuery) -> Answer<'a, Vec<TaskRecord>> {
-        Box::pin(self.list_tasks(query))
-    }
-
-    fn backlog(&self) -> Answer<'_, Backlog> {
-        Box::pin(self.count_tasks())
-    }
-
-    fn dead_tasks(&self, limit: usize) -> Answer<'_, Vec<DeadTask>> {
-        Box::pin(self.list_dead(limit))
-    }
-
-    fn retry_dead(&self, id: i64) -> Answer<'_, bool> {
-        Box::pin(self.revive(id))
     }
 }

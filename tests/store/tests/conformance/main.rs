@@ -51,18 +51,26 @@ mod cancellation;
 mod claims;
 #[cfg(feature = "servers")]
 mod contention;
+mod control;
 mod crashes;
+mod duplicates;
 mod enqueueing;
 mod histories;
 mod jobs;
 mod kit;
 mod leases;
+mod limit_histories;
+mod limit_processes;
+mod limits;
 #[cfg(feature = "servers")]
 mod load;
 mod missed;
+mod priorities;
 mod probe;
 mod replicas;
+mod results;
 mod schema;
+mod settings;
 mod shared_locks;
 mod shedlock;
 mod tasks;

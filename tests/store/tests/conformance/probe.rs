@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use async_exec_runtime::{AsyncExec, Builder, Inject, builder, stop_requested};
-use async_exec_store::{Store, durable_task};
-use async_exec_store_tests::soon;
+use async_exec_store::{Store, TaskRecord, TaskState, durable_task};
+use async_exec_store_tests::{soon, until};
 use tokio::sync::{Mutex, Semaphore, mpsc};
 
 #[derive(Clone)]
@@ -26,6 +26,14 @@ impl Probe {
 
     pub(crate) async fn next(&self) -> String {
         soon("an event", self.events.lock().await.recv()).await.unwrap()
+    }
+
+    pub(crate) async fn next_few(&self, count: usize) -> Vec<String> {
+        let mut events = Vec::new();
+        for _ in 0..count {
+            events.push(self.next().await);
+        }
+        events
     }
 
     /// The events so far.
@@ -52,7 +60,10 @@ impl Probe {
     }
 
     pub(crate) fn builder(&self, store: &Store) -> Builder {
-        builder().state(self.clone()).with(store.clone())
+        builder()
+            .state(self.clone())
+            .state(crate::limit_histories::Log::default())
+            .with(store.clone())
     }
 
     pub(crate) fn enable(&self, store: &Store) -> AsyncExec {
@@ -74,6 +85,12 @@ impl std::io::Write for Probe {
 /// Enables an instance on a Tokio runtime of its own.
 pub(crate) fn replica(builder: Builder) -> AsyncExec {
     std::thread::spawn(|| builder.enable().unwrap()).join().unwrap()
+}
+
+pub(crate) async fn until_state(store: &Store, id: i64, state: TaskState) -> TaskRecord {
+    let task = async || store.task(id).await.unwrap().unwrap();
+    until(&format!("task {id} to be {state:?}"), async || task().await.state == state).await;
+    task().await
 }
 
 #[durable_task]

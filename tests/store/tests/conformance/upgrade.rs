@@ -6,11 +6,13 @@ use async_exec_runtime::spi::Turn;
 use async_exec_store_tests::{Bed, Kind};
 
 use crate::leases::{request, runs};
+use crate::limits::one_at_a_time;
 use crate::probe::{Probe, say};
 
 conformance!(sql:
     the_statements_of_format_1_work_on_the_latest_tables,
     tasks_go_on_while_the_tables_are_migrated,
+    what_needs_the_migration_says_so_and_holds_up_nothing,
 );
 
 async fn format_1(kind: Kind) -> Bed {
@@ -63,7 +65,29 @@ async fn tasks_go_on_while_the_tables_are_migrated(kind: Kind) {
     let other = bed.store().await;
     tokio::join!(round(), other.migrate()).1.unwrap();
     round().await;
-    bed.until_count("state = 'done' AND priority = 0", 60).await;
+    bed.until_count("state = 'done' AND priority = 1000000", 60).await;
+}
+
+async fn what_needs_the_migration_says_so_and_holds_up_nothing(kind: Kind) {
+    let (bed, probe) = (format_1(kind).await, Probe::new());
+    let store = bed.store().await;
+    let limited = one_at_a_time(1).enqueue(&store).await.unwrap();
+    for error in [
+        say("").priority(1).enqueue(&store).await.unwrap_err(),
+        say("").submit::<()>(&store).await.unwrap_err(),
+        store.cancel(limited).await.unwrap_err(),
+    ] {
+        assert!(error.to_string().contains("call `Store::migrate`"), "{error}");
+    }
+    let _runtime = probe.enable(&store);
+    for _ in 0..2 {
+        say("plain").enqueue(&store).await.unwrap();
+        assert_eq!(probe.next().await, "plain");
+    }
+    assert_eq!(store.task(limited).await.unwrap().unwrap().started_at, None);
+    store.migrate().await.unwrap();
+    assert_eq!(probe.next().await, "1");
+    probe.let_through(1);
 }
 
 #[tokio::test]

@@ -21,6 +21,18 @@ async fn same_key(id: u8, _id: u8) {}
 #[durable_task]
 async fn mutable(list: &mut Vec<u8>) {}
 
+#[durable_task(cluster_limit = 1, limit_by = acount)]
+async fn no_such_argument(account: u8) {}
+
+#[durable_task(limit_by = account)]
+async fn key_without_a_limit(account: u8) {}
+
+#[durable_task(rate_limit = "100 a minute")]
+async fn bad_rate() {}
+
+#[durable_task(rate_limit = "100/60", priority = 5000, cluster_limit = 0)]
+async fn out_of_range() {}
+
 struct Mailer;
 
 impl Mailer {

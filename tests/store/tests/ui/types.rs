@@ -1,7 +1,9 @@
-use async_exec_store::{durable_task, sqlx};
+use async_exec_store::durable_task;
+
+struct Pool;
 
 #[durable_task]
-async fn with_a_pool(order: u64, pool: sqlx::SqlitePool) {
+async fn with_a_pool(order: u64, pool: Pool) {
     drop((order, pool));
 }
 
@@ -14,5 +16,11 @@ fn future_in_a_result() -> std::io::Result<std::future::Ready<()>> {
 async fn other_error_type() -> Result<(), u8> {
     Ok(())
 }
+
+#[durable_task]
+async fn tell_support(_order: String) {}
+
+#[durable_task(on_dead = tell_support)]
+async fn other_arguments(_order: u64) {}
 
 fn main() {}

@@ -17,7 +17,7 @@ const MOST_AT_ONCE: usize = 100;
 
 type Listed<Q, A> = (Q, oneshot::Sender<Result<A>>);
 
-pub(super) struct Batcher<Q, A> {
+pub(crate) struct Batcher<Q, A> {
     listed: Mutex<VecDeque<Listed<Q, A>>>,
     turn: tokio::sync::Mutex<()>,
 }
@@ -29,7 +29,7 @@ impl<Q, A> Default for Batcher<Q, A> {
 }
 
 impl<Q: Clone, A> Batcher<Q, A> {
-    pub(super) async fn ask<D: ?Sized>(
+    pub(crate) async fn ask<D: ?Sized>(
         &self,
         question: Q,
         driver: &D,
@@ -78,7 +78,7 @@ impl<Q: Clone, A> Batcher<Q, A> {
                     .into_iter()
                     .zip(answers)
                     .for_each(|(caller, answer)| drop(caller.send(Ok(answer)))),
-                // One lock that the database refuses must not take the others with it.
+                // One request that the database refuses must not take the others with it.
                 Err(error) if questions.len() > 1 && error.kind() != ErrorKind::Unreachable => {
                     let half = questions.len() / 2;
                     batches.push((questions.split_off(half), callers.split_off(half)));

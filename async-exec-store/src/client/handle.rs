@@ -1,0 +1,158 @@
+//! Waiting for a durable task's value.
+
+use std::fmt;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use serde::de::DeserializeOwned;
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep};
+
+use super::Store;
+use crate::model::{Progress, StoreError, TaskState};
+
+/// The pause between two looks grows from the first to the second.
+const PAUSES: [Duration; 2] = [Duration::from_millis(2), Duration::from_millis(250)];
+const LONGEST_OUTAGE: Duration = Duration::from_secs(60);
+
+/// Resolves with a durable task's value or its final error, whichever replica runs it. From
+/// [`DurableCall::submit`](crate::DurableCall::submit) or [`Store::handle`].
+///
+/// # Cancel safety
+///
+/// Dropping it leaves the task alone.
+pub struct DurableHandle<T> {
+    id: i64,
+    value: BoxFuture<'static, Result<T, DurableError>>,
+}
+
+impl<T> DurableHandle<T> {
+    /// The task's id, from which [`Store::handle`] makes another handle in any process.
+    pub fn id(&self) -> i64 {
+        self.id
+    }
+}
+
+impl<T> Future for DurableHandle<T> {
+    type Output = Result<T, DurableError>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        self.value.as_mut().poll(context)
+    }
+}
+
+impl<T> fmt::Debug for DurableHandle<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("DurableHandle").field("id", &self.id).finish_non_exhaustive()
+    }
+}
+
+impl Store {
+    /// A handle for the task with this id, however it was enqueued. `T` is what its `Ok` holds, or
+    /// all that it returns.
+    pub fn handle<T: DeserializeOwned + 'static>(&self, id: i64) -> DurableHandle<T> {
+        let store = self.clone();
+        let value = async move {
+            let ended = store.until_ended(id).await.map_err(Cause::Store);
+            ended.and_then(value_of).map_err(|cause| DurableError { id, cause })
+        };
+        DurableHandle { id, value: Box::pin(value) }
+    }
+
+    /// `None` if there is no such task.
+    async fn until_ended(&self, id: i64) -> Result<Option<Progress>, StoreError> {
+        let (driver, changed) = (self.migrated_driver("a handle").await?, Notify::new());
+        let look = async {
+            let (mut pause, mut answered) = (PAUSES[0], Instant::now());
+            loop {
+                match self.progress.ask(id, driver, |driver, ids| driver.progress(ids)).await {
+                    Ok(Some(Progress { state: TaskState::Ready | TaskState::Running, .. })) => {
+                        answered = Instant::now()
+                    }
+                    Err(_) if answered.elapsed() < LONGEST_OUTAGE => {}
+                    ended => return ended,
+                }
+                match driver.announces_everything() {
+                    true => changed.notified().await,
+                    false => sleep(pause).await,
+                }
+                pause = (pause * 3 / 2).min(PAUSES[1]);
+            }
+        };
+        let hint = |_: Option<&str>| changed.notify_one();
+        tokio::select! {
+            ended = look => ended,
+            Err(error) = driver.listen(&hint), if driver.announces_everything() => Err(error),
+        }
+    }
+}
+
+fn value_of<T: DeserializeOwned>(ended: Option<Progress>) -> Result<T, Cause> {
+    let Progress { state, value, error } = ended.ok_or(Cause::Expired)?;
+    match (state, value) {
+        (TaskState::Dead, _) => Err(Cause::Failed(error.unwrap_or_default())),
+        (TaskState::Cancelled, _) => Err(Cause::Cancelled),
+        (_, None) => serde_json::from_str("null").map_err(|_| {
+            Cause::NoValue("it returned nothing, or a type that lacks `Serialize`".to_owned())
+        }),
+        (_, Some(value)) => match value.strip_prefix('!') {
+            Some(why) => Err(Cause::NoValue(why.to_owned())),
+            None => serde_json::from_str(&value).map_err(|why| {
+                Cause::NoValue(format!("it is no `{}`: {why}", std::any::type_name::<T>()))
+            }),
+        },
+    }
+}
+
+/// Why a [`DurableHandle`] has no value. If none of its methods is true, the task succeeded and its
+/// value cannot be had, or the store has given no answer for a minute.
+#[derive(Clone, Debug)]
+pub struct DurableError {
+    id: i64,
+    cause: Cause,
+}
+
+#[derive(Clone, Debug)]
+enum Cause {
+    Failed(String),
+    Cancelled,
+    Expired,
+    NoValue(String),
+    Store(StoreError),
+}
+
+impl DurableError {
+    /// The task is dead. The message has its last error.
+    pub fn is_failed(&self) -> bool {
+        matches!(self.cause, Cause::Failed(_))
+    }
+
+    /// The task was cancelled.
+    pub fn is_cancelled(&self) -> bool {
+        matches!(self.cause, Cause::Cancelled)
+    }
+
+    /// The store has no such task: its retention is over, or it was deleted.
+    pub fn is_expired(&self) -> bool {
+        matches!(self.cause, Cause::Expired)
+    }
+}
+
+impl fmt::Display for DurableError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "durable task {} ", self.id)?;
+        match &self.cause {
+            Cause::Failed(error) => write!(f, "failed: {error}"),
+            Cause::Cancelled => f.write_str("was cancelled"),
+            Cause::Expired => {
+                f.write_str("is not in the store: it has expired or been deleted, or never was")
+            }
+            Cause::NoValue(why) => write!(f, "succeeded, but its value cannot be had: {why}"),
+            Cause::Store(error) => write!(f, "cannot be waited for: {error}"),
+        }
+    }
+}
+
+impl std::error::Error for DurableError {}

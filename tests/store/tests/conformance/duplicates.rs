@@ -1,0 +1,159 @@
+//! `on_duplicate`.
+
+use async_exec_runtime::{Inject, current_task};
+use async_exec_store::Duplicate::{self, Replace, RunAgain, Skip};
+use async_exec_store::{Dialect, DurableCall, Store, TaskState, Tx, durable_task};
+use async_exec_store_tests::{Bed, Kind, with_pool};
+
+use crate::leases::HOUR;
+use crate::probe::{Probe, gated, say, until_state};
+
+conformance!(tasks:
+    only_replace_changes_a_twin_that_waits,
+    one_more_run_follows_a_twin_that_is_running,
+    a_task_can_enqueue_itself_under_its_own_key,
+    a_run_that_dies_is_kept_and_the_next_still_follows,
+    a_rule_without_a_key_is_refused,
+);
+conformance!(sql: a_statement_merges_too);
+conformance!(sql_servers: a_twin_neither_starts_nor_ends_before_the_commit);
+
+fn keyed(text: &str, rule: Duplicate) -> DurableCall {
+    gated(text).dedup_key("k").on_duplicate(rule)
+}
+
+async fn only_replace_changes_a_twin_that_waits(kind: Kind) {
+    let (bed, probe) = (Bed::new(kind).await, Probe::new());
+    let store = bed.store().await;
+    let id = keyed("first", Replace).delay(HOUR).enqueue(&store).await.unwrap();
+    let before = store.task(id).await.unwrap();
+    for rule in [Skip, RunAgain] {
+        assert_eq!(keyed("other", rule).enqueue(&store).await.unwrap(), id);
+        assert_eq!(store.task(id).await.unwrap(), before);
+    }
+    let calls = [
+        keyed("second", Replace).delay(HOUR * 2),
+        say("plain"),
+        keyed("'é ?", Replace),
+        keyed("x", Skip),
+    ];
+    let ids = store.enqueue_all(calls).await.unwrap();
+    assert_eq!([ids[0], ids[2], ids[3]], [id; 3]);
+    store.cancel(ids[1]).await.unwrap();
+    probe.let_through(1);
+    let _runtime = probe.enable(&store);
+    assert_eq!(probe.next().await, "'é ?");
+    until_state(&store, id, TaskState::Done).await;
+    assert!(probe.rest().await.is_empty());
+}
+
+async fn one_more_run_follows_a_twin_that_is_running(kind: Kind) {
+    let (bed, probe) = (Bed::new(kind).await, Probe::new());
+    let store = bed.store().await.poll_interval(HOUR);
+    let _runtime = probe.enable(&store);
+    for (rule, follows) in [(Skip, None), (RunAgain, Some("second")), (Replace, Some("third"))] {
+        let id = keyed("first", rule).enqueue(&store).await.unwrap();
+        assert_eq!(probe.next().await, "first");
+        for text in ["second", "third"] {
+            assert_eq!(keyed(text, rule).enqueue(&store).await.unwrap(), id);
+        }
+        say("not beside it").enqueue(&store).await.unwrap();
+        assert_eq!(probe.next().await, "not beside it");
+        probe.let_through(1 + follows.iter().count());
+        until_state(&store, id, TaskState::Done).await;
+        assert_eq!(probe.rest().await, follows.as_slice());
+    }
+}
+
+#[durable_task]
+async fn count_down(left: u32, Inject(store): Inject<Store>, Inject(probe): Inject<Probe>) {
+    probe.say(format!("{left} as {:?}", current_task().unwrap().id()));
+    if left > 0 {
+        count_down(left - 1).dedup_key("k").on_duplicate(RunAgain).enqueue(&store).await.unwrap();
+    }
+}
+
+async fn a_task_can_enqueue_itself_under_its_own_key(kind: Kind) {
+    let (bed, probe) = (Bed::new(kind).await, Probe::new());
+    let store = bed.store().await;
+    let _runtime = probe.enable(&store);
+    count_down(2).dedup_key("k").enqueue(&store).await.unwrap();
+    assert_eq!(probe.next_few(3).await, ["2 as Some(1)", "1 as Some(1)", "0 as Some(1)"]);
+}
+
+#[durable_task(retries = 0, on_dead = say)]
+async fn brittle(word: &str, Inject(probe): Inject<Probe>) -> Result<(), String> {
+    probe.say("began");
+    probe.wait_at_gate().await;
+    if word == "bad" { Err("it broke".into()) } else { Ok(()) }
+}
+
+async fn a_run_that_dies_is_kept_and_the_next_still_follows(kind: Kind) {
+    let (bed, probe) = (Bed::new(kind).await, Probe::new());
+    let store = bed.store().await;
+    let _runtime = probe.enable(&store);
+    let id = brittle("bad").dedup_key("k").enqueue(&store).await.unwrap();
+    probe.next().await;
+    brittle("good").dedup_key("k").on_duplicate(Replace).enqueue(&store).await.unwrap();
+    probe.let_through(2);
+    assert_eq!(until_state(&store, id, TaskState::Done).await.error, None);
+    let mut events = probe.next_few(2).await;
+    events.sort();
+    assert_eq!(events, ["bad", "began"]);
+    let dead = store.task(store.dead_tasks(9).await.unwrap()[0].id).await.unwrap().unwrap();
+    assert_eq!(dead.argument::<String>("word").unwrap(), "bad");
+    assert_eq!(
+        (dead.attempts, dead.error.unwrap(), dead.dedup_key.unwrap()),
+        (1, "it broke".into(), "k".into())
+    );
+}
+
+async fn a_rule_without_a_key_is_refused(kind: Kind) {
+    let bed = Bed::new(kind).await;
+    let error = say("").on_duplicate(Replace).enqueue(&bed.store().await).await.unwrap_err();
+    assert!(error.to_string().contains("without a `dedup_key`"), "{error}");
+}
+
+async fn a_statement_merges_too(kind: Kind) {
+    let dialect = match kind {
+        Kind::MySql => return assert!(keyed("", Replace).statement(Dialect::MySql).is_err()),
+        Kind::Postgres => Dialect::Postgres,
+        _ => Dialect::Sqlite,
+    };
+    let bed = Bed::new(kind).await;
+    for (text, rule) in [("first", RunAgain), ("second", Replace), ("third", RunAgain)] {
+        let statement = keyed(text, rule).statement(dialect).unwrap();
+        let insert = sqlx::query(statement.sql()).bind(statement.parameter());
+        insert.execute(&mut bed.connection().await).await.unwrap();
+    }
+    assert_eq!((bed.count("true").await, bed.count("payload LIKE '%second%'").await), (1, 1));
+}
+
+#[cfg_attr(not(feature = "servers"), expect(dead_code))]
+async fn a_twin_neither_starts_nor_ends_before_the_commit(kind: Kind) {
+    let (bed, probe) = (Bed::new(kind).await, Probe::new());
+    let store = bed.store().await;
+    let id = keyed("first", Skip).enqueue(&store).await.unwrap();
+    let others_go_on = async || {
+        for _ in 0..3 {
+            say("marker").enqueue(&store).await.unwrap();
+            assert_eq!(probe.next().await, "marker");
+        }
+    };
+    with_pool!(bed, 1, |pool| {
+        let mut tx = Tx::begin(&pool).await.unwrap();
+        keyed("dropped", RunAgain).enqueue_in(&mut tx).await.unwrap();
+        let _runtime = probe.enable(&store);
+        others_go_on().await;
+        tx.commit().await.unwrap();
+        assert_eq!(probe.next().await, "first");
+
+        let mut tx = Tx::begin(&pool).await.unwrap();
+        keyed("second", RunAgain).enqueue_in(&mut tx).await.unwrap();
+        probe.let_through(2);
+        others_go_on().await;
+        tx.commit().await.unwrap();
+        assert_eq!(probe.next().await, "second");
+        until_state(&store, id, TaskState::Done).await;
+    });
+}
