@@ -256,7 +256,7 @@ fn throttled_task(attempts: Record<Instant>) -> Result<(), u32> {
     throttled(&attempts)
 }
 
-#[scheduled(initial_delay = "0s", retries = 3, retry_after = |error| wait_asked_for(error))]
+#[scheduled(initial_delay = "0s", retries = 3, retry_after = |&error| wait_asked_for(&error))]
 fn throttled_job(Inject(attempts): Inject<Record<Instant>>) -> Result<(), u32> {
     throttled(&attempts)
 }

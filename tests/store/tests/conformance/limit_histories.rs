@@ -16,9 +16,17 @@ const KEYS: u8 = 4;
 const WINDOW: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
+struct Runs {
+    now: usize,
+    most: usize,
+    /// Each with the call's number.
+    starts: Vec<(Instant, u32)>,
+}
+
+#[derive(Default)]
 struct Seen {
-    /// By task and key: how many run now, the most that did, and each start with its number.
-    runs: HashMap<(&'static str, u8), (usize, usize, Vec<(Instant, u32)>)>,
+    /// By task and key.
+    runs: HashMap<(&'static str, u8), Runs>,
     finished: HashSet<i64>,
 }
 
@@ -30,7 +38,7 @@ struct Running<'a>(&'a Log, (&'static str, u8));
 
 impl Drop for Running<'_> {
     fn drop(&mut self) {
-        self.0.0.lock().unwrap().runs.get_mut(&self.1).unwrap().0 -= 1;
+        self.0.0.lock().unwrap().runs.get_mut(&self.1).unwrap().now -= 1;
     }
 }
 
@@ -38,7 +46,7 @@ impl Log {
     async fn run(&self, task: &'static str, key: u8, number: u32) {
         let _running = {
             let runs = &mut self.0.lock().unwrap().runs;
-            let (now, most, starts) = runs.entry((task, key)).or_default();
+            let Runs { now, most, starts } = runs.entry((task, key)).or_default();
             (*now, *most) = (*now + 1, (*now + 1).max(*most));
             starts.push((Instant::now(), number));
             Running(self, (task, key))
@@ -201,7 +209,7 @@ async fn check(
     let buried =
         tasks.iter().filter(|task| task.name == "bury" && task.state == TaskState::Done).count();
     assert_eq!(buried, expected.values().filter(|state| **state == TaskState::Dead).count());
-    for (&(task, key), (_, most, starts)) in &seen.runs {
+    for (&(task, key), Runs { most, starts, .. }) in &seen.runs {
         let numbers = Vec::from_iter(starts.iter().map(|(_, number)| *number));
         match task {
             "capped" => assert!(*most <= 3),
