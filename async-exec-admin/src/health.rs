@@ -8,6 +8,7 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use serde_json::{Value, json};
 
+use crate::diagnosis::{Diagnosis, diagnose};
 use crate::page::words::span;
 use crate::{Context, Shared, store};
 
@@ -33,10 +34,10 @@ fn running(job: &JobStatus) -> String {
 }
 
 /// What an operator should know, though the instance is well.
-pub(crate) fn warnings(context: &Context, jobs: &[JobStatus]) -> Vec<String> {
+pub(crate) fn warnings(context: &Context, jobs: &[JobStatus], store: &Diagnosis) -> Vec<String> {
     let limit = context.overdue_after;
     let long = jobs.iter().filter(|job| is_running_long(job, limit) && !is_overdue(job, limit));
-    long.take(NAMED_JOBS).map(running).collect()
+    store.warnings.iter().cloned().chain(long.take(NAMED_JOBS).map(running)).collect()
 }
 
 /// Why the instance is unhealthy; nothing if it is well.
@@ -68,10 +69,18 @@ pub(crate) fn reasons(
     reasons
 }
 
+/// Whether the store answers and, if it does, what is wrong with it.
+pub(crate) async fn check_store(context: &Context) -> (Result<(), String>, Diagnosis) {
+    let both =
+        tokio::try_join!(store::ping(&context.handle), async { Ok(diagnose(context).await) });
+    both.map_or_else(|why| (Err(why), Diagnosis::default()), |((), found)| (Ok(()), found))
+}
+
 pub(crate) async fn serve(State(context): Shared) -> (StatusCode, Json<Value>) {
-    let ping = store::ping(&context.handle).await;
+    let (ping, diagnosis) = check_store(&context).await;
     let jobs = Vec::from_iter(context.handle.jobs().iter().map(JobHandle::status));
-    let (reasons, warnings) = (reasons(&context, &jobs, ping), warnings(&context, &jobs));
+    let (reasons, warnings) =
+        (reasons(&context, &jobs, ping), warnings(&context, &jobs, &diagnosis));
     let (code, status) = if reasons.is_empty() {
         (StatusCode::OK, "UP")
     } else {

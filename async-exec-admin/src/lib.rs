@@ -17,7 +17,14 @@
 //! | `GET scheduledtasks` | The jobs, in the shape of Spring Boot's endpoint |
 //! | `GET executors`, `jobs`, `jobs/<name>`, `failures`, `durable` | Fuller JSON |
 //! | `POST jobs/<name>/run`, `pause`, `resume` | Controls a job on this replica |
-//! | `POST durable/dead/<id>/retry` | Puts a dead task back in the queue |
+//! | `GET service/replicas`, `service/jobs/<name>` | Who is up; a job's shared pause and history |
+//! | `POST service/jobs/<name>/pause`, `resume` | Controls a job on every replica |
+//! | `GET durable/tasks`, `durable/tasks/<id>`, `durable/names` | The stored tasks |
+//! | `POST durable/tasks/<ids>/retry`, `start`, `cancel`, `delete` | Controls up to 100 of them |
+//! | `POST durable/dead/<id>/retry`, `durable/dead/retry`, `delete` | One dead task, or all |
+//! | `POST durable/names/<name>/pause`, `resume` | Controls the tasks of one name |
+//! | `GET schedules`, `schedules/<name>` | The stored schedules |
+//! | `POST schedules/<name>/run`, `pause`, `resume` | Controls one |
 //!
 //! Whoever can reach the router can read it, error messages included, so serve it on a private
 //! port or behind your own middleware. `POST` is refused until [`Admin::token`] or
@@ -26,6 +33,7 @@
 
 mod access;
 mod control;
+mod diagnosis;
 mod health;
 mod history;
 mod json;
@@ -39,6 +47,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_exec_runtime::ExecHandle;
+use async_exec_store::Store;
 pub use axum;
 use axum::Router;
 use axum::http::request::Parts;
@@ -86,8 +95,8 @@ impl Admin {
         self
     }
 
-    /// How long a tick may be due with no run beginning before `health` fails. Defaults to five
-    /// minutes.
+    /// How long a tick may be due with no run beginning before `health` fails, and a durable task
+    /// before it warns. Defaults to five minutes.
     pub fn overdue_after(self, limit: Duration) -> Self {
         Self { overdue_after: limit, ..self }
     }
@@ -99,7 +108,8 @@ impl Admin {
     pub fn into_router(self) -> Router {
         let Self { handle, access, overdue_after } = self;
         let history = History::record(&handle);
-        routes::router(Arc::new(Context { handle, access, overdue_after, history }))
+        let store = handle.store().and_then(|store| store.as_any().downcast_ref().cloned());
+        routes::router(Arc::new(Context { handle, store, access, overdue_after, history }))
     }
 }
 
@@ -112,6 +122,7 @@ impl fmt::Debug for Admin {
 /// What every route works from.
 struct Context {
     handle: ExecHandle,
+    store: Option<Store>,
     access: Access,
     overdue_after: Duration,
     history: Arc<History>,

@@ -1,5 +1,7 @@
 //! Refusals, as `{"error": "…"}`.
 
+use async_exec_store::__private::admin::{self, Failure};
+use async_exec_store::StoreError;
 use axum::Json;
 use axum::extract::rejection::{PathRejection, QueryRejection};
 use axum::http::{HeaderValue, StatusCode, header};
@@ -8,15 +10,28 @@ use axum::response::{IntoResponse, Response};
 pub(crate) struct Problem {
     status: StatusCode,
     message: String,
+    is_outcome_unknown: bool,
 }
 
 impl Problem {
     pub(crate) fn new(status: StatusCode, message: impl Into<String>) -> Self {
-        Self { status, message: message.into() }
+        Self { status, message: message.into(), is_outcome_unknown: false }
     }
 
     pub(crate) fn not_found(message: impl Into<String>) -> Self {
         Self::new(StatusCode::NOT_FOUND, message)
+    }
+
+    pub(crate) fn bad_request(message: impl Into<String>) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, message)
+    }
+
+    pub(crate) fn no_schedule(name: &str) -> Self {
+        Self::not_found(format!("there is no stored schedule `{name}`"))
+    }
+
+    pub(crate) fn no_task_store() -> Self {
+        Self::not_found("this instance has no store of durable tasks")
     }
 
     pub(crate) fn no_job(name: &str) -> Self {
@@ -25,6 +40,25 @@ impl Problem {
 
     pub(crate) fn store(why: String) -> Self {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, format!("the store is unreachable: {why}"))
+    }
+
+    /// Of a change that the store may have made, or may yet make.
+    pub(crate) fn unknown_outcome(why: impl std::fmt::Display) -> Self {
+        let message = format!("the outcome is unknown: {why}");
+        Self { is_outcome_unknown: true, ..Self::new(StatusCode::SERVICE_UNAVAILABLE, message) }
+    }
+}
+
+/// Of a change.
+impl From<StoreError> for Problem {
+    fn from(error: StoreError) -> Self {
+        match admin::failure(&error) {
+            Failure::Unknown => Self::unknown_outcome(error),
+            Failure::Conflict => Self::new(StatusCode::CONFLICT, error.to_string()),
+            Failure::Refused => {
+                Self::new(StatusCode::SERVICE_UNAVAILABLE, format!("the store refused it: {error}"))
+            }
+        }
     }
 }
 
@@ -42,8 +76,11 @@ impl From<QueryRejection> for Problem {
 
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
-        let body = Json(serde_json::json!({ "error": self.message }));
-        let mut response = (self.status, body).into_response();
+        let mut body = serde_json::json!({ "error": self.message });
+        if self.is_outcome_unknown {
+            body["outcome"] = "unknown".into();
+        }
+        let mut response = (self.status, Json(body)).into_response();
         if self.status == StatusCode::UNAUTHORIZED {
             let scheme = HeaderValue::from_static("Bearer");
             response.headers_mut().insert(header::WWW_AUTHENTICATE, scheme);

@@ -1,37 +1,80 @@
 //! Questions to the store, each with a time limit. Errors are messages.
 
+use std::fmt::Display;
 use std::time::Duration;
 
-use async_exec_runtime::{Backlog, DeadTask, ExecHandle, StoreFailure};
+use async_exec_runtime::{Backlog, DeadTask, ExecHandle};
+use async_exec_store::__private::admin;
+use async_exec_store::Store;
+
+use crate::Context;
+use crate::problem::Problem;
 
 /// Short, so that `health` gives its reason before a probe gives up.
 const PATIENCE: Duration = Duration::from_secs(2);
+/// For searches, and for the page's questions, which wait for each other.
+const LONG_PATIENCE: Duration = Duration::from_secs(5);
 
 pub(crate) struct Durable {
     pub(crate) backlog: Backlog,
     pub(crate) dead: Vec<DeadTask>,
 }
 
-async fn patiently<T>(reply: impl Future<Output = Result<T, StoreFailure>>) -> Result<T, String> {
-    let answer = tokio::time::timeout(PATIENCE, reply).await;
-    answer.map_err(|_| format!("it gave no answer in {PATIENCE:?}"))?.map_err(|why| why.to_string())
+async fn within<T>(
+    limit: Duration,
+    reply: impl Future<Output = Result<T, impl Display>>,
+) -> Result<T, String> {
+    let answer = tokio::time::timeout(limit, reply).await;
+    answer.map_err(|_| format!("it gave no answer in {limit:?}"))?.map_err(|why| why.to_string())
+}
+
+pub(crate) async fn briefly<T>(
+    reply: impl Future<Output = Result<T, impl Display>>,
+) -> Result<T, String> {
+    within(PATIENCE, reply).await
+}
+
+pub(crate) async fn patiently<T>(
+    reply: impl Future<Output = Result<T, impl Display>>,
+) -> Result<T, String> {
+    within(LONG_PATIENCE, reply).await
+}
+
+/// For a JSON route.
+pub(crate) async fn read<T>(
+    reply: impl Future<Output = Result<T, impl Display>>,
+) -> Result<T, Problem> {
+    patiently(reply).await.map_err(Problem::store)
+}
+
+/// Refuses a name that no store could keep.
+pub(crate) fn checked_name(name: &str) -> Result<&str, Problem> {
+    admin::check_name(name).map(|()| name).map_err(Problem::bad_request)
 }
 
 /// Succeeds if there is no store.
 pub(crate) async fn ping(handle: &ExecHandle) -> Result<(), String> {
     let Some(store) = handle.store() else { return Ok(()) };
-    patiently(store.ping()).await
+    briefly(store.ping()).await
 }
 
 /// `None` if there is no store, or it keeps only locks.
 pub(crate) async fn durable(handle: &ExecHandle, limit: usize) -> Result<Option<Durable>, String> {
     let Some(store) = handle.store() else { return Ok(None) };
-    let Some(backlog) = patiently(store.backlog()).await? else { return Ok(None) };
-    Ok(Some(Durable { backlog, dead: patiently(store.dead_tasks(limit)).await? }))
+    let Some(backlog) = briefly(store.backlog()).await? else { return Ok(None) };
+    Ok(Some(Durable { backlog, dead: briefly(store.dead_tasks(limit)).await? }))
 }
 
-/// Returns whether there was such a dead task.
-pub(crate) async fn retry(handle: &ExecHandle, id: i64) -> Result<bool, String> {
-    let Some(store) = handle.store() else { return Ok(false) };
-    patiently(store.retry_dead(id)).await
+impl Context {
+    pub(crate) fn task_store(&self) -> Option<&Store> {
+        self.store.as_ref().filter(|store| admin::keeps_tasks(store))
+    }
+
+    pub(crate) fn needs_store(&self) -> Result<Store, Problem> {
+        self.store.clone().ok_or_else(|| Problem::not_found("this instance has no store"))
+    }
+
+    pub(crate) fn needs_task_store(&self) -> Result<Store, Problem> {
+        self.task_store().cloned().ok_or_else(Problem::no_task_store)
+    }
 }

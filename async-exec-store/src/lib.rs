@@ -33,7 +33,7 @@
 //! | `postgres` | PostgreSQL |
 //! | `mysql` | MySQL 8 and MariaDB 10.6, or later |
 //! | `mysql-rsa` | MySQL 8's default password exchange on a connection without TLS |
-//! | `redis` | Redis, for locks only |
+//! | `redis` | Redis, for locks with their pauses and history, and no durable tasks |
 //! | `tls-rustls`, `tls-native-tls` | TLS to any of the servers |
 //! | `inventory-cap` (default) | The runtime's feature of that name |
 #![forbid(unsafe_code)]
@@ -53,6 +53,8 @@ mod locks;
 
 mod worker;
 
+mod ticker;
+
 mod client;
 
 #[doc(hidden)]
@@ -71,4 +73,7 @@ pub use crate::client::{DurableCall, DurableError, DurableHandle, Store};
 #[cfg(feature = "_sql")]
 pub use crate::client::{Outbox, SqlDatabase, Tx};
 pub use crate::driver::statement::{Dialect, Statement};
-pub use crate::model::{Duplicate, FailedAttempt, StoreError, TaskQuery, TaskRecord, TaskState};
+pub use crate::model::{
+    Duplicate, FailedAttempt, JobRun, Replica, RunOutcome, ScheduleRecord, StoreError, TaskQuery,
+    TaskRecord, TaskState,
+};

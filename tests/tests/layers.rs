@@ -16,7 +16,8 @@ const RUNTIME: &[&str] = &[
     "private",
     "models",
 ];
-const STORE: &[&str] = &["model", "driver", "schema", "locks", "worker", "client", "private"];
+const STORE: &[&str] =
+    &["model", "driver", "schema", "locks", "worker", "ticker", "client", "private"];
 const MACROS: &[&str] = &["parse", "model", "validate", "expand"];
 
 fn sources(folder: &Path) -> Vec<PathBuf> {

@@ -2,15 +2,15 @@
 
 use async_exec_runtime::{JobStatus, Outcome, Run, Schedule, ScheduleKind};
 use axum::Json;
-use axum::extract::rejection::{PathRejection, QueryRejection};
-use axum::extract::{Path, Query, State};
+use axum::extract::rejection::QueryRejection;
+use axum::extract::{Query, State};
 use chrono::{DateTime, Utc};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{checked_limit, millis};
 use crate::Shared;
-use crate::control::JobPath;
+use crate::control::NamedPath;
 use crate::problem::Problem;
 
 #[derive(Default, Deserialize)]
@@ -39,11 +39,8 @@ pub(crate) async fn list(
     Ok(Json(json!({ "total": jobs.len(), "jobs": Value::from_iter(listed) })))
 }
 
-pub(crate) async fn one(
-    State(context): Shared,
-    path: Result<Path<JobPath>, PathRejection>,
-) -> Result<Json<Value>, Problem> {
-    let name = path?.0.job;
+pub(crate) async fn one(State(context): Shared, path: NamedPath) -> Result<Json<Value>, Problem> {
+    let name = path?.0.subject;
     let found = context.handle.job(&name).ok_or_else(|| Problem::no_job(&name))?;
     Ok(Json(job(&found.status())))
 }
@@ -55,9 +52,10 @@ fn job(job: &JobStatus) -> Value {
         "location": job.location.to_string(),
         "executor": job.executor,
         "lock": job.lock,
-        "schedules": Value::from_iter(job.schedules.iter().map(schedule)),
+        "schedules": Value::from_iter(job.schedules.iter().map(|(it, next)| schedule(it, *next))),
         "nextRun": job.next_run(),
         "paused": job.paused,
+        "pausedEverywhere": job.paused_everywhere,
         "runningSince": job.running_since,
         "zoneRules": job.zone_rules,
         "overdueMs": millis(job.overdue),
@@ -69,7 +67,7 @@ fn job(job: &JobStatus) -> Value {
     })
 }
 
-fn schedule((schedule, next): &(Schedule, Option<DateTime<Utc>>)) -> Value {
+pub(super) fn schedule(schedule: &Schedule, next: Option<DateTime<Utc>>) -> Value {
     let periodic = |kind, interval, initial_delay| {
         let (interval, initial_delay) = (millis(interval), millis(initial_delay));
         json!({ "kind": kind, "intervalMs": interval, "initialDelayMs": initial_delay })

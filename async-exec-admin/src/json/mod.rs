@@ -3,6 +3,9 @@
 
 pub(crate) mod boot;
 pub(crate) mod jobs;
+pub(crate) mod schedules;
+pub(crate) mod service;
+pub(crate) mod tasks;
 
 use std::time::Duration;
 
@@ -83,8 +86,7 @@ pub(crate) async fn durable(
 ) -> Result<Json<Value>, Problem> {
     let limit = checked_limit(query?.limit)?;
     let durable = store::durable(&context.handle, limit).await.map_err(Problem::store)?;
-    let store::Durable { backlog, dead } =
-        durable.ok_or_else(|| Problem::not_found("this instance has no store of durable tasks"))?;
+    let store::Durable { backlog, dead } = durable.ok_or_else(Problem::no_task_store)?;
     let dead = dead.into_iter().map(|task| {
         json!({
             "id": task.id,

@@ -9,9 +9,10 @@ use crate::history::{SAMPLE_EVERY, SAMPLES};
 
 pub(super) fn section(view: &View<'_>) -> Markup {
     html! {
-        section #executors data-live {
+        section #executors {
             header {
                 h2 { "Executors" }
+                (view.only_here())
                 p .legend {
                     span { "Last " (span(SAMPLE_EVERY * SAMPLES as u32)) ", share of capacity:" }
                     span .key.busy { "active" }

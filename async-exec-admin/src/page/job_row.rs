@@ -1,60 +1,64 @@
 //! One job in the table.
 
-use async_exec_runtime::{JobStatus, Outcome, Run, Schedule, ScheduleKind};
-use chrono::{DateTime, Utc};
+use async_exec_runtime::{JobStatus, Schedule, ScheduleKind};
+use async_exec_store::__private::admin;
+use async_exec_store::RunOutcome;
 use maud::{Markup, html};
 
-use super::job_list::Show;
+use super::job::{ListedJob, ListedRun, Show};
 use super::words::{counted, number, span};
-use super::{View, failures};
-use crate::control::job_path;
+use super::{View, widgets};
+use crate::control::path;
 
-pub(super) fn rows(view: &View<'_>, job: &JobStatus) -> Markup {
-    let button =
-        |label, action, done| view.button(label, &job.name, &job_path(&job.name, action), done);
-    let last_error = job.recent.first().and_then(|run| match &run.outcome {
-        Outcome::Failed { message, .. } => Some(message),
-        _ => None,
-    });
+pub(super) fn rows(view: &View<'_>, job: &ListedJob<'_>) -> Markup {
     html! {
-        tbody data-job=(job.name) {
+        tbody data-job=(job.name) data-key={ "job " (job.name) } {
             tr {
                 td .job {
-                    b .name title=(job.location) { (job.name) }
+                    b .name title=[job.here.map(|job| job.location)] { (job.name) }
                     @for condition in Show::CONDITIONS {
-                        @if condition.includes(view, job) {
-                            " " span .tag.(condition.name()) { (condition.name()) }
+                        @if job.is(condition) {
+                            " " span .tag.(condition.name()) {
+                                (condition.name())
+                                @if condition == Show::Paused && job.is_paused_only_here() && view.has_store() { " only here" }
+                            }
                         }
                     }
-                    small { (tally(job)) }
+                    small {
+                        @match job.here {
+                            Some(here) => { @if view.has_store() { "here: " } (tally(here)) },
+                            None => "not on this replica",
+                        }
+                    }
                 }
-                td .schedule {
-                    @for (schedule, _) in &job.schedules { div { (describe(schedule, job)) } }
-                    @if let Some(lock) = &job.lock { small { "lock " (lock) } }
-                }
+                td .schedule { @if let Some(here) = job.here { (schedules(here)) } }
                 td .next { (next_run(view, job)) }
-                td .runs {
-                    @if let Some(last) = job.recent.first() {
-                        div .marks { @for run in job.recent.iter().rev() { (mark(run)) } }
-                        small { (view.time(last.started)) ", took " (span(last.duration)) }
-                    } @else {
-                        span .dim { "none yet" }
-                    }
-                }
-                td .actions {
-                    (button("Run", "run", "run requested"))
-                    @if job.paused {
-                        (button("Resume", "resume", "resumed"))
-                    } @else {
-                        (button("Pause", "pause", "paused"))
-                    }
-                }
+                td .runs { (recent_runs(view, job)) }
+                td .actions { (buttons(view, job)) }
             }
-            @if let Some(message) = last_error {
-                tr .last-error {
-                    td colspan="5" { (failures::message(&format!("job {}", job.name), message)) }
-                }
+            @if let Some(message) = job.last_ended().and_then(|run| run.error) {
+                tr .last-error { td colspan="5" { (widgets::message(&format!("error of {}", job.name), message)) } }
             }
+        }
+    }
+}
+
+fn buttons(view: &View<'_>, job: &ListedJob<'_>) -> Markup {
+    let button = |label, kind, action, done| {
+        view.button(label, job.name, &path(kind, job.name, action), done)
+    };
+    html! {
+        @if job.here.is_some() { (button("Run", "jobs", "run", "run requested")) }
+        @if job.is_paused_everywhere {
+            (button("Resume", "service/jobs", "resume", "resumed on every replica"))
+        } @else if job.is_paused_only_here() {
+            (button("Resume", "jobs", "resume", "resumed"))
+        } @else if view.shares_pauses && admin::check_name(job.name).is_ok() {
+            (button("Pause", "service/jobs", "pause", "paused on every replica"))
+        } @else if view.has_store() {
+            (button("Pause here", "jobs", "pause", "paused on this replica only"))
+        } @else {
+            (button("Pause", "jobs", "pause", "paused"))
         }
     }
 }
@@ -67,41 +71,78 @@ fn tally(job: &JobStatus) -> String {
     parts.join(" · ")
 }
 
-fn describe(schedule: &Schedule, job: &JobStatus) -> Markup {
+fn schedules(job: &JobStatus) -> Markup {
+    html! {
+        @for (schedule, _) in &job.schedules { div title={ "zone rules " (job.zone_rules) } { (describe(schedule)) } }
+        @if let Some(lock) = &job.lock { small { "lock " (lock) } }
+    }
+}
+
+pub(super) fn describe(schedule: &Schedule) -> Markup {
     match schedule.kind() {
         ScheduleKind::Cron { expression, zone, .. } => {
-            html! { code { (expression) } " " span .dim title={ "zone rules " (job.zone_rules) } { (zone) } }
+            html! { code { (expression) } " " span .dim { (zone) } }
         }
         _ => html! { (schedule) },
     }
 }
 
-fn next_run(view: &View<'_>, job: &JobStatus) -> Markup {
-    let elapsed = |since: DateTime<Utc>| span((view.now - since).to_std().unwrap_or_default());
-    let next = job.next_run().filter(|_| !job.paused);
+fn next_run(view: &View<'_>, job: &ListedJob<'_>) -> Markup {
+    let planned = job
+        .here
+        .iter()
+        .flat_map(|job| &job.schedules)
+        .filter_map(|(schedule, next)| Some((schedule, (*next)?)));
+    let next = planned.min_by_key(|(_, time)| *time).filter(|_| !job.is(Show::Paused));
+    let overdue = job.here.map(|job| job.overdue).filter(|&late| late > view.context.overdue_after);
     html! {
-        @if job.overdue > view.context.overdue_after {
-            span .error { (span(job.overdue)) " late" }
-        } @else if let Some(next) = next {
-            (view.time(next))
+        @if let Some(overdue) = overdue {
+            span .error { (span(overdue)) " late" }
+        } @else if let Some((_, time)) = next {
+            (view.time(time))
         } @else {
             span .dim { "–" }
         }
-        @if let Some(since) = job.running_since {
-            small { "running for " (elapsed(since)) }
-        } @else if let Some(next) = next {
-            small { (next.format("%b %-d, %T UTC")) }
+        @if let Some((since, replica)) = job.running() {
+            small {
+                "running for " (span((view.now - since).to_std().unwrap_or_default()))
+                @if let Some(replica) = replica { " on " (replica) }
+            }
+        } @else if let Some((schedule, time)) = next {
+            (widgets::exact_time(time, schedule))
+        }
+    }
+}
+
+fn recent_runs(view: &View<'_>, job: &ListedJob<'_>) -> Markup {
+    let Some(last) = job.last_ended() else {
+        return html! { span .dim { @if job.here.is_some() { "none yet" } @else { "–" } } };
+    };
+    html! {
+        div .marks { @for run in job.runs.iter().rev() { (mark(run)) } }
+        small {
+            (view.time(last.started))
+            @if let Some(duration) = last.duration { ", took " (span(duration)) }
+            @match last.replica {
+                Some(replica) => { ", on " (replica) },
+                None if view.has_store() => ", here",
+                None => {},
+            }
         }
     }
 }
 
 /// A failure differs in height as well as in colour.
-fn mark(run: &Run) -> Markup {
+fn mark(run: &ListedRun<'_>) -> Markup {
     let verdict = match run.outcome {
-        Outcome::Succeeded => "succeeded",
-        Outcome::Stopped => "stopped",
+        RunOutcome::Running => "running",
+        RunOutcome::Succeeded => "succeeded",
+        RunOutcome::Stopped => "stopped",
+        RunOutcome::Lost => "lost",
         _ => "failed",
     };
-    let label = format!("{} {verdict} in {}", run.started.format("%F %T UTC"), span(run.duration));
+    let mut label = format!("{} {verdict}", run.started.format("%F %T UTC"));
+    label.extend(run.duration.map(|duration| format!(" in {}", span(duration))));
+    label.extend(run.replica.map(|replica| format!(" on {replica}")));
     html! { span .(verdict) role="img" title=(label) {} }
 }

@@ -1,106 +1,143 @@
 //! The page. It is rendered here, where maud escapes every value; its script only fetches it again
-//! and swaps the parts marked `data-live`.
+//! and brings the parts marked `data-live` up to date.
 //!
 //! Every link is a bare query string, which resolves under any prefix, with or without a trailing
 //! slash, and behind a proxy that rewrites the path.
 
 mod chart;
 mod executors;
+mod facts;
 mod failures;
+mod job;
 mod job_list;
 mod job_row;
+mod query;
+mod replicas;
+mod schedules;
+mod task_row;
+mod tasks;
+mod verdict;
+mod widgets;
 pub(crate) mod words;
 
 use async_exec_runtime::{JobHandle, JobStatus};
+use async_exec_store::__private::admin;
 use axum::extract::rejection::QueryRejection;
 use axum::extract::{Query, State};
-use axum::http::header;
 use axum::http::request::Parts;
+use axum::http::{StatusCode, header};
 use axum::response::{Html, IntoResponse, Response};
 use chrono::{DateTime, Utc};
 use maud::{DOCTYPE, Markup, html};
-use serde::Deserialize;
 
-use self::job_list::{JobList, Show};
+use self::facts::Facts;
+use self::job::{ListedJob, Show};
+use self::job_list::JobList;
+use self::query::{Asset, PageQuery};
+use self::verdict::Verdict;
 use crate::access::Controls;
-use crate::problem::Problem;
-use crate::{Context, Shared, health, store};
+use crate::{Context, Shared, health};
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub(crate) struct PageQuery {
-    asset: Option<Asset>,
-    q: String,
-    show: Show,
-    page: usize,
-}
-
-#[derive(Clone, Copy, Deserialize)]
-#[serde(rename_all = "lowercase")]
-enum Asset {
-    Style,
-    Script,
-}
+const PER_PAGE: usize = 25;
 
 /// What all parts of one rendering share.
 struct View<'a> {
     context: &'a Context,
+    query: &'a PageQuery,
     controls: Controls,
+    /// The store answers, and can keep a pause.
+    shares_pauses: bool,
     now: DateTime<Utc>,
+}
+
+impl View<'_> {
+    fn replica_name(&self) -> Option<&str> {
+        self.context.store.as_ref().map(admin::replica_name)
+    }
 }
 
 pub(crate) async fn serve(
     State(context): Shared,
     query: Result<Query<PageQuery>, QueryRejection>,
     request: Parts,
-) -> Result<Response, Problem> {
-    let Query(query) = query?;
+) -> Response {
+    let (query, complaint) = match query {
+        Ok(Query(query)) => (query, None),
+        Err(rejection) => (PageQuery::default(), Some(rejection.body_text())),
+    };
     let (content_type, text) = match query.asset {
         Some(Asset::Style) => ("text/css; charset=utf-8", include_str!("style.css")),
-        Some(Asset::Script) => ("text/javascript; charset=utf-8", include_str!("script.js")),
+        Some(Asset::Script) => (
+            "text/javascript; charset=utf-8",
+            concat!(include_str!("morph.js"), include_str!("script.js")),
+        ),
         None => {
-            let page = render(&context, &query, context.access.controls_for(&request)).await;
-            return Ok(Html(page.into_string()).into_response());
+            let status = if complaint.is_some() { StatusCode::BAD_REQUEST } else { StatusCode::OK };
+            let page =
+                render(&context, &query, context.access.controls_for(&request), complaint).await;
+            return (status, Html(page.into_string())).into_response();
         }
     };
-    Ok(([(header::CONTENT_TYPE, content_type)], text).into_response())
+    ([(header::CONTENT_TYPE, content_type)], text).into_response()
 }
 
-async fn render(context: &Context, query: &PageQuery, controls: Controls) -> Markup {
-    let ping = store::ping(&context.handle).await;
-    let durable = match &ping {
-        Ok(()) => store::durable(&context.handle, failures::DEAD_TASKS).await,
-        Err(why) => Err(why.clone()),
+/// `complaint` says what was wrong with the address.
+async fn render(
+    context: &Context,
+    query: &PageQuery,
+    controls: Controls,
+    complaint: Option<String>,
+) -> Markup {
+    let (ping, diagnosis) = health::check_store(context).await;
+    let here: Vec<JobStatus> = context.handle.jobs().iter().map(JobHandle::status).collect();
+    let facts = Facts::read(context, &ping, query, &here).await;
+    let shared = facts.jobs.as_ref().and_then(|jobs| jobs.as_ref().ok());
+    let replicas = shared.map_or(&[][..], |shared| &shared.replicas);
+    let jobs = ListedJob::all(&here, shared, context.overdue_after);
+    let verdict = Verdict {
+        reasons: health::reasons(context, &here, ping),
+        warnings: health::warnings(context, &here, &diagnosis),
+        failing_jobs: jobs.iter().filter(|job| job.is(Show::Failing)).count(),
+        dead_tasks: facts.tasks.iter().flatten().map(|tasks| tasks.backlog.dead).sum(),
+        paused_names: diagnosis.queues.values().filter(|queue| queue.is_paused).count(),
     };
-    let jobs: Vec<JobStatus> = context.handle.jobs().iter().map(JobHandle::status).collect();
-    let reasons = health::reasons(context, &jobs, ping);
-    let warnings = health::warnings(context, &jobs);
-    let view = View { context, controls, now: Utc::now() };
-    let list = JobList::new(&view, &jobs, query);
-    let dead = durable.as_ref().ok().and_then(Option::as_ref).map_or(0, |found| found.backlog.dead);
+    let shares_pauses = diagnosis.is_migrated && shared.is_some();
+    let view = View { context, query, controls, shares_pauses, now: Utc::now() };
+    let content = html! {
+        (verdict.banner())
+        (JobList::new(&view, &jobs).section(facts.jobs.as_ref().and_then(|jobs| jobs.as_ref().err())))
+        @if let Some(found) = &facts.tasks { (tasks::section(&view, found, &diagnosis.queues, replicas)) }
+        @if let Some(found) = &facts.schedules { (schedules::section(&view, found)) }
+        (executors::section(&view))
+        div #more .columns {
+            @if !replicas.is_empty() { (replicas::section(&view, replicas)) }
+            (failures::recent(&view))
+        }
+    };
+    document(&view, verdict.title().0, complaint, &content)
+}
+
+fn document(view: &View<'_>, title: &str, complaint: Option<String>, content: &Markup) -> Markup {
     html! {
         (DOCTYPE)
         html lang="en" {
             head {
                 meta charset="utf-8";
                 meta name="viewport" content="width=device-width, initial-scale=1";
-                title { (if reasons.is_empty() { "Healthy" } else { "Unhealthy" }) " · async-exec" }
+                title { (title) " · async-exec" }
                 link rel="icon" href="data:,";
                 link rel="stylesheet" href="?asset=style";
                 script src="?asset=script" defer {}
                 noscript { meta http-equiv="refresh" content="10"; }
             }
             body {
-                (masthead(&view))
+                (masthead(view))
                 main {
-                    p #offline .banner.bad role="alert" hidden {}
-                    (verdict(&reasons, &warnings, list.failing(), dead))
-                    (executors::section(&view))
-                    (list.section())
-                    div #trouble .columns data-live {
-                        (failures::durable(&view, durable))
-                        (failures::recent(&view))
+                    @if let Some(why) = complaint {
+                        p #bad-address .banner.warn { "The query in this address was ignored. " (why) }
                     }
+                    p #offline .banner.bad role="alert" hidden {}
+                    div #live data-live { (content) }
                 }
                 p #notice role="status" {}
             }
@@ -112,59 +149,15 @@ fn masthead(view: &View<'_>) -> Markup {
     html! {
         header .masthead {
             h1 { "async-exec" }
-            span #clock .dim data-live { (view.now.format("%H:%M:%S UTC")) }
+            span #clock .dim data-live {
+                (view.now.format("%H:%M:%S UTC"))
+                @if let Some(name) = view.replica_name() { " on " span .name { (name) } }
+            }
             @match view.controls {
                 Controls::Hidden => span .tag { "read-only" },
                 Controls::NeedToken => input #token type="password" autocomplete="off"
                     placeholder="Token for controls" aria-label="Token for controls";,
                 Controls::Allowed => {},
-            }
-        }
-    }
-}
-
-/// Failing jobs and dead tasks do not fail `health`, but an operator should see them first too.
-fn verdict(reasons: &[String], warnings: &[String], failing: usize, dead: u64) -> Markup {
-    let failing_jobs = words::counted(failing as u64, "failing job");
-    let dead_tasks = words::counted(dead, "dead task");
-    html! {
-        div #health data-live {
-            div .banner.good[reasons.is_empty()].bad[!reasons.is_empty()] {
-                @if reasons.is_empty() {
-                    strong { "Healthy" }
-                    span { "The scheduler is running and no job is overdue." }
-                } @else {
-                    strong { "Unhealthy" }
-                    ul { @for reason in reasons { li { (reason) } } }
-                }
-                span .pointers {
-                    @for warning in warnings { span .tag.warning { (warning) } }
-                    @if failing > 0 {
-                        a .tag.bad href="?show=failing#jobs" { (failing_jobs) }
-                    }
-                    @if dead > 0 { a .tag.bad href="#durable" { (dead_tasks) } }
-                }
-            }
-        }
-    }
-}
-
-impl View<'_> {
-    /// `path` is from the router's root, and `done` is what the page says on success.
-    fn button(&self, label: &str, subject: &str, path: &str, done: &str) -> Markup {
-        html! {
-            @if self.controls != Controls::Hidden {
-                button type="button" data-post=(path) data-done={ (subject) ": " (done) }
-                    aria-label={ (label) " " (subject) } { (label) }
-            }
-        }
-    }
-
-    /// "in 5m" or "5m ago", with the exact time as a tooltip.
-    fn time(&self, time: DateTime<Utc>) -> Markup {
-        html! {
-            time datetime=(time.to_rfc3339()) title=(time.format("%F %T UTC")) {
-                (words::relative(time, self.now))
             }
         }
     }

@@ -1,142 +1,138 @@
 // Refreshes the page in place and sends its buttons' requests. The token stays in its field: it is
 // never stored and never put in a URL.
-"use strict";
 
 const REFRESH_MS = 2000;
 const PATIENCE_MS = 10000;
 const byId = (id) => document.getElementById(id);
+const all = (selector) => [...document.querySelectorAll(selector)];
+// The keys of the buttons whose requests are under way.
+const pending = new Set();
 let latestRequest = 0;
 let refreshTimer;
 let noticeTimer;
 let searchTimer;
-let pointerIsDown = false;
 
-function keyOf(element) {
-  // Pause and Resume replace each other, and should hand over the focus.
-  return element.dataset.key ?? element.dataset.post?.replace(/resume$/, "pause");
-}
-
-// Swaps a part for its new rendering, keeping what is open, scrolled and focused.
-function swap(old, fresh) {
-  const keyed = (root) => [...root.querySelectorAll("[data-key], [data-post]")];
-  const successors = new Map(keyed(fresh).map((element) => [keyOf(element), element]));
-  const kept = keyed(old).map((element) => ({
-    successor: successors.get(keyOf(element)),
-    open: element.open,
-    scrollTop: element.scrollTop,
-    focused: element.contains(document.activeElement),
-  }));
-  old.replaceChildren(...fresh.childNodes);
-  for (const { successor, open } of kept) {
-    if (successor && open) successor.open = true;
-  }
-  for (const { successor, scrollTop, focused } of kept.reverse()) {
-    if (!successor) continue;
-    if (scrollTop) successor.scrollTop = scrollTop;
-    if (focused) (successor.querySelector(":scope > summary") ?? successor).focus({ preventScroll: true });
-  }
-}
-
-// A swap would swallow a click that has begun, or the text that someone is copying.
-function isInUse(part) {
-  const selection = getSelection();
-  return pointerIsDown || (!selection.isCollapsed && selection.containsNode(part, true));
-}
-
-async function refresh({ asked = false } = {}) {
+async function refresh() {
   clearTimeout(refreshTimer);
   const request = ++latestRequest;
   try {
     // Without any `user:password@` of the address, which `fetch` refuses.
     const address = location.origin + location.pathname + location.search;
     const response = await fetch(address, { signal: AbortSignal.timeout(PATIENCE_MS) });
-    if (!response.ok) throw new Error(`status ${response.status}`);
     const page = new DOMParser().parseFromString(await response.text(), "text/html");
     if (request !== latestRequest) return;
-    if (!page.getElementById("job-list")) throw new Error("another page answered; sign in again");
-    for (const part of document.querySelectorAll("[data-live]")) {
-      if (asked || !isInUse(part)) swap(part, page.getElementById(part.id));
+    if (!page.getElementById("job-list")) {
+      throw new Error(response.ok ? "another page answered; sign in again" : `status ${response.status}`);
     }
+    for (const part of all("[data-live]")) morph(part, page.getElementById(part.id));
+    if (response.ok) byId("bad-address")?.remove();
     document.title = page.title;
     byId("offline").hidden = true;
   } catch (error) {
     if (request !== latestRequest) return;
     byId("offline").textContent =
-      `The service is not answering (${error.message}). This is how it stood at ${byId("clock").textContent}.`;
+      `This page is stale: the service is not answering (${error.message}). ` +
+      `This is how it stood at ${byId("clock").textContent}.`;
     byId("offline").hidden = false;
     document.title = "No answer · async-exec";
   }
   if (!document.hidden) refreshTimer = setTimeout(refresh, REFRESH_MS);
 }
 
-function say(text, isError) {
+function say(text, tone) {
   const notice = byId("notice");
   notice.textContent = text;
-  notice.className = isError ? "bad" : "good";
+  notice.className = tone;
   clearTimeout(noticeTimer);
-  noticeTimer = setTimeout(() => notice.replaceChildren(), isError ? 8000 : 3000);
+  noticeTimer = setTimeout(() => notice.replaceChildren(), tone === "good" ? 3000 : 15000);
 }
 
-async function control({ post, done }) {
-  const field = byId("token");
-  const token = field?.value.trim();
-  if (field && !token) {
-    field.focus();
-    return say("Enter the token first.", true);
-  }
+// Returns what to say, and in which tone. Only our own answer proves that nothing was changed.
+async function send(path, token, done) {
+  const unknown = (why) => [`Not known whether this was done (${why}). Check before you try again.`, "warn"];
   try {
-    const response = await fetch(location.origin + location.pathname.replace(/\/?$/, "/") + post, {
+    const response = await fetch(location.origin + location.pathname.replace(/\/?$/, "/") + path, {
       method: "POST",
       headers: token ? { Authorization: `Bearer ${token}` } : {},
       redirect: "error",
       signal: AbortSignal.timeout(PATIENCE_MS),
     });
-    if (!response.ok) {
-      const problem = await response.json().catch(() => ({}));
-      return say(`Refused: ${problem.error ?? `status ${response.status}`}`, true);
-    }
-    say(done, false);
-    refresh({ asked: true });
+    const answer = await response.json().catch(() => ({}));
+    if (answer.refusals?.length) return [`${done}, except: ${answer.refusals.join("; ")}`, "warn"];
+    if (response.ok) return [answer.count === undefined ? done : `${answer.count} ${done}`, "good"];
+    const why = answer.error ?? `status ${response.status}`;
+    const isUnknown = answer.outcome === "unknown" || (response.status >= 500 && !answer.error);
+    return isUnknown ? unknown(why) : [`Refused: ${why}`, "bad"];
   } catch (error) {
-    say(`The request failed: ${error.message}`, true);
+    return unknown(error.message);
   }
 }
 
-function showSearch() {
-  byId("search").value = new URLSearchParams(location.search).get("q") ?? "";
-  return refresh({ asked: true });
+async function control(button) {
+  const { key, post, done, confirm: needsConfirming } = button.dataset;
+  const field = byId("token");
+  const token = field?.value.trim();
+  if (field && !token) {
+    field.focus();
+    return say("Enter the token first.", "bad");
+  }
+  const isBulk = post.startsWith("durable/tasks/SELECTED/");
+  const selected = isBulk ? all("#task-list :checked").map((box) => box.value) : [];
+  if (isBulk && !selected.length) return say("Select some tasks first.", "bad");
+  if (pending.has(key) || (needsConfirming !== undefined && !confirm(`${button.ariaLabel}?`))) return;
+  pending.add(key);
+  say(`${button.ariaLabel}…`, "warn");
+  say(...(await send(isBulk ? post.replace("SELECTED", selected.join()) : post, token, done)));
+  if (isBulk) for (const box of all("#durable :checked")) box.checked = false;
+  await refresh();
+  pending.delete(key);
 }
 
-function search() {
+function showAddress() {
   const query = new URLSearchParams(location.search);
-  query.set("q", byId("search").value);
-  query.delete("page");
-  history.replaceState(null, "", `?${query}`);
-  refresh({ asked: true });
+  for (const field of all("[type=search]")) field.value = query.get(field.name) ?? "";
+  return refresh();
 }
 
-document.addEventListener("click", async (event) => {
+function search(field) {
+  const query = new URLSearchParams(byId("bad-address") ? "" : location.search);
+  query.set(field.name, field.value);
+  query.delete(field.dataset.paging);
+  history.replaceState(null, "", `?${query}`);
+  refresh();
+}
+
+async function follow(link) {
+  const section = link.closest("section");
+  history.pushState(null, "", link.href);
+  await showAddress();
+  const target = byId(location.hash.slice(1));
+  if (target?.matches("details")) target.open = true;
+  (target ?? (section?.getBoundingClientRect().top < 0 ? section : null))?.scrollIntoView();
+}
+
+document.addEventListener("click", (event) => {
   const button = event.target.closest("button[data-post]");
-  if (button) return control(button.dataset);
+  // The second click of a pair may land on the next row's button, or on this one's opposite.
+  if (button) return event.detail > 1 || control(button);
   const link = event.target.closest('a[href^="?"]');
   if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
   event.preventDefault();
-  history.pushState(null, "", link.href);
-  await showSearch();
-  if (link.hash || byId("jobs").getBoundingClientRect().top < 0) byId("jobs").scrollIntoView();
+  follow(link);
 });
-byId("search").addEventListener("input", () => {
+document.addEventListener("keydown", (event) => {
+  if (event.repeat && event.key === "Enter") event.preventDefault();
+});
+document.addEventListener("input", ({ target }) => {
+  if (target.id === "select-all") for (const box of all("#task-list [type=checkbox]")) box.checked = target.checked;
+  if (target.type !== "search") return;
   clearTimeout(searchTimer);
-  searchTimer = setTimeout(search, 200);
+  searchTimer = setTimeout(search, 200, target);
 });
-byId("search").form.addEventListener("submit", (event) => {
+document.addEventListener("submit", (event) => {
   event.preventDefault();
-  search();
+  search(event.target.elements[0]);
 });
-document.addEventListener("pointerdown", (event) => (pointerIsDown = event.button === 0));
-for (const type of ["pointerup", "pointercancel", "contextmenu"]) {
-  document.addEventListener(type, () => (pointerIsDown = false));
-}
 document.addEventListener("visibilitychange", () => document.hidden || refresh());
-addEventListener("popstate", showSearch);
+addEventListener("popstate", showAddress);
 refreshTimer = setTimeout(refresh, REFRESH_MS);

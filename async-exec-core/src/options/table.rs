@@ -109,6 +109,6 @@ pub static TABLE: &[Spec] = &[
     option("retry_max_delay", Kind::Duration, &[Task, Job, Durable], "The longest back-off: none by default, and an hour for a durable task.").needs("retries"),
     option("retry_if", Kind::Function, &[Task, Job, Durable], "A `fn(&E) -> bool` that picks the errors to retry.").needs("retries"),
     option("retry_after", Kind::Function, &[Task, Job, Durable], "A `fn(&E) -> Option<Duration>`. `Some` replaces the back-off.").needs("retries"),
-    option("report_args", Kind::Flag, &[Task], "Gives the arguments' `Debug` text to the error handler."),
+    option("report_args", Kind::Flag, &[Task, Durable], "Gives the arguments to the error handler: their `Debug` text, or a durable task's JSON, which the admin page then shows too."),
     option("crate", Kind::Path, &[Task, Job, Durable, Executor, Block], "The path of our crate, if you renamed the dependency."),
 ];

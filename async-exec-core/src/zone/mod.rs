@@ -39,7 +39,8 @@ impl Zone {
         }
     }
 
-    pub(crate) fn offset_at(self, unix_seconds: i64) -> Option<i64> {
+    #[doc(hidden)]
+    pub fn offset_at(self, unix_seconds: i64) -> Option<i64> {
         let time = || Some(DateTime::from_timestamp(unix_seconds, 0)?.naive_utc());
         let offset = match self.0 {
             Kind::Listed(zone) => zone.offset_from_utc_datetime(&time()?).fix(),

@@ -91,6 +91,7 @@ pub(crate) fn expand(tokens: TokenStream, item: TokenStream) -> TokenStream {
     let keep = quote!(__output.set(#private::returned(&__value).encode()););
     let attempt = body::run(&run.sig, call, &keep, &options, &private);
     let listed = options.list(&private);
+    let reports_args = options.reports_args().unwrap_or_else(|| quote!(false));
     let body = if errors.count() > 0 {
         quote!(#errors ::core::unreachable!())
     } else {
@@ -101,6 +102,7 @@ pub(crate) fn expand(tokens: TokenStream, item: TokenStream) -> TokenStream {
                     name: #name,
                     location: #location,
                     blocking: #blocking,
+                    reports_args: #reports_args,
                     options: #listed,
                     needs: &[#(#needs),*],
                 },

@@ -1,6 +1,6 @@
 //! Options as the runtime receives them.
 
-use async_exec_core::options::Kind;
+use async_exec_core::options::{Kind, flag};
 use proc_macro2::{Ident, Span, TokenStream};
 use quote::{ToTokens, quote, quote_spanned};
 use syn::ext::IdentExt;
@@ -22,6 +22,14 @@ impl Options {
     pub(super) fn fixed_name(&self, function: &Ident) -> TokenStream {
         let default = || function.unraw().to_string().to_token_stream();
         self.value("name").map_or_else(default, ToTokens::to_token_stream)
+    }
+
+    /// A constant expression for it, unless it is plainly off.
+    pub(super) fn reports_args(&self) -> Option<TokenStream> {
+        match self.value("report_args")? {
+            Value::Code(constant) => Some(quote!(const { #constant })),
+            Value::Text(text) => (flag(text) == Ok(true)).then(|| quote!(true)),
+        }
     }
 
     /// The options that the runtime reads at `enable()`.

@@ -10,7 +10,7 @@
 //! }
 //! ```
 
-use async_exec_core::options::{Place, flag};
+use async_exec_core::options::Place;
 use proc_macro2::{Delimiter, Group, Span, TokenStream};
 use quote::{quote, quote_spanned};
 use syn::FnArg;
@@ -19,7 +19,7 @@ use syn::spanned::Spanned;
 
 use super::arguments::{Argument, nameable};
 use super::receiver;
-use crate::model::{Options, Value};
+use crate::model::Options;
 use crate::parse::types::{is_inject, is_named, output};
 use crate::parse::{Errors, Function};
 use crate::validate::{self, signature};
@@ -166,10 +166,8 @@ impl Task<'_> {
     }
 
     fn report_args(&self) -> TokenStream {
-        let is_on = match self.options.value("report_args") {
-            Some(Value::Code(constant)) => quote!(const { #constant }),
-            Some(Value::Text(text)) if flag(text) == Ok(true) => quote!(true),
-            _ => return quote!(::core::option::Option::None),
+        let Some(is_on) = self.options.reports_args() else {
+            return quote!(::core::option::Option::None);
         };
         let shown = self.arguments.iter().filter(|argument| argument.outer != "self").map(
             |Argument { cfgs, outer, .. }| {

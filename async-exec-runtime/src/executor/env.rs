@@ -8,6 +8,7 @@ use slab::Slab;
 use tokio::runtime::Handle;
 use tokio::sync::Notify;
 
+use crate::report::meters::Naming;
 use crate::report::{ErrorHandler, Label, Reporter};
 use crate::time::{Clock, Timer};
 use crate::util::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
@@ -18,6 +19,7 @@ pub(crate) struct Env {
     pub(crate) tokio: Option<Handle>,
     pub(crate) timer: Arc<Timer>,
     pub(crate) reporter: Arc<Reporter>,
+    pub(crate) naming: Naming,
     /// Where the calls that its tasks make go. Only the layer that makes calls knows the type.
     pub(crate) routes: OnceLock<Weak<dyn Any + Send + Sync>>,
     /// The jobs and durable tasks that are running past their timeout, each with the time from which
@@ -47,12 +49,14 @@ impl Env {
         tokio: Option<Handle>,
         clock: Clock,
         handler: Option<ErrorHandler>,
+        naming: Naming,
     ) -> Arc<Self> {
         let timer = Timer::new(clock);
         Arc::new(Self {
             tokio,
             reporter: Arc::new(Reporter::new(handler, Arc::clone(&timer))),
             timer,
+            naming,
             routes: OnceLock::new(),
             overruns: Mutex::default(),
             draining: AtomicBool::new(false),

@@ -114,7 +114,7 @@ impl Executor {
             yielded: Arc::clone(&state.workers.yielded),
             name: name.into(),
             env: Arc::clone(env),
-            meters: ExecutorMeters::new(name),
+            meters: ExecutorMeters::new(name, env.naming.clone()),
             state: CachePadded::new(Mutex::new(state)),
             config,
             inbox: CachePadded::default(),

@@ -9,6 +9,7 @@ use metrics::{Gauge, IntoF64, counter, gauge};
 use super::Instance;
 use crate::executor::BLOCKING;
 use crate::report::meters::descriptions;
+use crate::time::Axis;
 use crate::util::{unless, unwind};
 
 const PUBLISH_EVERY: Duration = Duration::from_secs(5);
@@ -16,6 +17,8 @@ const PUBLISH_EVERY: Duration = Duration::from_secs(5);
 const UNBOUNDED_ROOM: usize = i32::MAX as usize;
 
 pub(super) fn publish(instance: &Instance) {
+    let naming = &instance.env.naming;
+    naming.publish(instance.env.timer.clock.read(Axis::Wall));
     for executor in instance.executors.all() {
         let (stats, labels) = (executor.stats(), [("name", executor.name.to_string())]);
         let counters = [
@@ -24,7 +27,9 @@ pub(super) fn publish(instance: &Instance) {
             ("executor.rejected", stats.rejected),
             ("executor.cancelled", stats.cancelled),
         ];
-        counters.into_iter().for_each(|(name, value)| counter!(name, &labels).absolute(value));
+        counters
+            .into_iter()
+            .for_each(|(name, value)| counter!(naming.of(name), &labels).absolute(value));
         let remaining = stats
             .queue_capacity
             .map_or(UNBOUNDED_ROOM, |capacity| capacity.saturating_sub(stats.queued));
@@ -36,7 +41,9 @@ pub(super) fn publish(instance: &Instance) {
             ("executor.pool.core", stats.core_size),
             ("executor.pool.max", stats.max_size),
         ];
-        gauges.into_iter().for_each(|(name, value)| gauge!(name, &labels).set(value as f64));
+        gauges
+            .into_iter()
+            .for_each(|(name, value)| gauge!(naming.of(name), &labels).set(value as f64));
     }
 }
 
@@ -57,7 +64,7 @@ fn is_recorded(gauge: &Gauge) -> bool {
 async fn publish_backlog(instance: &Instance) {
     let Some(tasks) = instance.backend.as_ref().and_then(|backend| backend.tasks()) else { return };
     // Not one of the backlog's own gauges, which would then show 0 while the store is down.
-    if !is_recorded(&gauge!("executor.active", "name" => BLOCKING)) {
+    if !is_recorded(&gauge!(instance.env.naming.of("executor.active"), "name" => BLOCKING)) {
         return;
     }
     // An unreachable store is reported by those who need it.
@@ -75,7 +82,7 @@ async fn publish_backlog(instance: &Instance) {
 }
 
 pub(super) fn publish_periodically(instance: &Arc<Instance>) {
-    unwind::contain(descriptions::describe);
+    unwind::contain(|| descriptions::describe(&instance.env.naming));
     // A year on the paused clock would be millions of rounds.
     if instance.env.is_threadless() {
         return;

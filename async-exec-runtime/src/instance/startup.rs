@@ -16,6 +16,7 @@ use crate::executor::{
     BLOCKING, Configs, Env, Executor, ExecutorConfig, Executors, Kind, SCHEDULING, TOKIO,
 };
 use crate::report::log::{self, TARGET};
+use crate::report::meters::Naming;
 use crate::report::{EnableError, Site, sorted, subject};
 use crate::run::state::{self, StateMap};
 use crate::scheduler::from_settings::{self, JobEntry};
@@ -65,7 +66,8 @@ impl Builder {
         let state = Arc::new(std::mem::take(&mut self.state));
         let decorators = Decorators::from(std::mem::take(&mut self.decorators));
         let decorators = Some(decorators).filter(|all| !all.is_empty());
-        let env = Env::new(Some(tokio), clock, self.on_error.take());
+        let naming = settings.get("task.metrics.names", naming).unwrap_or_default();
+        let env = Env::new(Some(tokio), clock, self.on_error.take(), naming);
 
         let configs = self.executor_configs(&settings, env.is_threadless());
         let executors = configs
@@ -99,6 +101,9 @@ impl Builder {
             env: &env,
             checks,
             runs_tasks: is_service,
+            is_ticking: ticking,
+            zone_rules: &scheduler.zone_rules,
+            jobs: jobs.iter().map(|job| &*job.spec.name).filter(|_| ticking).collect(),
             is_first_replica: !matches!(mode, Mode::FurtherReplica),
         };
         let worker = self.backend.as_ref().and_then(|backend| backend.prepare(&setup));
@@ -127,6 +132,7 @@ impl Builder {
         let instance = &owner.instance;
         tracing::info!(target: TARGET, "time zone rules: {}", instance.scheduler.zone_rules);
         instance.executors.all().for_each(Executor::prestart);
+        instance.scheduler.announce();
         jobs_off.iter().for_each(|job| instance.scheduler.declare_off(job));
         for job in jobs {
             instance.scheduler.start(job).map_err(|error| EnableError::one(error.to_string()))?;
@@ -243,6 +249,11 @@ impl Builder {
         }
         (chosen, off)
     }
+}
+
+fn naming(text: &str) -> Result<Naming, ParseError> {
+    let is_micrometer = options::choice(text, &[("default", false), ("micrometer", true)])?;
+    Ok(if is_micrometer { Naming::micrometer() } else { Naming::default() })
 }
 
 fn zone_rules(text: &str) -> Result<ZoneRules, ParseError> {

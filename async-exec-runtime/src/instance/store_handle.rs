@@ -13,6 +13,12 @@ pub struct StoreHandle(pub(super) Arc<dyn Backend>);
 
 #[allow(clippy::missing_errors_doc, reason = "said once, on the type")]
 impl StoreHandle {
+    /// For the admin router, which knows the store's own type.
+    #[doc(hidden)]
+    pub fn as_any(&self) -> &dyn std::any::Any {
+        &*self.0
+    }
+
     /// Makes one round trip.
     pub async fn ping(&self) -> Result<(), StoreFailure> {
         self.0.ping().await

@@ -1,4 +1,4 @@
-//! What the macros' expansions call. Not a stable API.
+//! What the macros' expansions and our other crates call. Not a stable API.
 
 mod constant;
 mod probe;
@@ -18,6 +18,7 @@ pub use crate::run::state::{Need, StateMap, need};
 pub use crate::run::{Blocking, Body};
 use crate::scheduler::JobContext;
 pub use crate::scheduler::from_settings::{JobDef, JobEntry};
+pub use crate::scheduler::stored::{Step, StoredSchedule};
 pub use crate::settings::Written;
 pub use crate::task::{TaskDef, TaskEntry};
 

@@ -6,11 +6,10 @@ use async_exec_core::{Overlap, SkipReason};
 
 use super::schedule::Schedule;
 use super::scheduled::Scheduled;
-use super::state::JobState;
 use super::status::{JobStatus, Outcome, Run};
 use super::trigger::Trigger;
 use crate::report::ControlError;
-use crate::time::{Now, clock};
+use crate::time::clock;
 
 /// Inspects and controls one job on this replica. Cheap to clone; dropping it changes nothing.
 #[derive(Clone)]
@@ -42,6 +41,7 @@ impl JobHandle {
                 .map(|trigger| (trigger.schedule.clone(), next(trigger)))
                 .collect(),
             paused: state.paused,
+            paused_everywhere: state.paused_everywhere,
             running_since: state.running.first().copied(),
             running_for: state
                 .running
@@ -61,22 +61,19 @@ impl JobHandle {
     /// Skips its ticks until [`resume`](Self::resume), so no burst follows. A run that has begun
     /// goes on, and a one-off run waits.
     pub fn pause(&self) {
-        self.0.update(|state, now| {
-            self.set_paused(true, state, now);
-            state.caught_up();
-            state.skip_backlogs(SkipReason::Paused, |trigger| !trigger.is_one_off());
-        });
+        self.set_paused(true);
     }
 
-    /// Goes on with its next tick.
+    /// Goes on with its next tick, unless the store has it paused on every replica.
     pub fn resume(&self) {
-        self.0.update(|state, now| self.set_paused(false, state, now));
+        self.set_paused(false);
     }
 
-    fn set_paused(&self, paused: bool, state: &mut JobState, now: Now) {
-        if std::mem::replace(&mut state.paused, paused) != paused && !state.stopped {
-            self.0.declare(state, now.wall);
-        }
+    fn set_paused(&self, paused: bool) {
+        self.0.update(|state, now| {
+            state.paused_here = paused;
+            self.0.apply_pause(state, now);
+        });
     }
 
     /// Asks for a run outside the schedule, even while paused. It obeys the job's lock, and the

@@ -4,13 +4,14 @@
 //! from before it asked and so never later than the store's. The timer raises `lost` at that
 //! deadline unless a renewal moves it, so a run is told to stop even if the store or Tokio hangs.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use super::scheduled::Scheduled;
+use super::status::Outcome;
 use crate::executor::Env;
 use crate::report::{StoreFailure, log};
-use crate::spi::{Grant, LockRequest, Locks, Reply, Turn};
+use crate::spi::{Grant, LockRequest, Locks, Reply, RunNote, Turn};
 use crate::time::Axis;
 use crate::util::{Signal, unless};
 
@@ -35,12 +36,16 @@ pub(super) enum Refusal {
     /// With the patience that would wait it out.
     Busy(Patience),
     Unreachable(String),
+    Paused,
     Stopped,
 }
 
 /// Dropping it releases the lock in the background.
 pub(super) struct Lease {
     pub(super) lost: Arc<Signal>,
+    /// Empty if the run never begins.
+    outcome: Arc<OnceLock<Outcome>>,
+    has_begun: bool,
     finished: Arc<Signal>,
     released: Arc<Signal>,
     env: Arc<Env>,
@@ -48,7 +53,8 @@ pub(super) struct Lease {
 
 impl Lease {
     /// Waits for the release, or this job's own next run could find the lock taken.
-    pub(super) async fn release(self) {
+    pub(super) async fn release(self, outcome: Outcome) {
+        self.outcome.get_or_init(|| outcome);
         self.finished.raise();
         unless(self.env.tokio_lost.raised(), self.released.raised()).await;
     }
@@ -56,6 +62,9 @@ impl Lease {
 
 impl Drop for Lease {
     fn drop(&mut self) {
+        if self.has_begun {
+            self.outcome.get_or_init(super::run::cancelled);
+        }
         self.finished.raise();
     }
 }
@@ -72,7 +81,7 @@ pub(super) async fn within<T>(
 }
 
 impl Scheduled {
-    fn store(&self) -> (&dyn Locks, &str) {
+    pub(super) fn store(&self) -> (&dyn Locks, &str) {
         let store =
             self.presence.as_ref().map(|own| own.backend.locks()).zip(self.spec.lock.as_deref());
         store.expect("only a job with a lock goes to the store")
@@ -81,11 +90,18 @@ impl Scheduled {
     /// A tick that waits for a busy lock does so until it or another replica has claimed it.
     pub(super) async fn acquire(
         self: &Arc<Self>,
-        turn: Turn,
+        (turn, tick): (Turn, Duration),
         patience: Patience,
     ) -> Result<Lease, Refusal> {
+        if let Some(pauses) = self.pauses.as_ref().filter(|pauses| !pauses.is_known()) {
+            let answer = unless(self.env.tokio_lost.raised(), pauses.read(&self.scheduler)).await;
+            answer.ok_or(Refusal::Stopped)?.map_err(|why| Refusal::Unreachable(why.to_string()))?;
+            if turn != Turn::Unscheduled && self.state.lock().paused {
+                return Err(Refusal::Paused);
+            }
+        }
         loop {
-            match self.try_acquire(turn).await {
+            match self.try_acquire(turn, tick).await {
                 Err(Refusal::Busy(needed)) if patience >= needed => {}
                 acquired => return acquired,
             }
@@ -97,12 +113,13 @@ impl Scheduled {
         }
     }
 
-    async fn try_acquire(self: &Arc<Self>, turn: Turn) -> Result<Lease, Refusal> {
+    async fn try_acquire(self: &Arc<Self>, turn: Turn, tick: Duration) -> Result<Lease, Refusal> {
         let (locks, name) = self.store();
         let (env, lease) = (&self.env, self.spec.lease());
         let at_least = self.spec.lock_at_least.unwrap_or_default();
         let (name, job) = (name.to_owned(), self.spec.name.clone());
-        let request = LockRequest { name, job, turn, lease, at_least };
+        let run = RunNote { tick, ending: None };
+        let mut request = LockRequest { name, job, turn, lease, at_least, run };
         let deadline = env.timer.deadline(lease);
         let answer =
             unless(env.tokio_lost.raised(), within(env, lease, locks.acquire(&request))).await;
@@ -118,7 +135,10 @@ impl Scheduled {
         };
         let [lost, finished, released] = [(); 3].map(|()| Arc::<Signal>::default());
         let mut alarm = env.timer.arm(Axis::Monotonic, deadline, Arc::clone(&lost).into());
-        let held = Lease {
+        let outcome = Arc::<OnceLock<Outcome>>::default();
+        let mut held = Lease {
+            outcome: Arc::clone(&outcome),
+            has_begun: false,
             lost: Arc::clone(&lost),
             finished: Arc::clone(&finished),
             released: Arc::clone(&released),
@@ -157,6 +177,11 @@ impl Scheduled {
                 ));
             }
             finished.raised().await;
+            request.run.ending = outcome.get().map(|outcome| match outcome {
+                Outcome::Failed { message, .. } => ("failed", Some(message.clone())),
+                Outcome::Succeeded => ("succeeded", None),
+                _ => ("stopped", None),
+            });
             if let Err(why) = within(env, lease, locks.release(&request, &token)).await {
                 log::warn(format_args!(
                     "the lock `{name}` was not released, and will expire: {why}"
@@ -167,6 +192,7 @@ impl Scheduled {
         if env.timer.deadline(Duration::ZERO) >= deadline {
             return Err(Refusal::Unreachable("its lease ran out before the run began".to_owned()));
         }
+        held.has_begun = true;
         Ok(held)
     }
 }

@@ -24,6 +24,8 @@ pub(crate) mod from_settings;
 mod job;
 mod lease;
 mod missed;
+mod overdue;
+mod pauses;
 mod prepared;
 mod presence;
 mod run;
@@ -33,6 +35,7 @@ mod series;
 mod skips;
 mod state;
 mod status;
+pub(crate) mod stored;
 mod trigger;
 
 use std::collections::{BTreeMap, HashMap};
@@ -44,6 +47,7 @@ use async_exec_core::{ZoneRules, options};
 pub use self::context::JobContext;
 pub use self::control::JobHandle;
 pub use self::job::{Job, JobOutput};
+use self::pauses::Pauses;
 use self::presence::Presence;
 pub use self::schedule::{Schedule, ScheduleKind, TriggerContext};
 use self::scheduled::Scheduled;
@@ -64,6 +68,7 @@ pub(crate) struct Scheduler {
     /// Which of its executor's limit and queue the user has left to follow the number of jobs.
     follows_jobs: (bool, bool),
     presence: Option<Arc<Presence>>,
+    pauses: Option<Arc<Pauses>>,
     pub(crate) zone_rules: Arc<ZoneRules>,
     ticking: bool,
     table: Mutex<Table>,
@@ -95,6 +100,7 @@ impl Scheduler {
             executors: executors.clone(),
             own_executor: Arc::clone(&executors.0[SCHEDULING]),
             follows_jobs: (free_limit, config.queue_capacity.is_none()),
+            pauses: backend.clone().filter(|_| is_service).map(|backend| Pauses::new(env, backend)),
             presence: backend.map(|backend| Presence::new(env, backend, is_service)),
             zone_rules: Arc::new(zone_rules),
             ticking,
@@ -149,6 +155,11 @@ impl Scheduler {
         }
         job.start();
         Ok(())
+    }
+
+    /// Starts the heartbeat, if there is a store.
+    pub(crate) fn announce(&self) {
+        self.presence.iter().for_each(Presence::start_heartbeat);
     }
 
     /// Tells the store of a job that this replica knows, and does not run.

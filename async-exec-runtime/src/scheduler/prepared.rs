@@ -55,7 +55,7 @@ impl Prepared {
         let (planned, axis) = (trigger.planned?, trigger.axis);
         let is_idle = state.running.is_empty() && !state.dispatched && trigger.backlog.is_empty();
         let is_certain = is_idle
-            && !state.paused
+            && !(state.paused || state.awaits_pauses)
             && job.may_prepare
             && planned.start > now.on(axis)
             && trigger.series().after(planned.tick)? > planned.start + WINDOW;

@@ -7,7 +7,7 @@
 
 use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
-use std::sync::{Arc, Once};
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_exec_core::agenda::LONGEST;
@@ -34,7 +34,6 @@ pub(super) struct Presence {
     replica: i64,
     /// Not under `run_job`, which says nothing about the schedule.
     is_service: bool,
-    heartbeat: Once,
     /// By job, what is raised once its latest declaration has been stored.
     unsent: Mutex<HashMap<String, Arc<Signal>>>,
 }
@@ -43,8 +42,14 @@ impl Presence {
     pub(super) fn new(env: &Arc<Env>, backend: Arc<dyn Backend>, is_service: bool) -> Arc<Self> {
         // Keyed by the operating system, since the application may seed its own generators.
         let replica = (RandomState::new().hash_one(std::process::id()) >> 1) as i64;
-        let (env, heartbeat, unsent) = (Arc::clone(env), Once::new(), Mutex::default());
-        Arc::new(Self { backend, env, replica, is_service, heartbeat, unsent })
+        let (env, unsent) = (Arc::clone(env), Mutex::default());
+        Arc::new(Self { backend, env, replica, is_service, unsent })
+    }
+
+    pub(super) fn start_heartbeat(self: &Arc<Self>) {
+        if self.is_service {
+            self.env.spawn_chore(Arc::clone(self).beat());
+        }
     }
 
     /// `hear` gets the answer to each try.
@@ -56,7 +61,6 @@ impl Presence {
         mut hear: impl FnMut(Result<History, StoreFailure>) + Send + 'static,
     ) {
         let Some(lock) = job.lock.clone().filter(|_| self.is_service) else { return };
-        self.heartbeat.call_once(|| self.env.spawn_chore(Arc::clone(self).beat()));
         let declaration =
             Declaration { lock, job: job.name.clone(), replica: self.replica, since, duty };
         let (this, limit, sent) = (Arc::clone(self), job.lease(), Arc::<Signal>::default());
@@ -103,7 +107,7 @@ impl Presence {
     }
 
     pub(super) async fn say_goodbye(&self) {
-        if self.heartbeat.is_completed() {
+        if self.is_service {
             self.send_heartbeat(Duration::ZERO, GOODBYE_TIMEOUT).await;
         }
     }

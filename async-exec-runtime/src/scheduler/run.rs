@@ -166,7 +166,8 @@ impl Running {
 
     async fn run_locked(mut self) -> Ended<()> {
         self.outcome = Some(Outcome::Skipped(SkipReason::Stopped));
-        let acquired = self.job.acquire(self.turn, self.patience).await;
+        let acquired =
+            self.job.acquire((self.turn, clock::from_date(self.tick)), self.patience).await;
         if !matches!(acquired, Err(Refusal::Unreachable(_))) {
             self.began = self.job.update(|state, now| {
                 state.caught_up();
@@ -179,7 +180,7 @@ impl Running {
             Ok(lease) => {
                 self.outcome = None;
                 let ended = self.run_body(Some(Arc::clone(&lease.lost))).await;
-                lease.release().await;
+                lease.release(self.outcome.clone().unwrap_or_else(cancelled)).await;
                 return ended;
             }
             Err(Refusal::Taken { next_try }) => {
@@ -187,6 +188,7 @@ impl Running {
                 (SkipReason::Locked, Ok(()))
             }
             Err(Refusal::Busy(_)) => (SkipReason::Locked, Ok(())),
+            Err(Refusal::Paused) => (SkipReason::Paused, Ok(())),
             Err(Refusal::Stopped) => (SkipReason::Stopped, Ok(())),
             Err(Refusal::Unreachable(why)) => {
                 self.job.update(|state, _| state.starved = true);
@@ -253,9 +255,12 @@ fn failed(fault: &Fault) -> Outcome {
     Outcome::Failed { kind: fault.type_name(), message: shortened(fault.message()) }
 }
 
+pub(super) fn cancelled() -> Outcome {
+    failed(&Box::from(Cause::BY_SHUTDOWN))
+}
+
 impl Drop for Running {
     fn drop(&mut self) {
-        let cancelled = || failed(&Box::from(Cause::BY_SHUTDOWN));
         let outcome = self.outcome.take().unwrap_or_else(cancelled);
         let status = match outcome {
             Outcome::Failed { kind, .. } => ("ERROR", kind),
@@ -264,7 +269,11 @@ impl Drop for Running {
         };
         let ended = self.job.env.timer.clock.now();
         if self.metered {
-            self.job.meters.finished(status, ended.monotonic - self.began.monotonic, ended.wall);
+            self.job.meters.finished(
+                status,
+                ended.monotonic - self.began.monotonic,
+                [self.began.wall, ended.wall],
+            );
         }
         let outcome = match &self.prepared {
             Some(prepared) => prepared.end(ended, outcome),

@@ -7,6 +7,7 @@ use async_exec_core::{SkipReason, ZoneRules};
 
 use super::Scheduler;
 use super::job::Job;
+use super::pauses::Pauses;
 use super::prepared::{Prepared, WINDOW};
 use super::presence::Presence;
 use super::schedule::Cadence;
@@ -27,6 +28,8 @@ pub(crate) struct Scheduled {
     pub(super) env: Arc<Env>,
     /// Only if it has a lock.
     pub(super) presence: Option<Arc<Presence>>,
+    /// Only with a store.
+    pub(super) pauses: Option<Arc<Pauses>>,
     pub(super) zone_rules: Arc<ZoneRules>,
     pub(super) scheduler: Weak<Scheduler>,
     pub(super) ticking: bool,
@@ -42,6 +45,7 @@ struct Effects {
     dispatch: bool,
     questions: Vec<TriggerId>,
     report_skips: bool,
+    watch_other_replicas: bool,
     room: Option<(usize, usize)>,
     done: bool,
 }
@@ -57,7 +61,13 @@ impl Scheduled {
         let triggers =
             schedules.into_iter().map(|schedule| Trigger::new(schedule, locked)).collect();
         let paused = spec.transient && !spec.enabled;
-        let state = JobState { body: spec.body.take(), triggers, paused, ..JobState::default() };
+        let state = JobState {
+            body: spec.body.take(),
+            triggers,
+            paused,
+            paused_here: paused,
+            ..JobState::default()
+        };
         Arc::new(Self {
             site: Arc::new(Site { name: spec.name.clone().into(), location: spec.location }),
             may_prepare: !locked
@@ -66,10 +76,11 @@ impl Scheduled {
             executor,
             env: Arc::clone(&scheduler.env),
             presence: scheduler.presence.clone().filter(|_| locked),
+            pauses: scheduler.pauses.clone(),
             zone_rules: Arc::clone(&scheduler.zone_rules),
             scheduler: Arc::downgrade(scheduler),
             ticking: scheduler.ticking,
-            meters: JobMeters::new(spec.metrics_label(), spec.module),
+            meters: JobMeters::new(spec.metrics_label(), spec.module, scheduler.env.naming.clone()),
             state: Mutex::new(state),
             spec,
         })
@@ -78,6 +89,7 @@ impl Scheduled {
     pub(super) fn start(self: &Arc<Self>) {
         let ticking = self.ticking;
         let schedules = self.update(|state, now| {
+            self.follow_pauses(state, now);
             (state.started, state.steps_back) = (true, self.env.timer.steps_back());
             for trigger in &mut state.triggers {
                 if ticking { trigger.plan_first(now) } else { trigger.plan(None) }
@@ -95,6 +107,7 @@ impl Scheduled {
             }
             Vec::from_iter(state.triggers.iter().map(|trigger| trigger.schedule.to_string()))
         });
+        self.pauses.iter().for_each(|pauses| pauses.follow(&self.scheduler));
         if !self.spec.transient {
             let job = subject("job", &self.spec.name, self.spec.location);
             tracing::info!(target: TARGET, "{job}: {}", schedules.join("; "));
@@ -135,6 +148,9 @@ impl Scheduled {
         if effects.report_skips {
             self.env.spawn(Arc::clone(self).report_skips());
         }
+        if effects.watch_other_replicas {
+            self.env.spawn(Arc::clone(self).watch_other_replicas());
+        }
         output
     }
 
@@ -158,7 +174,7 @@ impl Scheduled {
                 effects.questions.push(TriggerId { epoch: state.epoch, index });
             }
         }
-        effects.dispatch = !state.dispatched
+        effects.dispatch = !(state.dispatched || state.awaits_pauses)
             && (state.request_may_start() || state.ready_triggers().next().is_some());
         state.dispatched |= effects.dispatch;
         state.prepared = Prepared::arm(self, state, now);
@@ -169,6 +185,9 @@ impl Scheduled {
         if idle && !waiting && !state.starved {
             state.overdue_since = None;
         }
+        effects.watch_other_replicas = self.presence.is_some()
+            && state.overdue_since.is_some()
+            && !std::mem::replace(&mut state.is_watched, true);
         let ran_out =
             |trigger: &Trigger| trigger.ended && !matches!(trigger.schedule.cadence, Cadence::Off);
         effects.done = self.spec.transient

@@ -41,9 +41,18 @@ pub(super) struct JobState {
     pub(super) last_task: Option<TaskId>,
     pub(super) prepared: Option<(Arc<Prepared>, Alarm)>,
     pub(super) started: bool,
+    /// By either of the next two.
     pub(super) paused: bool,
+    pub(super) paused_here: bool,
+    pub(super) paused_everywhere: bool,
+    /// The store has yet to say whether it is.
+    pub(super) awaits_pauses: bool,
     pub(super) stopped: bool,
     pub(super) overdue_since: Option<Duration>,
+    /// The tick that has waited since then, on the wall clock.
+    pub(super) overdue_tick: Duration,
+    /// Something asks the store whether another replica has run that.
+    pub(super) is_watched: bool,
     /// The last tick could not run for want of room or of the store, so being idle is no relief.
     pub(super) starved: bool,
     pub(super) recent: VecDeque<Run>,
@@ -156,8 +165,10 @@ impl JobState {
         if !trigger.backlog.is_empty() {
             trigger.last_kept = Some(due.last);
         }
-        if !self.paused && (!trigger.backlog.is_empty() || !self.running.is_empty()) {
-            self.overdue_since.get_or_insert(now.monotonic);
+        let is_held = !trigger.backlog.is_empty() || !self.running.is_empty();
+        if !self.paused && is_held && self.overdue_since.is_none() {
+            self.overdue_since = Some(now.monotonic);
+            self.overdue_tick = now.wall_time_of(trigger.axis, due.last);
         }
         self.skip(count, reason);
     }

@@ -25,6 +25,8 @@ pub struct JobStatus {
     pub schedules: Vec<(Schedule, Option<DateTime<Utc>>)>,
     /// Whether its ticks are being skipped on request.
     pub paused: bool,
+    /// Whether that request is the store's, and so holds on every replica.
+    pub paused_everywhere: bool,
     /// When the current run began, or the earliest of several that overlap.
     pub running_since: Option<DateTime<Utc>>,
     /// For how long that run has been going.

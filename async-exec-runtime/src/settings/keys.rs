@@ -9,6 +9,7 @@ pub(super) const OUR_SECTIONS: &[&str] = &[
     "task.execution",
     "task.executors",
     "task.jobs",
+    "task.metrics",
     "task.scheduling",
     "task.store",
 ];

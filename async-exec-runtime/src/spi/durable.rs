@@ -4,8 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::executor::{Entry, Executor, ExecutorStats, TaskId};
+use crate::report::meters::{DurableMeters, DurableOutcome, Stamp};
 use crate::report::{Cause, Fault, Label, NextTry, Site, TaskFailure, log, shortened};
-use crate::run::{Attempts, Body, Overrun, OverrunListener, Run, allocate_detached};
+use crate::run::{Attempts, Body, Overrun, OverrunListener, Run, Surroundings, allocate};
 use crate::util::Signal;
 
 /// How one attempt of a durable task ended.
@@ -26,6 +27,26 @@ pub struct DurableRoute {
     pub(super) site: Arc<Site>,
     pub(super) blocking: bool,
     pub(super) attempts: Attempts,
+    pub(super) meters: Arc<DurableMeters>,
+}
+
+/// One attempt that is to be made.
+pub struct Offer {
+    pub id: i64,
+    pub attempt: u32,
+    /// For how long it has been due.
+    pub waited: Duration,
+    /// Under `report_args`.
+    pub arguments: Option<String>,
+}
+
+#[derive(Default)]
+struct Arguments(Option<String>);
+
+impl Surroundings for Arguments {
+    fn take_arguments(&mut self) -> Option<String> {
+        self.0.take().map(shortened)
+    }
 }
 
 /// How busy an executor is, with work of any kind.
@@ -66,12 +87,24 @@ impl Started {
 }
 
 /// Tells the worker how the attempt ended, even if it is dropped without running.
-struct Tell<F: FnOnce(Ending)>(Option<F>, Ending);
+struct Tell<F: FnOnce(Ending)> {
+    tell: Option<F>,
+    ending: Ending,
+    meters: Arc<DurableMeters>,
+    began: Option<Stamp>,
+}
 
 impl<F: FnOnce(Ending)> Drop for Tell<F> {
     fn drop(&mut self) {
-        if let Some(tell) = self.0.take() {
-            tell(std::mem::replace(&mut self.1, Ending::Interrupted));
+        let outcome = match self.ending {
+            Ending::Succeeded => DurableOutcome::Success,
+            Ending::Failed { retry_in: Some(_), .. } => DurableOutcome::Retry,
+            Ending::Failed { retry_in: None, .. } => DurableOutcome::Dead,
+            Ending::Interrupted => DurableOutcome::Interrupted,
+        };
+        self.began.into_iter().for_each(|began| self.meters.finished(outcome, began));
+        if let Some(tell) = self.tell.take() {
+            tell(std::mem::replace(&mut self.ending, Ending::Interrupted));
         }
     }
 }
@@ -106,8 +139,7 @@ impl DurableRoute {
     /// If `body` gives nothing when its turn comes, the attempt counts as interrupted.
     pub fn start(
         &self,
-        id: i64,
-        attempt: u32,
+        Offer { id, attempt, waited, arguments }: Offer,
         body: impl FnOnce() -> Option<Body> + Send + 'static,
         on_end: impl FnOnce(Ending) + Send + 'static,
     ) -> Option<Started> {
@@ -132,22 +164,26 @@ impl DurableRoute {
             let retry_in = next_try.wait(retry.back_off(attempt, fastrand::f64()));
             Ending::Failed { message: shortened(fault.message()), retry_in }
         };
-        let (tell, mut body) = (Tell(Some(on_end), Ending::Interrupted), Some(body));
-        let runnable = allocate_detached(async move {
+        let (meters, offered, mut body) = (Arc::clone(&self.meters), Stamp::now(), Some(body));
+        let tell = Tell { tell: Some(on_end), ending: Ending::Interrupted, meters, began: None };
+        let attempt = async move {
             let mut tell = tell;
             let mut is_declined = false;
             let once = |_: &_| {
                 let body = body.take().and_then(|body| body());
                 is_declined = body.is_none();
+                tell.began = body.as_ref().map(|_| tell.meters.started(waited, offered));
                 body.unwrap_or_else(|| Box::pin(std::future::ready(Ok(()))))
             };
             let ended = run.run(once, |_| NextTry::Never).await.flatten();
             if !is_declined {
-                tell.1 =
+                tell.ending =
                     ended.result.as_ref().err().map_or(Ending::Succeeded, |fault| ending(fault));
             }
             ended
-        });
+        };
+        let (runnable, task) = allocate(attempt, |()| None, Arguments(arguments));
+        task.detach();
         let entry =
             Entry::new(runnable, Label::Shared(Arc::clone(&self.site)), self.blocking, None);
         let id = self.executor.offer(entry, None).map_err(|(entry, _)| {

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use tokio::sync::watch;
+
 use super::Reply;
 
 /// What the scheduler needs for a job with a `lock`.
@@ -13,6 +15,18 @@ pub trait Locks: Send + Sync {
     /// Begins a new [`Period`] of that replica, and returns what came before it. Safe to repeat.
     fn declare<'a>(&'a self, declaration: &'a Declaration) -> Reply<'a, History>;
     fn heartbeat(&self, heartbeat: Heartbeat) -> Reply<'_, ()>;
+    /// The latest tick of the job that any replica has claimed, or the end of its last run if later.
+    fn last_activity<'a>(&'a self, _lock: &'a str, _job: &'a str) -> Reply<'a, Duration> {
+        Box::pin(async { Ok(Duration::ZERO) })
+    }
+    /// The jobs that are paused on every replica.
+    fn paused_jobs(&self) -> Reply<'_, Vec<String>> {
+        Box::pin(async { Ok(Vec::new()) })
+    }
+    /// Tells of each change to those, if the store can.
+    fn pause_changes(&self) -> Option<watch::Receiver<()>> {
+        None
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -22,6 +36,15 @@ pub struct LockRequest {
     pub turn: Turn,
     pub lease: Duration,
     pub at_least: Duration,
+    pub run: RunNote,
+}
+
+/// For the job's history.
+#[derive(Clone, Debug, Default)]
+pub struct RunNote {
+    pub tick: Duration,
+    /// At the release of a run that had begun: `succeeded`, `stopped` or `failed`, and any error.
+    pub ending: Option<(&'static str, Option<String>)>,
 }
 
 /// What must hold, beside the lock being free.

@@ -8,8 +8,9 @@ mod locks;
 mod setup;
 
 pub use self::backend::{Backend, Backlog, DeadTask, Reply, Tasks, Worker};
-pub use self::durable::{DurableRoute, Ending, Load, Started};
+pub use self::durable::{DurableRoute, Ending, Load, Offer, Started};
 pub use self::locks::{
-    Declaration, Duty, Grant, Heartbeat, History, LastRun, LockRequest, Locks, Period, Turn,
+    Declaration, Duty, Grant, Heartbeat, History, LastRun, LockRequest, Locks, Period, RunNote,
+    Turn,
 };
 pub use self::setup::{Admission, Host, Setup, Signature, StoreSettings, WallClock};

@@ -6,10 +6,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_exec_core::options::{self, Place, Rate, TABLE};
-use async_exec_core::{ParseError, Retry};
+use async_exec_core::{ParseError, Retry, ZoneRules};
 
 use super::{DurableRoute, Worker};
 use crate::executor::{Env, Executors};
+use crate::report::meters::DurableMeters;
 use crate::report::{Site, log, subject};
 use crate::run::Attempts;
 use crate::run::state::{self, Need, StateMap};
@@ -28,6 +29,11 @@ pub struct Setup<'a> {
     pub(crate) checks: &'a RefCell<Vec<Worker>>,
     /// False under `run_job`, where durable tasks need no state and no executor.
     pub runs_tasks: bool,
+    /// Whether schedules run here.
+    pub is_ticking: bool,
+    pub zone_rules: &'a Arc<ZoneRules>,
+    /// The names of the jobs that tick here from the start.
+    pub jobs: Vec<&'a str>,
     pub(crate) is_first_replica: bool,
 }
 
@@ -35,6 +41,7 @@ pub struct Signature {
     pub name: &'static str,
     pub location: &'static Location<'static>,
     pub blocking: bool,
+    pub reports_args: bool,
     pub options: Literals,
     pub needs: &'static [Need],
 }
@@ -103,7 +110,8 @@ impl Setup<'_> {
         let executor = executor.map_err(|fault| self.fault(task, fault)).ok()?;
         tracing::info!(target: log::TARGET, "{subject}");
         let site = Arc::new(Site { name: task.name.into(), location: task.location });
-        Some((DurableRoute { executor, site, blocking: task.blocking, attempts }, admission))
+        let (blocking, meters) = (task.blocking, Arc::new(DurableMeters::new(task.name)));
+        Some((DurableRoute { executor, site, blocking, attempts, meters }, admission))
     }
 
     /// Runs `check` in the background if `enable()` succeeds. Shutdown does not wait for it.

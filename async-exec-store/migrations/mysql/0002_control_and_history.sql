@@ -9,7 +9,7 @@
 -- result        the JSON that it returned, or `!` and why that was not stored
 -- errors        a line for each of its latest failures, the last first
 -- former_key    the `dedup_key` of a dead task, for a retry to take again
--- next_payload  the run that is to follow it, at `next_due_at`
+-- next_payload  the run that is to follow it, at `next_due_at` and under `next_limit_key`
 SET @add_columns = IF(EXISTS (
     SELECT 1 FROM information_schema.columns
     WHERE table_schema = DATABASE() AND table_name = 'async_exec_task' AND column_name = 'priority'
@@ -23,6 +23,7 @@ SET @add_columns = IF(EXISTS (
     ADD COLUMN errors MEDIUMTEXT,
     ADD COLUMN former_key VARBINARY(255),
     ADD COLUMN next_payload MEDIUMTEXT,
+    ADD COLUMN next_limit_key VARBINARY(255),
     ADD COLUMN next_due_at BIGINT');
 PREPARE add_columns FROM @add_columns;
 EXECUTE add_columns;
@@ -54,6 +55,7 @@ DEALLOCATE PREPARE add_jobs;
 CREATE TABLE IF NOT EXISTS async_exec_job_run (
     id         BIGINT NOT NULL AUTO_INCREMENT PRIMARY KEY,
     job        VARBINARY(255) NOT NULL,
+    lock_name  VARBINARY(255) NOT NULL,
     tick       BIGINT NOT NULL,
     replica    VARBINARY(255) NOT NULL,
     token      VARBINARY(255) NOT NULL,
@@ -72,14 +74,15 @@ CREATE TABLE IF NOT EXISTS async_exec_pause (
     PRIMARY KEY (kind, name)
 ) ENGINE = InnoDB CHARACTER SET utf8mb4;
 
--- The heartbeat of each replica, by its own clock. `serves` has its tasks and jobs as JSON.
+-- The heartbeat of each replica. The first two times are by its own clock. `about` has its name,
+-- its tasks and its jobs as JSON.
 CREATE TABLE IF NOT EXISTS async_exec_replica (
-    id          BIGINT NOT NULL PRIMARY KEY,
-    name        TEXT,
-    serves      MEDIUMTEXT,
-    started_at  BIGINT NOT NULL,
-    seen_at     BIGINT NOT NULL,
-    alive_until BIGINT NOT NULL
+    id           BIGINT NOT NULL PRIMARY KEY,
+    seen_at      BIGINT NOT NULL,
+    alive_until  BIGINT NOT NULL,
+    heard_at     BIGINT NOT NULL,
+    listed_until BIGINT NOT NULL,
+    about        MEDIUMTEXT
 ) ENGINE = InnoDB CHARACTER SET utf8mb4;
 
 -- Each claim under the limits of a task raises its `revision`.
@@ -98,19 +101,26 @@ CREATE TABLE IF NOT EXISTS async_exec_rate (
     KEY async_exec_rate_age (name, free_at)
 ) ENGINE = InnoDB CHARACTER SET utf8mb4;
 
--- Stored schedules. `schedule` and `task_options` are JSON.
+-- Stored schedules, each with the columns and the `delay` of the task that a tick stores.
+-- revision   new at each change
+-- due_at     when to look at it next: at `next_tick`, later while that waits, and never while paused
+-- last_task  the id of the task that it stored last, at `last_task_at`
 CREATE TABLE IF NOT EXISTS async_exec_schedule (
     name         VARBINARY(255) NOT NULL PRIMARY KEY,
-    revision     BIGINT NOT NULL DEFAULT 0,
+    revision     BIGINT NOT NULL,
     schedule     TEXT NOT NULL,
     task_name    VARBINARY(255) NOT NULL,
-    task_options TEXT NOT NULL,
     payload      MEDIUMTEXT NOT NULL,
+    priority     INTEGER NOT NULL,
+    limit_key    VARBINARY(255) NOT NULL,
+    delay        BIGINT NOT NULL,
+    is_paused    INTEGER NOT NULL,
+    due_at       BIGINT,
     next_tick    BIGINT,
     last_tick    BIGINT,
     last_task    BIGINT,
-    paused_at    BIGINT,
-    KEY async_exec_schedule_due (next_tick)
+    last_task_at BIGINT,
+    KEY async_exec_schedule_due (due_at, name)
 ) ENGINE = InnoDB CHARACTER SET utf8mb4;
 
 -- The first release refuses any other version in `async_exec_schema`, so later ones go here.

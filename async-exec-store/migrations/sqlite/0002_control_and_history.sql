@@ -8,7 +8,7 @@
 -- result        the JSON that it returned, or `!` and why that was not stored
 -- errors        a line for each of its latest failures, the last first
 -- former_key    the `dedup_key` of a dead task, for a retry to take again
--- next_payload  the run that is to follow it, at `next_due_at`
+-- next_payload  the run that is to follow it, at `next_due_at` and under `next_limit_key`
 ALTER TABLE async_exec_task ADD COLUMN priority INTEGER NOT NULL DEFAULT 1000000;
 ALTER TABLE async_exec_task ADD COLUMN limit_key TEXT NOT NULL DEFAULT '';
 ALTER TABLE async_exec_task ADD COLUMN came_due_at INTEGER;
@@ -18,6 +18,7 @@ ALTER TABLE async_exec_task ADD COLUMN result TEXT;
 ALTER TABLE async_exec_task ADD COLUMN errors TEXT;
 ALTER TABLE async_exec_task ADD COLUMN former_key TEXT;
 ALTER TABLE async_exec_task ADD COLUMN next_payload TEXT;
+ALTER TABLE async_exec_task ADD COLUMN next_limit_key TEXT;
 ALTER TABLE async_exec_task ADD COLUMN next_due_at INTEGER;
 
 -- The waiting tasks of each name, priority and limit key, in order.
@@ -42,6 +43,7 @@ ALTER TABLE async_exec_lock ADD COLUMN jobs TEXT;
 CREATE TABLE IF NOT EXISTS async_exec_job_run (
     id         INTEGER PRIMARY KEY AUTOINCREMENT,
     job        TEXT NOT NULL,
+    lock_name  TEXT NOT NULL,
     tick       INTEGER NOT NULL,
     replica    TEXT NOT NULL,
     token      TEXT NOT NULL,
@@ -60,14 +62,15 @@ CREATE TABLE IF NOT EXISTS async_exec_pause (
     PRIMARY KEY (kind, name)
 );
 
--- The heartbeat of each replica, by its own clock. `serves` has its tasks and jobs as JSON.
+-- The heartbeat of each replica. The first two times are by its own clock. `about` has its name,
+-- its tasks and its jobs as JSON.
 CREATE TABLE IF NOT EXISTS async_exec_replica (
-    id          INTEGER NOT NULL PRIMARY KEY,
-    name        TEXT,
-    serves      TEXT,
-    started_at  INTEGER NOT NULL,
-    seen_at     INTEGER NOT NULL,
-    alive_until INTEGER NOT NULL
+    id           INTEGER NOT NULL PRIMARY KEY,
+    seen_at      INTEGER NOT NULL,
+    alive_until  INTEGER NOT NULL,
+    heard_at     INTEGER NOT NULL,
+    listed_until INTEGER NOT NULL,
+    about        TEXT
 );
 
 -- Each claim under the limits of a task raises its `revision`.
@@ -86,20 +89,27 @@ CREATE TABLE IF NOT EXISTS async_exec_rate (
 CREATE INDEX IF NOT EXISTS async_exec_rate_key ON async_exec_rate (name, limit_key, free_at);
 CREATE INDEX IF NOT EXISTS async_exec_rate_age ON async_exec_rate (name, free_at);
 
--- Stored schedules. `schedule` and `task_options` are JSON.
+-- Stored schedules, each with the columns and the `delay` of the task that a tick stores.
+-- revision   new at each change
+-- due_at     when to look at it next: at `next_tick`, later while that waits, and never while paused
+-- last_task  the id of the task that it stored last, at `last_task_at`
 CREATE TABLE IF NOT EXISTS async_exec_schedule (
     name         TEXT NOT NULL PRIMARY KEY,
-    revision     INTEGER NOT NULL DEFAULT 0,
+    revision     INTEGER NOT NULL,
     schedule     TEXT NOT NULL,
     task_name    TEXT NOT NULL,
-    task_options TEXT NOT NULL,
     payload      TEXT NOT NULL,
+    priority     INTEGER NOT NULL,
+    limit_key    TEXT NOT NULL,
+    delay        INTEGER NOT NULL,
+    is_paused    INTEGER NOT NULL,
+    due_at       INTEGER,
     next_tick    INTEGER,
     last_tick    INTEGER,
     last_task    INTEGER,
-    paused_at    INTEGER
+    last_task_at INTEGER
 );
-CREATE INDEX IF NOT EXISTS async_exec_schedule_due ON async_exec_schedule (next_tick);
+CREATE INDEX IF NOT EXISTS async_exec_schedule_due ON async_exec_schedule (due_at, name);
 
 -- The first release refuses any other version in `async_exec_schema`, so later ones go here.
 CREATE TABLE IF NOT EXISTS async_exec_migration (version INTEGER PRIMARY KEY);

@@ -10,8 +10,10 @@ use async_exec_runtime::spi::{self, Backend, Reply, Setup, StoreSettings, Worker
 use async_exec_runtime::{Backlog, DeadTask, Retry};
 
 use super::Store;
+use crate::locks::Identity;
 use crate::model::check_key;
 use crate::schema;
+use crate::ticker::Ticker;
 use crate::worker::{self, DurableEntry, Task};
 
 const DEFAULT_RETRY: Retry = Retry::times(20)
@@ -59,6 +61,9 @@ impl Backend for Store {
         let _prefix = settings.get("redis_key_prefix", options::name);
         #[cfg(feature = "redis")]
         let store = set(store, Self::redis_key_prefix, _prefix);
+        let mut store = set(store, Self::replica_name, settings.get("replica_name", options::name));
+        // Clones of one store may serve several instances.
+        store.locks.identity = Arc::new(Identity::new(store.replica_name.clone()));
         Some(Arc::new(store))
     }
 
@@ -68,6 +73,9 @@ impl Backend for Store {
         }
         if self.tuning.poll_interval < Duration::from_millis(1) {
             setup.store_fault("its `poll_interval` must be 1 ms or more");
+        }
+        if let Err(fault) = check_key("its `replica_name`", &self.locks.identity.name) {
+            setup.store_fault(fault);
         }
         if let Some(clock) = setup.test_clock() {
             self.drivers.database.follow(clock);
@@ -82,6 +90,15 @@ impl Backend for Store {
         let runs_here =
             |name: &str| runs_tasks && self.filter.as_ref().is_none_or(|filter| filter(name));
         let tasks = tasks(setup, |name| self.drivers.tasks.is_some() && runs_here(name));
+        let task_names = tasks.iter().map(|task| task.name().to_owned());
+        self.locks
+            .identity
+            .serves(task_names.collect(), setup.jobs.iter().map(|&job| job.to_owned()).collect());
+        if let Some(driver) =
+            self.drivers.tasks.clone().filter(|_| setup.runs_tasks && setup.is_ticking)
+        {
+            setup.at_start(Ticker::new(driver, Arc::clone(setup.zone_rules), setup.host()).run());
+        }
         let first =
             inventory::iter::<DurableEntry>().find(|entry| runs_here(entry.0.signature.name))?;
         let Some(driver) = self.drivers.tasks.clone() else {

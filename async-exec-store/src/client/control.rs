@@ -13,6 +13,13 @@ pub(super) fn check_name(name: &str) -> Result<()> {
     check_key("the name", name).map_err(StoreError::refused)
 }
 
+pub(super) fn check_page(limit: usize) -> Result<()> {
+    let why = || {
+        StoreError::refused(format_args!("a page of {limit} is over the limit of {MOST_LISTED}"))
+    };
+    (limit <= MOST_LISTED).then_some(()).ok_or_else(why)
+}
+
 impl Store {
     /// The task with this id, unless it has been pruned or deleted.
     ///
@@ -30,13 +37,8 @@ impl Store {
     ///
     /// The page is larger than 1,000, the store is Redis, or the database fails.
     pub async fn list_tasks(&self, query: TaskQuery) -> Result<Vec<TaskRecord>, StoreError> {
-        if query.limit > MOST_LISTED {
-            let limit = query.limit;
-            return Err(StoreError::refused(format_args!(
-                "a page of {limit} is over the limit of {MOST_LISTED}"
-            )));
-        }
-        query.name.as_deref().map_or(Ok(()), check_name)?;
+        check_page(query.limit)?;
+        query.name.iter().chain(&query.name_part).try_for_each(|name| check_name(name))?;
         self.task_driver()?.list(&query).await
     }
 

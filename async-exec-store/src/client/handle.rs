@@ -95,7 +95,7 @@ fn value_of<T: DeserializeOwned>(ended: Option<Progress>) -> Result<T, Cause> {
         (TaskState::Dead, _) => Err(Cause::Failed(error.unwrap_or_default())),
         (TaskState::Cancelled, _) => Err(Cause::Cancelled),
         (_, None) => serde_json::from_str("null").map_err(|_| {
-            Cause::NoValue("it returned nothing, or a type that lacks `Serialize`".to_owned())
+            Cause::NoValue("it returned nothing, a value that JSON has as `null`, or a type that lacks `Serialize`".to_owned())
         }),
         (_, Some(value)) => match value.strip_prefix('!') {
             Some(why) => Err(Cause::NoValue(why.to_owned())),

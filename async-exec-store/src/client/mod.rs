@@ -5,6 +5,8 @@ mod call;
 mod connect;
 mod control;
 mod handle;
+mod schedules;
+mod service;
 mod store;
 #[cfg(feature = "_sql")]
 mod tx;

@@ -20,11 +20,12 @@ use crate::worker::{Tuning, announce};
 /// that leases are renewed even while the application uses every connection.
 #[derive(Clone)]
 pub struct Store {
-    pub(super) drivers: Drivers,
-    pub(super) locks: Locks,
+    pub(crate) drivers: Drivers,
+    pub(crate) locks: Locks,
     pub(super) tuning: Tuning,
     options: Options,
     pub(super) filter: Option<Filter>,
+    pub(super) replica_name: Option<String>,
     /// Handles that wait share their requests.
     pub(super) progress: Arc<Batcher<i64, Option<Progress>>>,
 }
@@ -42,8 +43,8 @@ const DEFAULT_TUNING: Tuning = Tuning {
 impl Store {
     pub(super) fn new(drivers: Drivers) -> Self {
         let locks = Locks::new(drivers.locks.clone());
-        let (options, filter, progress) = Default::default();
-        Self { drivers, locks, tuning: DEFAULT_TUNING, options, filter, progress }
+        let (options, filter, replica_name, progress) = Default::default();
+        Self { drivers, locks, tuning: DEFAULT_TUNING, options, filter, replica_name, progress }
     }
 
     fn with_new_drivers(self) -> Self {
@@ -111,6 +112,14 @@ impl Store {
         runs_here: impl Fn(&str) -> bool + Send + Sync + 'static,
     ) -> Self {
         self.filter = Some(Arc::new(runs_here));
+        self
+    }
+
+    /// What this replica is called in [`replicas`](Self::replicas) and [`job_runs`](Self::job_runs):
+    /// by default its host's name and its process id. Up to 255 bytes.
+    #[must_use]
+    pub fn replica_name(mut self, name: impl Into<String>) -> Self {
+        self.replica_name = Some(name.into());
         self
     }
 
@@ -182,7 +191,7 @@ impl Store {
         driver.is_migrated().await?.then_some(driver).ok_or_else(|| StoreError::not_migrated(what))
     }
 
-    pub(super) fn task_driver(&self) -> Result<&dyn TaskDriver> {
+    pub(crate) fn task_driver(&self) -> Result<&dyn TaskDriver> {
         let why = "a Redis store keeps only locks; durable tasks need SQLite, PostgreSQL or MySQL";
         self.drivers.tasks.as_deref().ok_or_else(|| StoreError::refused(why))
     }

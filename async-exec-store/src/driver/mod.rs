@@ -25,11 +25,14 @@ use std::time::Duration;
 use async_exec_runtime::spi::{Heartbeat, WallClock};
 use async_exec_runtime::{Backlog, DeadTask};
 use futures_util::future::BoxFuture;
+use tokio::sync::watch;
 
+use crate::model::units::Micros;
 use crate::model::{
-    Candidate, Change, Claim, ClaimRequest, Claimed, Edit, Ended, Grant, Head, LimitedClaim, Lock,
-    Look, LookRequest, NewTask, Progress, Queue, Recorded, Renewal, Result, Starts, StoreError,
-    Survey, TaskQuery, TaskRecord,
+    Advance, Advanced, Candidate, Change, Claim, ClaimRequest, Claimed, DueSchedules, Edit, Ended,
+    Grant, Head, LimitedClaim, Lock, Look, LookRequest, NewTask, Pausable, Progress, Queue,
+    Recorded, Renewal, Replica, Result, ScheduleRow, Starts, StoreError, StoredRun, Survey,
+    TaskQuery, TaskRecord, TaskTemplate,
 };
 
 pub(crate) type Answer<'a, T> = BoxFuture<'a, Result<T>>;
@@ -67,6 +70,8 @@ pub(crate) trait DatabaseDriver: Send + Sync {
     fn with(&self, options: &Options) -> Drivers;
     /// Fails if the store cannot be used.
     fn ping(&self) -> Answer<'_, ()>;
+    /// Changes nothing, and fails if the store refuses to be written.
+    fn check_writable(&self) -> Answer<'_, ()>;
     /// All of them, in order.
     fn migrations(&self) -> &'static [Migration];
     /// How many have been applied, by this release or a later one. A newer format is an error.
@@ -80,22 +85,36 @@ pub(crate) trait DatabaseDriver: Send + Sync {
 }
 
 /// Each operation serves many locks in one round trip, and answers in the order of the question.
-pub(crate) trait LockDriver: Send + Sync {
+pub(crate) trait LockDriver: ServiceDriver {
     /// Creates the locks that are new.
     fn read<'a>(&'a self, names: &'a [String]) -> Answer<'a, Vec<Lock>>;
     /// Returns whether each change was made.
     fn change<'a>(&'a self, changes: &'a [(String, Change)]) -> Answer<'a, Vec<bool>>;
-    /// Replaces the replica's last one. A store that is not migrated keeps none.
-    fn beat(&self, heartbeat: Heartbeat) -> Answer<'_, ()>;
-    /// Of those that have left one, in any order.
-    fn heartbeats<'a>(&'a self, replicas: &'a [i64]) -> Answer<'a, Vec<Heartbeat>>;
     /// A new token, in the form that ShedLock gives a holder here.
     fn token(&self, _seen: &Lock) -> String {
         crate::model::new_token()
     }
 }
 
-pub(crate) trait TaskDriver: LimitDriver + RecordDriver {
+/// What is known of the service as a whole. A store that is not migrated has none of it.
+pub(crate) trait ServiceDriver: Send + Sync {
+    /// Replaces the replica's last one. It keeps the last `about` unless it is given a new one.
+    fn beat<'a>(&'a self, heartbeat: Heartbeat, about: Option<&'a str>) -> Answer<'a, ()>;
+    /// Of those that have left one, in any order.
+    fn heartbeats<'a>(&'a self, replicas: &'a [i64]) -> Answer<'a, Vec<Heartbeat>>;
+    /// In any order.
+    fn replicas(&self) -> Answer<'_, Vec<Replica>>;
+    /// For each job, the latest first.
+    fn runs<'a>(&'a self, jobs: &'a [&'a str], limit: usize) -> Answer<'a, Vec<Vec<StoredRun>>>;
+    fn set_paused<'a>(&'a self, kind: Pausable, name: &'a str, is_paused: bool) -> Answer<'a, ()>;
+    fn paused(&self, kind: Pausable) -> Answer<'_, Vec<String>>;
+    /// Tells of every change to the pauses, if it can.
+    fn pause_changes(&self) -> Option<watch::Receiver<()>> {
+        None
+    }
+}
+
+pub(crate) trait TaskDriver: LimitDriver + RecordDriver + ScheduleDriver {
     /// Whether the second migration is there. Without it, only plain tasks work.
     fn is_migrated(&self) -> Answer<'_, bool>;
     /// Commits the task. Returns its id, or that of the task that has its key.
@@ -146,6 +165,35 @@ pub(crate) trait LimitDriver: Send + Sync {
     fn claim_limited<'a>(&'a self, request: LimitedClaim<'a>) -> Answer<'a, Vec<Claimed>>;
     /// Each of these claims counts as a start for this much longer.
     fn settle_starts<'a>(&'a self, starts: &'a [(Claim, Duration)]) -> Answer<'a, ()>;
+}
+
+/// `model::schedule` has the protocol.
+pub(crate) trait ScheduleDriver: Send + Sync {
+    /// The store's time, and up to `limit` schedules by name, beginning at `from`.
+    fn schedules<'a>(
+        &'a self,
+        from: &'a str,
+        limit: usize,
+    ) -> Answer<'a, (Micros, Vec<(ScheduleRow, TaskTemplate)>)>;
+    /// Adds the row, or replaces the one whose revision was `seen`. Returns whether it could.
+    fn put_schedule<'a>(
+        &'a self,
+        row: &'a ScheduleRow,
+        task: &'a TaskTemplate,
+        seen: Option<i64>,
+    ) -> Answer<'a, bool>;
+    fn remove_schedule<'a>(&'a self, name: &'a str) -> Answer<'a, bool>;
+    /// `after` is the last row of the page before.
+    fn due_schedules<'a>(
+        &'a self,
+        after: Option<&'a ScheduleRow>,
+        limit: usize,
+    ) -> Answer<'a, DueSchedules>;
+    fn advance<'a>(&'a self, advances: &'a [Advance]) -> Answer<'a, Vec<Advanced>>;
+    /// Tells of every change to the schedules, if it can.
+    fn schedule_changes(&self) -> Option<watch::Receiver<()>> {
+        None
+    }
 }
 
 /// What applications and operators ask about stored tasks.

@@ -112,9 +112,13 @@ const STATEMENTS: Statements = Statements {
             s.lock_until = GREATEST(TIMESTAMPADD(MICROSECOND, {at_least}, s.locked_at), UTC_TIMESTAMP(3))
         WHERE @is_free AND l.name = {name} AND s.name = {name} AND s.locked_by = {token};",
     beat: "
-        INSERT INTO async_exec_replica (id, started_at, seen_at, alive_until)
-        VALUES ({id}, {seen_at}, {seen_at}, {alive_until})
-        ON DUPLICATE KEY UPDATE seen_at = {seen_at}, alive_until = {alive_until};",
+        INSERT INTO async_exec_replica (id, seen_at, alive_until, heard_at, listed_until)
+        VALUES ({id}, {seen_at}, {alive_until}, {now}, {now} + {listed_for})
+        ON DUPLICATE KEY UPDATE seen_at = {seen_at}, alive_until = {alive_until},
+            heard_at = {now}, listed_until = {now} + {listed_for};",
+    pause: "
+        INSERT INTO async_exec_pause (kind, name, paused_at) VALUES ({kind}, {name}, {now})
+        ON DUPLICATE KEY UPDATE name = name;",
 
     // A read past the snapshot has to lock. This one locks the key, and leaves the row free.
     find_twin: "
@@ -154,7 +158,7 @@ const STATEMENTS: Statements = Statements {
         SET t.state = 'running', t.claim = {sign} * ({token_base} + t.id), t.due_at = @until
             [[, t.came_due_at = free.due_at, t.started_at = @until - {lease}]];
         COMMIT AND NO CHAIN NO RELEASE;
-        SELECT id, claim, payload, attempts, crashes, [[came_due_at]][[!id]]
+        SELECT id, claim, payload, attempts, crashes, [[came_due_at, started_at - came_due_at]][[!id, 0]]
         FROM async_exec_task FORCE INDEX (async_exec_task_age)
         WHERE state = 'running' AND due_at = @until AND abs(claim) = {token_base} + id;",
     held: "
@@ -209,6 +213,10 @@ const STATEMENTS: Statements = Statements {
         FOR UPDATE SKIP LOCKED;",
     hold_limit: "
         SELECT COUNT(*) INTO @is_free FROM async_exec_limit WHERE name = {name} FOR UPDATE SKIP LOCKED;",
+    hold_schedule: "
+        SELECT COUNT(*) INTO @is_free FROM async_exec_schedule WHERE name = {name} AND revision = {seen}
+        FOR UPDATE SKIP LOCKED;",
+    new_task_id: "LAST_INSERT_ID()",
     create_limit: "INSERT INTO async_exec_limit (name) VALUES ({name}) ON DUPLICATE KEY UPDATE name = name;",
     key_page: "
         SELECT limit_key, MIN(due_at) FROM async_exec_task FORCE INDEX (async_exec_task_lane)

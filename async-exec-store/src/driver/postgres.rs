@@ -124,9 +124,13 @@ const STATEMENTS: Statements = Statements {
         SET lock_until = greatest(locked_at + {at_least} * interval '1 microsecond', statement_timestamp())
         WHERE name = {name} AND EXISTS (SELECT FROM ours);",
     beat: "
-        INSERT INTO async_exec_replica (id, started_at, seen_at, alive_until)
-        VALUES ({id}, {seen_at}, {seen_at}, {alive_until})
-        ON CONFLICT (id) DO UPDATE SET seen_at = {seen_at}, alive_until = {alive_until};",
+        INSERT INTO async_exec_replica (id, seen_at, alive_until, heard_at, listed_until)
+        VALUES ({id}, {seen_at}, {alive_until}, {now}, {now} + {listed_for})
+        ON CONFLICT (id) DO UPDATE SET seen_at = {seen_at}, alive_until = {alive_until},
+            heard_at = {now}, listed_until = {now} + {listed_for};",
+    pause: "
+        INSERT INTO async_exec_pause (kind, name, paused_at) VALUES ({kind}, {name}, {now})
+        ON CONFLICT DO NOTHING;",
 
     find_twin: "SELECT id FROM async_exec_task WHERE name = {name} AND dedup_key = {key};",
     // Statistics lag behind a queue, and a plan that sorts would read all of it.
@@ -176,7 +180,7 @@ const STATEMENTS: Statements = Statements {
               AND due_at <= {now} AND (due_at, id) >= ({from_due_at}, {from_id})
               AND ({sign} > 0 OR claim IS NULL)
             ORDER BY due_at, id LIMIT {limit} FOR UPDATE SKIP LOCKED))
-        RETURNING id, claim, payload, attempts, crashes, [[came_due_at]][[!id]];",
+        RETURNING id, claim, payload, attempts, crashes, [[came_due_at, started_at - came_due_at]][[!id, 0]];",
     held: "SELECT id, claim, due_at FROM async_exec_task WHERE id IN ({ids}) AND abs(claim) IN ({tokens});",
     renew: "
         UPDATE async_exec_task
@@ -219,6 +223,11 @@ const STATEMENTS: Statements = Statements {
     hold_limit: "
         SELECT set_config('async_exec.is_free', COUNT(*)::text, true) FROM (
             SELECT FROM async_exec_limit WHERE name = {name} FOR NO KEY UPDATE SKIP LOCKED) AS free;",
+    hold_schedule: "
+        SELECT set_config('async_exec.is_free', COUNT(*)::text, true) FROM (
+            SELECT FROM async_exec_schedule WHERE name = {name} AND revision = {seen}
+            FOR NO KEY UPDATE SKIP LOCKED) AS free;",
+    new_task_id: "currval(pg_get_serial_sequence('async_exec_task', 'id'))",
     create_limit: "INSERT INTO async_exec_limit (name) VALUES ({name}) ON CONFLICT DO NOTHING;",
     key_page: "
         WITH RECURSIVE head AS (

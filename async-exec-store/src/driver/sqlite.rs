@@ -80,9 +80,13 @@ const STATEMENTS: Statements = Statements {
                              strftime('%Y-%m-%d %H:%M:%f'))
         WHERE name = {name} AND locked_by = {token};",
     beat: "
-        INSERT INTO async_exec_replica (id, started_at, seen_at, alive_until)
-        VALUES ({id}, {seen_at}, {seen_at}, {alive_until})
-        ON CONFLICT (id) DO UPDATE SET seen_at = {seen_at}, alive_until = {alive_until};",
+        INSERT INTO async_exec_replica (id, seen_at, alive_until, heard_at, listed_until)
+        VALUES ({id}, {seen_at}, {alive_until}, {now}, {now} + {listed_for})
+        ON CONFLICT (id) DO UPDATE SET seen_at = {seen_at}, alive_until = {alive_until},
+            heard_at = {now}, listed_until = {now} + {listed_for};",
+    pause: "
+        INSERT INTO async_exec_pause (kind, name, paused_at) VALUES ({kind}, {name}, {now})
+        ON CONFLICT DO NOTHING;",
 
     find_twin: "SELECT id FROM async_exec_task WHERE name = {name} AND dedup_key = {key};",
     by_index: "",
@@ -128,7 +132,7 @@ const STATEMENTS: Statements = Statements {
                        AND due_at <= {now} AND (due_at, id) >= ({from_due_at}, {from_id})
                        AND ({sign} > 0 OR claim IS NULL)
                      ORDER BY due_at, id LIMIT {limit})
-        RETURNING id, claim, payload, attempts, crashes, [[came_due_at]][[!id]];",
+        RETURNING id, claim, payload, attempts, crashes, [[came_due_at, started_at - came_due_at]][[!id, 0]];",
     held: "SELECT id, claim, due_at FROM async_exec_task WHERE id IN ({ids}) AND abs(claim) IN ({tokens});",
     renew: "
         UPDATE async_exec_task
@@ -162,6 +166,8 @@ const STATEMENTS: Statements = Statements {
     is_free: "true",
     hold_task: "",
     hold_limit: "",
+    hold_schedule: "",
+    new_task_id: "last_insert_rowid()",
     create_limit: "INSERT INTO async_exec_limit (name) VALUES ({name}) ON CONFLICT DO NOTHING;",
     key_page: "
         WITH RECURSIVE head (id) AS (

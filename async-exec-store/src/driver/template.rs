@@ -24,11 +24,16 @@ pub(super) fn with_columns(template: &str, is_extended: bool) -> String {
 
 /// MySQL assigns from left to right, so whatever is read is assigned after that.
 const RUN_AGAIN: &str = "
+    priority = CASE WHEN twin.state = 'running' AND twin.next_payload IS NULL
+                    THEN excluded.priority ELSE twin.priority END,
+    next_limit_key = CASE WHEN twin.state = 'running' AND twin.next_payload IS NULL
+                          THEN excluded.limit_key ELSE twin.next_limit_key END,
     next_due_at = CASE WHEN twin.state = 'running' AND twin.next_payload IS NULL
                        THEN excluded.due_at ELSE twin.next_due_at END,
     next_payload = CASE WHEN twin.state = 'running' AND twin.next_payload IS NULL
                         THEN excluded.payload ELSE twin.next_payload END";
 const REPLACE: &str = "
+    next_limit_key = CASE WHEN twin.state = 'running' THEN excluded.limit_key END,
     next_due_at = CASE WHEN twin.state = 'running' THEN excluded.due_at END,
     next_payload = CASE WHEN twin.state = 'running' THEN excluded.payload END,
     due_at = CASE WHEN twin.state = 'running' THEN twin.due_at ELSE excluded.due_at END,

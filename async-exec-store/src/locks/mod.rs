@@ -7,17 +7,26 @@
 //! Taking and releasing go on in tasks of their own, so a caller that is dropped leaves nothing
 //! locked. If a write gets no answer, the next read shows whether it was made.
 
+mod history;
+mod identity;
+
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_exec_runtime::spi::{self, Declaration, Grant, Heartbeat, History, LockRequest, Reply};
+use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep};
 
+pub(crate) use self::identity::Identity;
 use crate::driver::LockDriver;
 use crate::driver::batcher::Batcher;
-use crate::model::{Change, Decision, ErrorKind, Heartbeats, Lock, Result, StoreError};
+use crate::model::units::micros;
+use crate::model::{
+    Change, Decision, ErrorKind, Heartbeats, Lock, Pausable, Result, RunEnd, RunStart, StoreError,
+    check_key,
+};
 
 /// Skewed replicas can reach different ticks at one moment. The later to ask waits a little for
 /// the other's run to end, or its tick would be lost to a job of a millisecond.
@@ -27,7 +36,10 @@ const BUSY_PAUSES: [u64; 6] = [5, 10, 20, 40, 75, 100];
 const MOST_BLOCKED_TRIES: u32 = 12;
 
 #[derive(Clone)]
-pub(crate) struct Locks(Arc<Shared>);
+pub(crate) struct Locks {
+    shared: Arc<Shared>,
+    pub(crate) identity: Arc<Identity>,
+}
 
 struct Shared {
     driver: Arc<dyn LockDriver>,
@@ -62,6 +74,11 @@ fn pause(attempt: u32) -> Duration {
     Duration::from_millis(5 << attempt.min(8)).min(Duration::from_secs(1))
 }
 
+/// Whether the stores can keep its name.
+fn has_history(job: &str) -> bool {
+    check_key("its name", job).is_ok()
+}
+
 fn row_is_locked(name: &str) -> StoreError {
     StoreError::new(
         ErrorKind::LockTimeout,
@@ -72,25 +89,34 @@ fn row_is_locked(name: &str) -> StoreError {
 impl Locks {
     pub(crate) fn new(driver: Arc<dyn LockDriver>) -> Self {
         let (reads, changes, renewals, heartbeats) = Default::default();
-        Self(Arc::new(Shared { driver, reads, changes, renewals, heartbeats }))
+        let shared = Arc::new(Shared { driver, reads, changes, renewals, heartbeats });
+        Self { shared, identity: Arc::new(Identity::new(None)) }
     }
 
     async fn read(&self, name: &str) -> Result<Lock> {
-        self.0.reads.ask(name.to_owned(), &*self.0.driver, |driver, names| driver.read(names)).await
+        self.shared
+            .reads
+            .ask(name.to_owned(), &*self.shared.driver, |driver, names| driver.read(names))
+            .await
     }
 
     async fn change(&self, name: &str, change: Change) -> Result<bool> {
         let is_renewal = matches!(change, Change::Renew { .. });
-        let batcher = if is_renewal { &self.0.renewals } else { &self.0.changes };
+        let batcher = if is_renewal { &self.shared.renewals } else { &self.shared.changes };
         batcher
-            .ask((name.to_owned(), change), &*self.0.driver, |driver, all| driver.change(all))
+            .ask((name.to_owned(), change), &*self.shared.driver, |driver, all| driver.change(all))
             .await
     }
 
     /// `is_wanted` says whether anyone still waits for the answer. `Grant::Held` comes without its
     /// token, which is in `pending`.
     async fn take(&self, pending: &mut Pending, is_wanted: impl Fn() -> bool) -> Result<Grant> {
-        let LockRequest { name, job, turn, lease, .. } = &pending.request;
+        let LockRequest { name, job, turn, lease, run, .. } = &pending.request;
+        let run = has_history(job).then(|| RunStart {
+            job: job.clone(),
+            tick: micros(run.tick),
+            replica: self.identity.name.clone(),
+        });
         let mut busy_pauses = BUSY_PAUSES.into_iter().map(Duration::from_millis);
         let (mut attempts, mut has_failed) = (0, false);
         let mut last_revision = None;
@@ -119,10 +145,15 @@ impl Locks {
                         sleep(pause(attempts)).await;
                         attempts += 1;
                     }
-                    let token =
-                        pending.token.get_or_insert_with(|| self.0.driver.token(&seen)).clone();
+                    let token = pending
+                        .token
+                        .get_or_insert_with(|| self.shared.driver.token(&seen))
+                        .clone();
                     match self
-                        .change(name, Change::Take { seen, notes, token, lease: *lease })
+                        .change(
+                            name,
+                            Change::Take { seen, notes, token, lease: *lease, run: run.clone() },
+                        )
                         .await
                     {
                         Ok(true) => return Ok(Grant::Held(String::new())),
@@ -141,7 +172,7 @@ impl Locks {
         if replicas.is_empty() {
             return Ok(Arc::default());
         }
-        let ask = self.0.heartbeats.ask(replicas, &*self.0.driver, |driver, lists| {
+        let ask = self.shared.heartbeats.ask(replicas, &*self.shared.driver, |driver, lists| {
             Box::pin(async {
                 let replicas = Vec::from_iter(BTreeSet::from_iter(lists.concat()));
                 let found = driver.heartbeats(&replicas).await?;
@@ -173,15 +204,23 @@ impl Locks {
     fn release_in_background(&self, request: LockRequest, token: String) -> JoinHandle<Result<()>> {
         let (locks, began) = (self.clone(), Instant::now());
         tokio::spawn(async move {
-            let LockRequest { name, lease, at_least, .. } = request;
+            let LockRequest { name, job, lease, at_least, run, .. } = request;
+            let (outcome, error) = run.ending.unzip();
+            let error = error.flatten().unwrap_or_default().replace('\0', "\u{fffd}");
+            let mut run = has_history(&job).then_some(RunEnd { job, outcome, error });
             for attempt in 0.. {
-                let release = Change::Release { token: token.clone(), at_least };
+                let release = Change::Release { token: token.clone(), at_least, run: run.clone() };
                 let released = match locks.change(&name, release).await {
                     Ok(false) => locks.is_lost(&name, &token).await,
                     released => released.map(drop),
                 };
                 if released.is_ok() || began.elapsed() > lease {
                     return released;
+                }
+                // The database's encoding may lack a character, and would refuse it for ever.
+                let is_refused = released.is_err_and(|error| error.kind() == ErrorKind::Refused);
+                if let Some(run) = run.as_mut().filter(|run| is_refused && !run.error.is_ascii()) {
+                    run.error = run.error.escape_default().to_string();
                 }
                 sleep(pause(attempt)).await;
             }
@@ -244,6 +283,23 @@ impl spi::Locks for Locks {
     }
 
     fn heartbeat(&self, heartbeat: Heartbeat) -> Reply<'_, ()> {
-        Box::pin(async move { Ok(self.0.driver.beat(heartbeat).await?) })
+        Box::pin(async move {
+            let about = self.identity.about(micros(heartbeat.seen_at));
+            self.shared.driver.beat(heartbeat, about.as_deref()).await?;
+            self.identity.note_heartbeat();
+            Ok(())
+        })
+    }
+
+    fn last_activity<'a>(&'a self, lock: &'a str, job: &'a str) -> Reply<'a, Duration> {
+        Box::pin(async move { Ok(self.read(lock).await?.last_activity(job)?) })
+    }
+
+    fn paused_jobs(&self) -> Reply<'_, Vec<String>> {
+        Box::pin(async { Ok(self.shared.driver.paused(Pausable::Job).await?) })
+    }
+
+    fn pause_changes(&self) -> Option<watch::Receiver<()>> {
+        self.shared.driver.pause_changes()
     }
 }

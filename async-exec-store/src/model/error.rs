@@ -120,6 +120,9 @@ impl From<sqlx::Error> for StoreError {
                     "the store's tables are missing or out of date; call `Store::migrate` first ({error})"
                 )
             }
+            false if kind == ErrorKind::LockTimeout => {
+                format!("another transaction holds a lock that this needs ({error})")
+            }
             false => async_exec_runtime::__private::with_causes(
                 &error,
                 std::error::Error::source(&error),

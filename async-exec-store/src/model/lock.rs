@@ -11,7 +11,7 @@ use async_exec_runtime::spi::{Declaration, Grant, History, LastRun, Turn};
 use super::jobs::JobHistory;
 use super::periods::Heartbeats;
 use super::units::{Micros, duration, micros, random};
-use super::{Result, StoreError};
+use super::{Result, RunEnd, RunStart, StoreError};
 
 /// In every holder that we write, to tell it from a ShedLock client's.
 const MARK: &str = "async-exec:";
@@ -42,14 +42,14 @@ pub(crate) struct Notes {
 /// One atomic step. It changes nothing if its condition fails, or a transaction has the row locked.
 #[derive(Clone, Debug)]
 pub(crate) enum Change {
-    /// If nothing has changed since `seen`, stores `notes` and takes the lease.
-    Take { seen: Lock, notes: Notes, token: String, lease: Duration },
+    /// If nothing has changed since `seen`, stores `notes` and the run, and takes the lease.
+    Take { seen: Lock, notes: Notes, token: String, lease: Duration, run: Option<RunStart> },
     /// If the history has not changed, stores `notes` and leaves the lease alone.
     Note { revision: i64, notes: Notes },
     /// If the token still holds the lease.
     Renew { token: String, lease: Duration },
-    /// If the token was the latest to hold the lease.
-    Release { token: String, at_least: Duration },
+    /// If the token was the latest to hold the lease. The run is ended either way.
+    Release { token: String, at_least: Duration, run: Option<RunEnd> },
 }
 
 pub(crate) enum Decision {
@@ -110,6 +110,13 @@ impl Lock {
             Turn::Unscheduled => {}
         }
         Ok(Decision::Take(history.into_notes_of_holder()))
+    }
+
+    /// The latest tick that was claimed for the job, or the end of its last run if that is later.
+    pub(crate) fn last_activity(&self, job: &str) -> Result<Duration> {
+        let history = JobHistory::open(self, job)?;
+        let foreign = self.foreign_until().map(|until| until.min(self.now));
+        Ok(duration(history.latest_tick().max(history.own.finished_at).max(foreign).unwrap_or(0)))
     }
 
     /// The replicas whose heartbeats [`declare`](Self::declare) needs.

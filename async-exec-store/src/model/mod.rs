@@ -8,6 +8,9 @@ mod limits;
 mod lock;
 mod periods;
 mod record;
+mod replica;
+mod run;
+mod schedule;
 mod task;
 mod ticks;
 pub(crate) mod units;
@@ -26,6 +29,14 @@ pub(crate) use self::lock::{Change, Decision, Lock, new_token};
 pub(crate) use self::periods::Heartbeats;
 pub use self::record::{FailedAttempt, TaskQuery, TaskRecord, TaskState};
 pub(crate) use self::record::{MOST_LISTED, Progress};
+pub use self::replica::Replica;
+pub(crate) use self::replica::{About, Pausable, listed_for};
+pub use self::run::{JobRun, RunOutcome};
+pub(crate) use self::run::{MOST_RUNS, RunEnd, RunStart, StoredEnding, StoredRun};
+pub use self::schedule::ScheduleRecord;
+pub(crate) use self::schedule::{
+    Advance, Advanced, DueSchedules, LastTask, ScheduleRow, TaskTemplate, Timing, new_revision,
+};
 #[cfg(feature = "mysql")]
 pub(crate) use self::task::MAX_KEY;
 pub(crate) use self::task::{

@@ -144,6 +144,9 @@ pub struct TaskQuery {
     pub(crate) state: Option<TaskState>,
     /// Of a task that has not ended.
     pub(crate) dedup_key: Option<String>,
+    pub(crate) name_part: Option<String>,
+    pub(crate) has_failed: bool,
+    pub(crate) is_newest_first: bool,
     pub(crate) after: i64,
     pub(crate) up_to: i64,
     pub(crate) limit: usize,
@@ -151,7 +154,17 @@ pub struct TaskQuery {
 
 impl Default for TaskQuery {
     fn default() -> Self {
-        Self { name: None, state: None, dedup_key: None, after: 0, up_to: i64::MAX, limit: 100 }
+        Self {
+            name: None,
+            state: None,
+            dedup_key: None,
+            name_part: None,
+            has_failed: false,
+            is_newest_first: false,
+            after: 0,
+            up_to: i64::MAX,
+            limit: 100,
+        }
     }
 }
 

@@ -58,7 +58,7 @@ pub enum Duplicate {
     /// Nothing is stored.
     #[default]
     Skip,
-    /// If the twin is running, one more run follows it, with this call's arguments and time.
+    /// If the twin is running, one more run follows it, with this call's arguments, time and priority.
     RunAgain,
     /// The same, and a twin that waits takes this call's arguments, time and priority: a debounce.
     Replace,
@@ -145,6 +145,8 @@ pub(crate) struct Claimed {
     pub(crate) crashes: i64,
     /// The key under whose limits it was claimed.
     pub(crate) limit_key: String,
+    /// For how long it had been due.
+    pub(crate) waited: Duration,
 }
 
 #[derive(Clone)]
@@ -191,6 +193,8 @@ pub(crate) struct Survey {
     /// The queues that hold a task, each with when its first is due. For a keyed one that may be
     /// too early.
     pub(crate) queues: Vec<(Queue, Micros)>,
+    /// The names that no worker is to claim.
+    pub(crate) paused: Vec<String>,
     /// When the first claim runs out.
     pub(crate) next_expiry: Option<Micros>,
     /// How long ago the oldest tasks that are still kept ended: those that are done, and the dead.

@@ -3,11 +3,16 @@
 use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
 
+use chrono::{DateTime, Utc};
+
 /// A span, or a time since the Unix epoch, in microseconds.
 pub(crate) type Micros = i64;
 
 /// Longer spans are cut to this, so that adding one to a clock cannot overflow.
 pub(crate) const LONGEST: Duration = Duration::from_secs(1000 * 365 * 24 * 3600);
+
+/// Of a loop that is told of every change. Tokio's timers reach about two years ahead.
+pub(crate) const LONGEST_IDLE: Duration = Duration::from_secs(365 * 24 * 3600);
 
 pub(crate) fn micros(span: Duration) -> Micros {
     span.min(LONGEST).as_micros() as Micros
@@ -21,6 +26,10 @@ pub(crate) fn wait_micros(wait: Duration) -> Micros {
 /// Zero for a negative span.
 pub(crate) fn duration(span: Micros) -> Duration {
     Duration::from_micros(span.max(0).unsigned_abs()).min(LONGEST)
+}
+
+pub(crate) fn date(time: Micros) -> DateTime<Utc> {
+    DateTime::from_timestamp_micros(time).unwrap_or_default()
 }
 
 /// Keyed by the operating system, so replicas differ even if the application seeds its generators.

@@ -1,5 +1,6 @@
-//! What the expansion of `#[durable_task]` calls. Not a stable API.
+//! What the expansion of `#[durable_task]` and the admin router call. Not a stable API.
 
+pub mod admin;
 mod returned;
 
 use std::sync::Arc;

@@ -11,16 +11,19 @@ use super::queue::{QueueState, RECHECK};
 use super::queues::Queues;
 use super::record::Unrecorded;
 use super::room::Room;
-use crate::model::units::duration;
+use crate::model::units::{LONGEST_IDLE, duration};
 use crate::model::{BATCH, ClaimRequest, Claimed, Result, Sequel, StoreError, Survey, limit_key};
 
 /// How long a suspect runs before other tasks are claimed beside it.
 const HEAD_START: Duration = Duration::from_secs(1);
 /// After this, a claimed task that has not begun goes back for another replica to take.
 const LONGEST_WAIT: Duration = MOMENT.saturating_mul(3);
-/// Of a worker that is told of every change. Tokio's timers reach about two years ahead.
-const LONGEST_IDLE: Duration = Duration::from_secs(365 * 24 * 3600);
+/// Keys at their limits can take long to look through. After claims have got nothing for this long,
+/// priorities give way until one gets something.
+const LONGEST_SEARCH: Duration = MOMENT;
 const LONGEST_BACK_OFF: Duration = Duration::from_secs(1);
+/// For how long a survey's list of paused names may be relied on, whatever the poll interval.
+const PAUSES_HOLD_FOR: Duration = Duration::from_millis(1250);
 const WARN_EVERY: Duration = Duration::from_secs(60);
 
 pub(super) struct Dispatcher<'a> {
@@ -28,9 +31,13 @@ pub(super) struct Dispatcher<'a> {
     queues: Queues,
     /// When to look again at a queue that is due, and had no room.
     recheck_at: Option<Instant>,
+    /// Since when one claim after the other has got nothing.
+    searching_since: Option<Instant>,
     next_upkeep: Instant,
     next_prune: Instant,
     wants_survey: bool,
+    /// When the last survey gets too old, unless the store announces everything.
+    pauses_expire: Option<Instant>,
     has_warned_of_migration: bool,
 }
 
@@ -41,9 +48,11 @@ impl<'a> Dispatcher<'a> {
             worker,
             queues: Queues::new(&worker.tasks),
             recheck_at: None,
+            searching_since: None,
             next_upkeep: now,
             next_prune: now,
             wants_survey: true,
+            pauses_expire: None,
             has_warned_of_migration: false,
         }
     }
@@ -116,7 +125,9 @@ impl<'a> Dispatcher<'a> {
             return Ok(Some(Instant::now()));
         }
         let due = self.queues.0.iter().filter_map(QueueState::due).filter(|&due| due > now);
-        let times = due.chain(self.recheck_at).chain(unrecorded.retry_at);
+        let may_resume =
+            self.pauses_expire.filter(|_| self.queues.0.iter().any(|queue| queue.is_paused));
+        let times = due.chain(may_resume).chain(self.recheck_at).chain(unrecorded.retry_at);
         Ok(Some(times.fold(self.next_upkeep, Instant::min)))
     }
 
@@ -137,6 +148,8 @@ impl<'a> Dispatcher<'a> {
         let hinted = self.queues.0.iter_mut().filter(|queue| state.hinted.contains(&queue.task));
         hinted.for_each(|queue| queue.hinted(now));
         state.hinted.clear();
+        self.wants_survey |= self.pauses_expire.is_some_and(|at| at <= now)
+            && self.queues.0.iter().any(|queue| queue.is_paused || queue.is_due(now));
     }
 
     /// Returns when it is next due.
@@ -175,6 +188,8 @@ impl<'a> Dispatcher<'a> {
         let survey = self.worker.driver.survey().await?;
         self.queues.surveyed(&survey, &self.worker.tasks);
         self.wants_survey = false;
+        self.pauses_expire =
+            (!self.worker.driver.announces_everything()).then(|| Instant::now() + PAUSES_HOLD_FOR);
         Ok(survey)
     }
 
@@ -195,7 +210,12 @@ impl<'a> Dispatcher<'a> {
             !self.queues.0.iter().any(|queue| queue.is_due(now) && needs_a_slot(queue));
         // Without that, a slot that comes free during this loop could go to a lower priority.
         let (mut blocked, mut without_room) = (self.worker.blocked(), Vec::new());
-        let due = self.queues.0.iter_mut().enumerate().filter(|(_, queue)| queue.is_due(now));
+        let mut due = Vec::from_iter(
+            self.queues.0.iter_mut().enumerate().filter(|(_, queue)| queue.is_due(now)),
+        );
+        if self.searching_since.is_some_and(|since| now > since + LONGEST_SEARCH) {
+            due.sort_by_key(|(_, queue)| queue.missed_at);
+        }
         for (index, queue) in due {
             let higher = without_room.extract_if(.., |(_, priority)| *priority > queue.priority);
             higher.for_each(|(task, _)| blocked.add(task));
@@ -215,8 +235,14 @@ impl<'a> Dispatcher<'a> {
     /// Returns whether to go on at once.
     async fn claim(&mut self) -> Result<bool> {
         let (worker, asked) = (self.worker, Instant::now());
-        let Some((index, room)) = self.choose(asked) else { return Ok(false) };
+        let Some((index, room)) = self.choose(asked) else {
+            self.searching_since = None;
+            return Ok(false);
+        };
         let claimed = self.claim_from(index, room).await?;
+        let missed_at = claimed.is_empty().then_some(asked);
+        (self.queues.0[index].missed_at, self.searching_since) =
+            (missed_at, missed_at.map(|at| self.searching_since.unwrap_or(at)));
         let (queue, lease) = (&self.queues.0[index], worker.tuning.lease);
         let task = &worker.tasks[queue.task];
         let window = task.admission.rate_limit.map(|rate| rate.window);

@@ -131,6 +131,13 @@ impl Worker {
         }
         queue.note_claim(&claimed, !chosen.is_empty(), self.longest_rest());
         if claimed.is_empty() && !chosen.is_empty() {
+            // Their rows may stay locked, so the next keys have the next turn.
+            let last = grants.last().map(|grant| grant.key);
+            let paged = look.page.iter().map(|(key, _)| key).find(|key| Some(key.as_str()) == last);
+            queue.sweep = Sweep {
+                after: paged.filter(|_| id.is_keyed).cloned().unwrap_or_default(),
+                ..Sweep::default()
+            };
             return Ok(claimed);
         }
         let is_all_granted = grants.iter().map(|grant| grant.count).sum::<usize>() == most;

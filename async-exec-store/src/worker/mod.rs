@@ -7,7 +7,7 @@
 //!   within a moment, and after a failure to record it claims nothing until that works.
 //!   An ending whose row another transaction has locked is tried again later, and holds up nothing.
 //!   Each poll interval one request surveys when each queue is next due, and whether there are
-//!   expired claims to take back or finished tasks to prune.
+//!   expired claims to take back or finished tasks to prune. It also says which names are paused.
 //! - The **starter** gives claimed tasks to their executors as slots come free. One that has not
 //!   begun after a few moments is handed back, to the front of its queue.
 //! - The **heartbeat** extends each claim until its ending is recorded. It keeps a deadline for
@@ -71,7 +71,7 @@ pub(crate) struct Task {
 }
 
 impl Task {
-    fn name(&self) -> &'static str {
+    pub(crate) fn name(&self) -> &'static str {
         self.definition.signature.name
     }
 

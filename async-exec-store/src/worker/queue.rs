@@ -20,6 +20,7 @@ pub(super) struct QueueState {
     pub(super) id: Queue,
     /// That of its calls, or else the task's.
     pub(super) priority: i64,
+    pub(super) is_paused: bool,
     due: Option<Instant>,
     /// When its first task came due, by the store's clock, if one was due at the last look.
     due_since: Option<Micros>,
@@ -28,6 +29,8 @@ pub(super) struct QueueState {
     pub(super) cursor: Option<Position>,
     /// The same for a task with limits.
     pub(super) sweep: Sweep,
+    /// When its last claim was made, if that got nothing.
+    pub(super) missed_at: Option<Instant>,
     /// Its first task cannot be claimed ahead.
     pub(super) needs_a_slot: bool,
     /// The largest payload of its last claim, in bytes.
@@ -48,9 +51,11 @@ impl QueueState {
             priority: id.priority.unwrap_or(own_priority.into()),
             id,
             sweep: Sweep::default(),
+            is_paused: false,
             due: None,
             due_since: None,
             cursor: None,
+            missed_at: None,
             needs_a_slot: false,
             payload_size: 0,
             crowded_out_since: None,
@@ -62,7 +67,7 @@ impl QueueState {
 
     /// From when it is worth a claim.
     pub(super) fn due(&self) -> Option<Instant> {
-        Some(self.due?.max(self.resting_until))
+        self.due.filter(|_| !self.is_paused).map(|due| due.max(self.resting_until))
     }
 
     pub(super) fn is_due(&self, now: Instant) -> bool {
@@ -70,7 +75,7 @@ impl QueueState {
     }
 
     pub(super) fn is_in_backlog(&self) -> bool {
-        self.cursor.is_some() || self.sweep.was_fruitful
+        !self.is_paused && (self.cursor.is_some() || self.sweep.was_fruitful)
     }
 
     /// How many may be held at once, if they are as large as the last.

@@ -1,7 +1,7 @@
 //! The queues that a worker knows of, in the order that it serves them.
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use super::Task;
 use super::queue::QueueState;
@@ -44,6 +44,9 @@ impl Queues {
             queue.surveyed(Some(*due_at), survey.now);
             self.0.insert(self.0.partition_point(|other| rank(other) <= rank(&queue)), queue);
         }
+        self.0
+            .iter_mut()
+            .for_each(|queue| queue.is_paused = survey.paused.contains(&queue.id.name));
     }
 
     pub(super) fn served(&mut self, index: usize) {
@@ -61,10 +64,10 @@ impl Queues {
                 && other.id.is_keyed == own.id.is_keyed
                 && other.priority >= own.priority
         });
+        let mut seen = HashSet::from([(own.id.suspect, own.id.priority)]);
         for (queue, suspect) in known.flat_map(|queue| [(queue, false), (queue, true)]) {
-            let rival = (Queue { suspect, ..queue.id.clone() }, queue.priority);
-            if !rivals.contains(&rival) {
-                rivals.push(rival);
+            if seen.insert((suspect, queue.id.priority)) {
+                rivals.push((Queue { suspect, ..queue.id.clone() }, queue.priority));
             }
         }
         rivals

@@ -29,16 +29,6 @@ fn batch_size(endings: &[Ended]) -> usize {
     fitting.count().max(1)
 }
 
-/// JSON that means the same, in any encoding.
-fn as_ascii(json: &str) -> String {
-    let escape = |unit| {
-        char::from_u32(u32::from(unit))
-            .filter(char::is_ascii)
-            .map_or_else(|| format!("\\u{unit:04x}"), String::from)
-    };
-    json.encode_utf16().map(|unit: u16| escape(unit)).collect()
-}
-
 /// An ending is forgotten only once the store has it.
 #[derive(Default)]
 pub(super) struct Unrecorded {
@@ -112,7 +102,7 @@ impl Worker {
                         *message = message.escape_default().to_string();
                     }
                     if let Sequel::Value(value) = &mut ended.sequel {
-                        *value = as_ascii(value);
+                        *value = crate::model::json::as_ascii(value);
                     }
                 }
                 self.driver.record(&escaped).await

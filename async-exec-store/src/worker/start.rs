@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use async_exec_runtime::__private::Body;
-use async_exec_runtime::spi::Ending;
+use async_exec_runtime::spi::{Ending, Offer};
 use tokio::time::{Instant, sleep_until};
 
 use super::claims::{Claims, Origin, Running};
@@ -79,7 +79,8 @@ impl Worker {
             // Another worker may have it by now.
             return self.claims.hand_back(&claimed, &origin, Sequel::None);
         }
-        let Claimed { claim, payload, attempts, crashes, .. } = claimed;
+        let Claimed { claim, payload, attempts, crashes, waited, .. } = claimed;
+        let arguments = definition.signature.reports_args.then(|| payload.clone());
         let attempt = if crashes >= CRASHES_OF_A_DEAD_TASK {
             Err(format!("its process crashed or lost its claim {crashes} times while running it"))
         } else {
@@ -120,7 +121,13 @@ impl Worker {
                 None => body,
             })
         };
-        let started = route.start(claim.id, attempts, body, move |ending| end(attempts, ending));
+        let offer = Offer {
+            id: claim.id,
+            attempt: attempts,
+            waited: waited + origin.asked.elapsed(),
+            arguments,
+        };
+        let started = route.start(offer, body, move |ending| end(attempts, ending));
         if let Some(running) = self.claims.state().running.get_mut(&claim) {
             running.started = started.map(Arc::new);
         }

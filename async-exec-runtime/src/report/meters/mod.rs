@@ -2,6 +2,8 @@
 
 #[cfg(feature = "metrics")]
 pub(crate) mod descriptions;
+#[cfg(feature = "metrics")]
+mod micrometer;
 #[cfg(not(feature = "metrics"))]
 mod off;
 #[cfg(feature = "metrics")]
@@ -11,3 +13,12 @@ mod on;
 pub(crate) use self::off::*;
 #[cfg(feature = "metrics")]
 pub(crate) use self::on::*;
+
+/// How an attempt of a durable task ended.
+#[derive(Clone, Copy)]
+pub(crate) enum DurableOutcome {
+    Success,
+    Retry,
+    Dead,
+    Interrupted,
+}

@@ -3,6 +3,31 @@ use std::time::Duration;
 use async_exec_core::SkipReason;
 use chrono::{DateTime, Utc};
 
+use super::DurableOutcome;
+
+#[derive(Clone, Default)]
+pub(crate) struct Naming {}
+
+impl Naming {
+    pub(crate) fn micrometer() -> Self {
+        Self {}
+    }
+}
+
+pub(crate) struct DurableMeters;
+
+impl DurableMeters {
+    pub(crate) fn new(_: &'static str) -> Self {
+        Self
+    }
+
+    pub(crate) fn started(&self, _: Duration, offered: Stamp) -> Stamp {
+        offered
+    }
+
+    pub(crate) fn finished(&self, _: DurableOutcome, _: Stamp) {}
+}
+
 #[derive(Clone, Copy)]
 pub(crate) struct Stamp;
 
@@ -15,7 +40,7 @@ impl Stamp {
 pub(crate) struct ExecutorMeters;
 
 impl ExecutorMeters {
-    pub(crate) fn new(_: &str) -> Self {
+    pub(crate) fn new(_: &str, _: Naming) -> Self {
         Self
     }
 
@@ -29,13 +54,13 @@ impl ExecutorMeters {
 pub(crate) struct JobMeters;
 
 impl JobMeters {
-    pub(crate) fn new(_: &str, _: &'static str) -> Self {
+    pub(crate) fn new(_: &str, _: &'static str, _: Naming) -> Self {
         Self
     }
 
     pub(crate) fn started(&self, _: Duration, _: DateTime<Utc>) {}
 
-    pub(crate) fn finished(&self, _: (&str, &str), _: Duration, _: Duration) {}
+    pub(crate) fn finished(&self, _: (&str, &str), _: Duration, _: [Duration; 2]) {}
 
     pub(crate) fn skipped(&self, _: SkipReason, _: u64) {}
 }

@@ -1,10 +1,12 @@
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use async_exec_core::SkipReason;
 use chrono::{DateTime, Utc};
 use metrics::{Histogram, Label, counter, gauge, histogram};
 
+use super::DurableOutcome;
+use super::micrometer::{self, RecentMax, Timers};
 use crate::time::clock;
 use crate::util::unwind;
 
@@ -17,22 +19,53 @@ impl Stamp {
     }
 }
 
+/// Our own names, or Micrometer's together with what those need.
+#[derive(Clone, Default)]
+pub(crate) struct Naming(Option<Arc<Timers>>);
+
+impl Naming {
+    pub(crate) fn micrometer() -> Self {
+        Self(Some(Arc::default()))
+    }
+
+    pub(crate) fn of(&self, ours: &'static str) -> &'static str {
+        self.0.as_ref().map_or(ours, |_| micrometer::name(ours))
+    }
+
+    pub(crate) fn publish(&self, now: Duration) {
+        self.0.iter().for_each(|timers| timers.publish(now));
+    }
+
+    fn timer(&self, name: &'static str, labels: Vec<Label>) -> Timer {
+        let max = self.0.as_ref().map(|timers| timers.max(name, labels.clone()));
+        Timer(histogram!(self.of(name), labels), max)
+    }
+}
+
+struct Timer(Histogram, Option<Arc<RecentMax>>);
+
+impl Timer {
+    fn record(&self, time: Duration) {
+        self.0.record(time);
+        self.1.iter().for_each(|max| max.record(time));
+    }
+}
+
 pub(crate) struct ExecutorMeters {
     name: String,
+    naming: Naming,
     /// Looked up at the first task, so the recorder may be installed after `enable()`.
-    wait_and_run: OnceLock<[Histogram; 2]>,
+    wait_and_run: OnceLock<[Timer; 2]>,
 }
 
 impl ExecutorMeters {
-    pub(crate) fn new(name: &str) -> Self {
-        Self { name: name.to_owned(), wait_and_run: OnceLock::new() }
+    pub(crate) fn new(name: &str, naming: Naming) -> Self {
+        Self { name: name.to_owned(), naming, wait_and_run: OnceLock::new() }
     }
 
     fn record(&self, which: usize, time: Duration) {
-        let look_up = || {
-            ["executor.idle", "executor"]
-                .map(|meter| histogram!(meter, "name" => self.name.clone()))
-        };
+        let timer = |name| self.naming.timer(name, vec![Label::new("name", self.name.clone())]);
+        let look_up = || ["executor.idle", "executor"].map(timer);
         unwind::contain(|| self.wait_and_run.get_or_init(look_up)[which].record(time));
     }
 
@@ -47,12 +80,44 @@ impl ExecutorMeters {
     }
 }
 
-pub(crate) struct JobMeters([Label; 2]);
+pub(crate) struct DurableMeters {
+    name: &'static str,
+    wait: OnceLock<Histogram>,
+    by_outcome: [OnceLock<Histogram>; 4],
+}
+
+impl DurableMeters {
+    pub(crate) fn new(name: &'static str) -> Self {
+        Self { name, wait: OnceLock::new(), by_outcome: Default::default() }
+    }
+
+    /// It had been due for `waited` when it was `offered` to its executor.
+    pub(crate) fn started(&self, waited: Duration, offered: Stamp) -> Stamp {
+        let (now, look_up) =
+            (Stamp::now(), || histogram!("tasks.durable.wait", "name" => self.name));
+        unwind::contain(|| self.wait.get_or_init(look_up).record(waited + (now.0 - offered.0)));
+        now
+    }
+
+    pub(crate) fn finished(&self, outcome: DurableOutcome, started: Stamp) {
+        let label = ["SUCCESS", "RETRY", "DEAD", "INTERRUPTED"][outcome as usize];
+        let look_up =
+            || histogram!("tasks.durable.execution", "name" => self.name, "outcome" => label);
+        unwind::contain(|| {
+            self.by_outcome[outcome as usize].get_or_init(look_up).record(started.0.elapsed())
+        });
+    }
+}
+
+/// The labels that Spring gives a run which has not ended.
+const UNFINISHED: [(&str, &str); 2] = [("exception", "none"), ("outcome", "UNKNOWN")];
+
+pub(crate) struct JobMeters([Label; 2], Naming);
 
 impl JobMeters {
-    pub(crate) fn new(function: &str, namespace: &'static str) -> Self {
+    pub(crate) fn new(function: &str, namespace: &'static str, naming: Naming) -> Self {
         let function = Label::new("code.function", function.to_owned());
-        Self([function, Label::new("code.namespace", namespace)])
+        Self([function, Label::new("code.namespace", namespace)], naming)
     }
 
     fn labels(&self, more: &[(&'static str, &str)]) -> Vec<Label> {
@@ -64,7 +129,10 @@ impl JobMeters {
         let lateness = began.saturating_sub(clock::from_date(tick));
         unwind::contain(|| {
             histogram!("tasks.scheduled.lateness", self.0.iter()).record(lateness);
-            gauge!("tasks.scheduled.execution.active", self.0.iter()).increment(1);
+            match &self.1.0 {
+                Some(timers) => timers.began(self.labels(&UNFINISHED), began),
+                None => gauge!("tasks.scheduled.execution.active", self.0.iter()).increment(1),
+            }
         });
     }
 
@@ -73,14 +141,17 @@ impl JobMeters {
         &self,
         (status, exception): (&str, &str),
         duration: Duration,
-        ended: Duration,
+        [began, ended]: [Duration; 2],
     ) {
         unwind::contain(|| {
             // Micrometer gives the error's type under both names.
             let labels =
                 self.labels(&[("outcome", status), ("exception", exception), ("error", exception)]);
-            histogram!("tasks.scheduled.execution", labels).record(duration);
-            gauge!("tasks.scheduled.execution.active", self.0.iter()).decrement(1);
+            self.1.timer("tasks.scheduled.execution", labels).record(duration);
+            match &self.1.0 {
+                Some(timers) => timers.ended(&self.labels(&UNFINISHED), began),
+                None => gauge!("tasks.scheduled.execution.active", self.0.iter()).decrement(1),
+            }
             if status == "SUCCESS" {
                 gauge!("tasks.scheduled.last.success", self.0.iter()).set(ended.as_secs() as f64);
             }

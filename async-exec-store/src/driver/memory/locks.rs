@@ -1,7 +1,5 @@
-use async_exec_runtime::spi::Heartbeat;
-
 use super::Memory;
-use crate::driver::{Answer, HEARTBEAT_RETENTION, LockDriver};
+use crate::driver::{Answer, LockDriver};
 use crate::model::units::{Micros, micros};
 use crate::model::{Change, Lock};
 
@@ -29,7 +27,7 @@ impl StoredLock {
         let lock = &mut self.lock;
         let is_held = lock.held_until > now;
         match change {
-            Change::Take { seen, notes, token, lease }
+            Change::Take { seen, notes, token, lease, .. }
                 if seen.revision == lock.revision && !is_held =>
             {
                 (lock.ticks, lock.jobs) = (notes.ticks.clone(), notes.jobs.clone());
@@ -43,7 +41,7 @@ impl StoredLock {
                 lock.held_until = now + micros(*lease);
                 return true;
             }
-            Change::Release { token, at_least } if *token == lock.holder => {
+            Change::Release { token, at_least, .. } if *token == lock.holder => {
                 lock.finished_at = Some(now);
                 lock.held_until = now.max(self.locked_at + micros(*at_least));
             }
@@ -69,26 +67,20 @@ impl LockDriver for Memory {
     fn change<'a>(&'a self, changes: &'a [(String, Change)]) -> Answer<'a, Vec<bool>> {
         self.answer(|contents, now| {
             let made = changes.iter().map(|(name, change)| {
-                contents.locks.get_mut(name).is_some_and(|stored| stored.change(change, now))
+                let is_made =
+                    contents.locks.get_mut(name).is_some_and(|stored| stored.change(change, now));
+                match change {
+                    Change::Take { token, run: Some(run), .. } if is_made => {
+                        contents.service.start_run(run, name, token, now)
+                    }
+                    Change::Release { token, run: Some(run), .. } => {
+                        contents.service.end_run(run, token, now)
+                    }
+                    _ => {}
+                }
+                is_made
             });
             made.collect()
-        })
-    }
-
-    fn beat(&self, heartbeat: Heartbeat) -> Answer<'_, ()> {
-        self.answer(|contents, _| {
-            let beats = &mut contents.heartbeats;
-            beats.retain(|_, old| old.alive_until + HEARTBEAT_RETENTION >= heartbeat.seen_at);
-            beats.insert(heartbeat.replica, heartbeat);
-        })
-    }
-
-    fn heartbeats<'a>(&'a self, replicas: &'a [i64]) -> Answer<'a, Vec<Heartbeat>> {
-        self.answer(|contents, _| {
-            replicas
-                .iter()
-                .filter_map(|replica| contents.heartbeats.get(replica).copied())
-                .collect()
         })
     }
 }

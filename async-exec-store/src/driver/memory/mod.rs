@@ -4,6 +4,8 @@ mod limits;
 mod locks;
 mod records;
 mod row;
+mod schedules;
+mod service;
 mod table;
 mod tasks;
 
@@ -17,9 +19,10 @@ use tokio::sync::watch;
 
 use self::limits::Limits;
 use self::locks::StoredLock;
+use self::schedules::Schedules;
+use self::service::Service;
 use self::table::Table;
 use super::{Answer, DatabaseDriver, Drivers, Migration, Options};
-use crate::model::Heartbeats;
 use crate::model::units::{Micros, micros};
 
 #[derive(Clone, Default)]
@@ -27,6 +30,8 @@ pub(crate) struct Memory {
     contents: Arc<Mutex<Contents>>,
     /// Tells the workers that a task may have become due.
     changed: watch::Sender<()>,
+    pauses_changed: watch::Sender<()>,
+    schedules_changed: watch::Sender<()>,
 }
 
 #[derive(Default)]
@@ -34,7 +39,8 @@ struct Contents {
     /// The system's, until a test kit starts.
     clock: Option<WallClock>,
     locks: HashMap<String, StoredLock>,
-    heartbeats: Heartbeats,
+    service: Service,
+    schedules: Schedules,
     tasks: Table,
     limits: Limits,
 }
@@ -73,6 +79,10 @@ impl DatabaseDriver for Memory {
         Box::pin(ready(Ok(())))
     }
 
+    fn check_writable(&self) -> Answer<'_, ()> {
+        self.ping()
+    }
+
     fn migrations(&self) -> &'static [Migration] {
         &[]
     }
@@ -89,12 +99,13 @@ impl DatabaseDriver for Memory {
         Box::pin(ready(Ok(Vec::new())))
     }
 
-    /// What a test has enqueued before it starts the kit counts as enqueued at that start.
+    /// What a test has stored before it starts the kit counts as stored at that start.
     fn follow(&self, clock: WallClock) {
         self.with_contents(|contents, before| {
             let now = micros(clock());
             if contents.clock.replace(clock).is_none() {
                 contents.tasks.move_to_clock(before, now);
+                contents.schedules.move_to_clock(now);
             }
         });
     }

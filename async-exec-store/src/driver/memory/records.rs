@@ -23,6 +23,7 @@ impl Table {
     }
 
     fn remove_where(&mut self, ids: &[i64], condition: fn(&Row) -> bool) -> u64 {
+        self.has_changed = true;
         self.chosen(ids, condition).into_iter().filter_map(|id| self.remove(id)).count() as u64
     }
 
@@ -53,7 +54,8 @@ impl Table {
             Edit::DeleteDead(ids) => self.remove_where(ids, is_dead),
             Edit::RetryDead(ids) => {
                 let dead = self.chosen(ids, is_dead).into_iter().map(|id| &self.rows[&id]);
-                let mut keys = dead.filter_map(|row| Some((row.name, row.former_key.as_deref()?)));
+                let mut keys =
+                    dead.filter_map(|row| Some((&*row.name, row.former_key.as_deref()?)));
                 let mut wanted = std::collections::HashSet::new();
                 if keys.any(|(name, key)| {
                     self.holder(name, key).is_some() || !wanted.insert((name, key))
@@ -73,11 +75,17 @@ impl Table {
 impl RecordDriver for Memory {
     fn list<'a>(&'a self, query: &'a TaskQuery) -> Answer<'a, Vec<TaskRecord>> {
         self.answer(|contents, _| {
-            let rows = contents.tasks.rows.range(query.after.saturating_add(1)..);
-            let rows = rows.take_while(|&(&id, _)| id <= query.up_to).filter(|(_, row)| {
-                query.name.as_ref().is_none_or(|name| name == row.name)
+            let first = query.after.saturating_add(1).min(query.up_to);
+            let mut rows = contents.tasks.rows.range(first..=query.up_to).filter(|&(&id, row)| {
+                id > query.after
+                    && query.name.as_ref().is_none_or(|name| *name == row.name)
+                    && query.name_part.as_ref().is_none_or(|part| row.name.contains(part))
                     && query.state.is_none_or(|state| state == row.public_state())
                     && (query.dedup_key.is_none() || query.dedup_key == row.dedup_key)
+                    && (!query.has_failed || row.attempts > 0)
+            });
+            let rows = std::iter::from_fn(|| {
+                if query.is_newest_first { rows.next_back() } else { rows.next() }
             });
             rows.take(query.limit).map(|(&id, row)| row.record(id)).collect()
         })
@@ -117,7 +125,7 @@ impl RecordDriver for Memory {
         self.answer(|contents, _| {
             let dead = contents.tasks.in_state(State::Dead).rev().take(limit).map(|(died, id)| {
                 let (row, mut task) = (&contents.tasks.rows[&id], DeadTask::default());
-                (task.id, task.name, task.attempts) = (id, row.name.to_owned(), row.attempts);
+                (task.id, task.name, task.attempts) = (id, row.name.to_string(), row.attempts);
                 task.error = row.error.clone().unwrap_or_default();
                 task.died = DateTime::from_timestamp_micros(died).unwrap_or_default();
                 task

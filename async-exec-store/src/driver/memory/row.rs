@@ -1,12 +1,14 @@
 //! One stored task.
 
+use std::borrow::Cow;
+
 use async_exec_runtime::spi::Ending;
 use chrono::DateTime;
 
 use crate::model::units::{Micros, micros};
 use crate::model::{
     CRASHES_OF_A_SUSPECT, Duplicate, Ended, FailedAttempt, NewTask, Sequel, Start, TaskRecord,
-    TaskState,
+    TaskState, TaskTemplate,
 };
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -22,7 +24,7 @@ pub(super) enum State {
 /// Its fields mean what the columns of the SQL stores do.
 #[derive(Clone, Default)]
 pub(super) struct Row {
-    pub(super) name: &'static str,
+    pub(super) name: Cow<'static, str>,
     pub(super) payload: String,
     pub(super) state: State,
     pub(super) due_at: Micros,
@@ -39,8 +41,8 @@ pub(super) struct Row {
     pub(super) result: Option<String>,
     errors: String,
     pub(super) former_key: Option<String>,
-    /// The payload and the time of the run that is to follow.
-    pub(super) next: Option<(String, Micros)>,
+    /// The payload, the limit key and the time of the run that is to follow.
+    pub(super) next: Option<(String, String, Micros)>,
     /// What its `due_at` was worked out from, until it is first claimed.
     pub(super) start: Option<Start>,
 }
@@ -55,7 +57,7 @@ pub(super) fn first_due(start: Start, now: Micros) -> Micros {
 impl Row {
     pub(super) fn new(task: &NewTask, now: Micros) -> Self {
         Self {
-            name: task.name,
+            name: task.name.into(),
             payload: task.payload.clone(),
             due_at: first_due(task.start, now),
             dedup_key: task.dedup_key.clone(),
@@ -66,16 +68,28 @@ impl Row {
         }
     }
 
+    pub(super) fn from_template(task: &TaskTemplate, now: Micros) -> Self {
+        let TaskTemplate { name, payload, priority, limit_key, delay } = task.clone();
+        Self {
+            name: name.into(),
+            payload,
+            due_at: now + delay,
+            priority,
+            limit_key,
+            ..Self::default()
+        }
+    }
+
     pub(super) fn is_waiting(&self) -> bool {
         self.state <= State::Suspect
     }
 
     pub(super) fn merge(&mut self, task: &NewTask, now: Micros) {
-        let next = (task.payload.clone(), first_due(task.start, now));
+        let next = (task.payload.clone(), task.limit_key.clone(), first_due(task.start, now));
         match (task.on_duplicate, self.is_waiting()) {
             (Duplicate::Skip, _) | (Duplicate::RunAgain, true) => {}
-            (Duplicate::RunAgain, false) => drop(self.next.get_or_insert(next)),
-            (Duplicate::Replace, false) => (self.next, self.priority) = (Some(next), task.priority),
+            (Duplicate::RunAgain, false) if self.next.is_some() => {}
+            (_, false) => (self.next, self.priority) = (Some(next), task.priority),
             (Duplicate::Replace, true) => {
                 let (error, errors) = (self.error.take(), std::mem::take(&mut self.errors));
                 *self = Self { error, errors, started_at: self.started_at, ..Self::new(task, now) };
@@ -130,17 +144,16 @@ impl Row {
         let dedup_key = self.dedup_key.take();
         (self.state, self.due_at, self.claim) = (last_state, now, None);
         self.former_key = dedup_key.clone().filter(|_| last_state == State::Dead);
-        if let Some((payload, due_at)) = self.next.take() {
-            let Self { name, priority, started_at, .. } = *self;
-            let (due_at, limit_key) = (due_at.max(now), self.limit_key.clone());
+        if let Some((payload, limit_key, due_at)) = self.next.take() {
+            let (name, Self { priority, started_at, .. }) = (self.name.clone(), &*self);
             let next = Self {
                 name,
                 payload,
-                due_at,
+                due_at: due_at.max(now),
                 dedup_key,
-                priority,
+                priority: *priority,
                 limit_key,
-                started_at,
+                started_at: *started_at,
                 ..Self::default()
             };
             further
@@ -163,7 +176,7 @@ impl Row {
         let [due_at, ended_at] = TaskRecord::times(self.public_state(), self.due_at);
         TaskRecord {
             id,
-            name: self.name.to_owned(),
+            name: self.name.to_string(),
             state: self.public_state(),
             arguments: self.payload.clone(),
             attempts: self.attempts,

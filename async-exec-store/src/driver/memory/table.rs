@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
 
 use super::row::{Row, State, first_due};
-use crate::model::units::{Micros, micros, random};
+use crate::model::units::{Micros, duration, micros, random};
 use crate::model::{Claim, Claimed, NewTask, Queue};
 
 /// The `due_at` and id of each row, the earliest first.
@@ -23,7 +23,7 @@ pub(super) struct Table {
 
 fn queue_of(row: &Row) -> Queue {
     let (suspect, is_keyed) = (row.state == State::Suspect, !row.limit_key.is_empty());
-    Queue { name: row.name.to_owned(), suspect, priority: row.priority, is_keyed }
+    Queue { name: row.name.to_string(), suspect, priority: row.priority, is_keyed }
 }
 
 impl Table {
@@ -59,14 +59,14 @@ impl Table {
             false => self.others.entry(row.state).or_default(),
         };
         index.insert((row.due_at, id));
-        self.keys.extend(row.dedup_key.clone().map(|key| ((row.name.to_owned(), key), id)));
+        self.keys.extend(row.dedup_key.clone().map(|key| ((row.name.to_string(), key), id)));
         self.rows.insert(id, row);
     }
 
     pub(super) fn remove(&mut self, id: i64) -> Option<Row> {
         let row = self.rows.remove(&id)?;
         if let Some(key) = row.dedup_key.clone() {
-            self.keys.remove(&(row.name.to_owned(), key));
+            self.keys.remove(&(row.name.to_string(), key));
         }
         if !row.is_waiting() {
             self.others.get_mut(&row.state)?.remove(&(row.due_at, id));
@@ -120,7 +120,14 @@ impl Table {
             row.claim = Some(if is_ahead { -token } else { token });
             let (Row { attempts, crashes, .. }, payload) = (&*row, row.payload.clone());
             let (claim, limit_key) = (Claim { id, token }, String::new());
-            Claimed { claim, payload, attempts: *attempts, crashes: *crashes, limit_key }
+            Claimed {
+                claim,
+                payload,
+                attempts: *attempts,
+                crashes: *crashes,
+                limit_key,
+                waited: duration(now - row.came_due_at),
+            }
         })
     }
 

@@ -5,7 +5,8 @@ use super::row::State;
 use crate::driver::{Answer, TaskDriver};
 use crate::model::units::{duration, micros};
 use crate::model::{
-    Claim, ClaimRequest, Claimed, Ended, Head, NewTask, Position, Recorded, Renewal, Survey,
+    Claim, ClaimRequest, Claimed, Ended, Head, NewTask, Pausable, Position, Recorded, Renewal,
+    Survey,
 };
 
 impl TaskDriver for Memory {
@@ -33,6 +34,7 @@ impl TaskDriver for Memory {
             Survey {
                 now,
                 queues: queues.collect(),
+                paused: contents.service.paused(Pausable::Task),
                 next_expiry: earliest(State::Running),
                 oldest_ended: [State::Done, State::Dead].map(age),
             }

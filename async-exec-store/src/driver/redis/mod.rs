@@ -1,25 +1,25 @@
 //! Locks in Redis. The lease is ShedLock's key, and the history a hash beside it.
 
 mod link;
+mod service;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use async_exec_runtime::spi::Heartbeat;
 use chrono::{DateTime, SecondsFormat};
 use redis::{Pipeline, ToRedisArgs};
 
 pub(crate) use self::link::Link;
-use super::{Answer, DatabaseDriver, Drivers, HEARTBEAT_RETENTION, LockDriver, Migration, Options};
-use crate::model::units::{duration, micros};
-use crate::model::{Change, FORMAT, Lock, Result, check_format, new_token};
+use super::{Answer, DatabaseDriver, Drivers, LockDriver, Migration, Options};
+use crate::model::units::micros;
+use crate::model::{Change, FORMAT, Lock, MOST_RUNS, Result, check_format, new_token};
 
 /// ShedLock's default prefix and environment.
 const DEFAULT_PREFIX: &str = "job-lock:default";
 
 /// Begins every script. Times are built as text, since Lua would print them rounded.
 const PRELUDE: &str = "
-    local lease, history, time = KEYS[1], KEYS[2], redis.call('TIME')
+    local lease, history, runs, time = KEYS[1], KEYS[2], KEYS[3], redis.call('TIME')
     local now = time[1] .. string.format('%06d', time[2])";
 
 const READ: &str = "
@@ -29,12 +29,17 @@ const READ: &str = "
     return {now, redis.call('GET', lease), redis.call('PTTL', lease),
         redis.call('HMGET', history, 'format', 'revision', 'first_seen', 'finished_at', 'ticks', 'jobs')}";
 
-/// Arguments: revision seen, ticks, jobs and, to take the lease too, its token and length.
+/// Arguments: revision seen, ticks, jobs and, to take the lease too, its token and length. Then
+/// any run's entry, and how many to keep.
 const WRITE: &str = "
     if redis.call('HGET', history, 'revision') ~= ARGV[1] then return 0 end
     if ARGV[4] then
         if not redis.call('SET', lease, ARGV[4], 'NX', 'PX', ARGV[5]) then return 0 end
         redis.call('HSET', history, 'locked_at', now)
+    end
+    if runs then
+        redis.call('LPUSH', runs, now .. ' ' .. ARGV[6])
+        redis.call('LTRIM', runs, 0, ARGV[7] - 1)
     end
     redis.call('HSET', history, 'ticks', ARGV[2], 'jobs', ARGV[3])
     redis.call('HINCRBY', history, 'revision', 1)
@@ -44,7 +49,18 @@ const RENEW: &str = "
     if redis.call('GET', lease) ~= ARGV[1] then return 0 end
     return redis.call('PEXPIRE', lease, ARGV[2])";
 
+/// Arguments: token, least time held and, unless its run never began, the ending of that.
 const RELEASE: &str = "
+    for index, entry in ipairs(runs and redis.call('LRANGE', runs, 0, -1) or {}) do
+        if string.find(entry, ARGV[1], 1, true) and not string.find(entry, '\\n', 1, true) then
+            if ARGV[3] then
+                redis.call('LSET', runs, index - 1, entry .. '\\n' .. now .. ' ' .. ARGV[3])
+            else
+                redis.call('LREM', runs, 1, entry)
+            end
+            break
+        end
+    end
     if redis.call('GET', lease) ~= ARGV[1] then return 0 end
     local locked_at = redis.call('HGET', history, 'locked_at')
     local left = 0
@@ -68,13 +84,24 @@ pub(crate) fn drivers(link: Arc<Link>, prefix: Option<&str>) -> Drivers {
 
 impl Redis {
     fn add(&self, request: &mut Pipeline, script: &str, name: &str, arguments: impl ToRedisArgs) {
-        let lease = format!("{}:{name}", self.prefix);
-        request.cmd("EVAL").arg([PRELUDE, script].concat()).arg(2);
-        request.arg(&lease).arg(format!("async-exec:{lease}")).arg(arguments);
+        self.add_with_runs(request, script, (name, None), arguments);
     }
 
-    fn heartbeat_key(&self, replica: i64) -> String {
-        format!("async-exec:replica:{}:{replica}", self.prefix)
+    fn add_with_runs(
+        &self,
+        request: &mut Pipeline,
+        script: &str,
+        (name, job): (&str, Option<&str>),
+        arguments: impl ToRedisArgs,
+    ) {
+        let (lease, runs) =
+            (format!("{}:{name}", self.prefix), job.map(|job| self.key("runs", job)));
+        request.cmd("EVAL").arg([PRELUDE, script].concat()).arg(2 + runs.iter().len());
+        request.arg(&lease).arg(format!("async-exec:{lease}")).arg(runs).arg(arguments);
+    }
+
+    fn key(&self, kind: &str, name: impl std::fmt::Display) -> String {
+        format!("async-exec:{kind}:{}:{name}", self.prefix)
     }
 }
 
@@ -115,12 +142,16 @@ impl LockDriver for Redis {
         let mut request = Pipeline::new();
         for (name, change) in changes {
             match change {
-                Change::Take { seen, notes, token, lease } => {
-                    self.add(
+                Change::Take { seen, notes, token, lease, run } => {
+                    let entry =
+                        run.as_ref().map(|run| (service::start_line(run, name, token), MOST_RUNS));
+                    let arguments =
+                        (seen.revision, &notes.ticks, &notes.jobs, token, millis(*lease), entry);
+                    self.add_with_runs(
                         &mut request,
                         WRITE,
-                        name,
-                        (seen.revision, &notes.ticks, &notes.jobs, token, millis(*lease)),
+                        (name, run.as_ref().map(|run| &*run.job)),
+                        arguments,
                     );
                 }
                 Change::Note { revision, notes } => {
@@ -129,39 +160,19 @@ impl LockDriver for Redis {
                 Change::Renew { token, lease } => {
                     self.add(&mut request, RENEW, name, (token, millis(*lease)))
                 }
-                Change::Release { token, at_least } => {
-                    self.add(&mut request, RELEASE, name, (token, millis(*at_least)))
+                Change::Release { token, at_least, run } => {
+                    let arguments =
+                        (token, millis(*at_least), run.as_ref().and_then(service::end_line));
+                    self.add_with_runs(
+                        &mut request,
+                        RELEASE,
+                        (name, run.as_ref().map(|run| &*run.job)),
+                        arguments,
+                    );
                 }
             }
         }
         Box::pin(async move { self.link.send(&request).await })
-    }
-
-    fn beat(&self, Heartbeat { replica, seen_at, alive_until }: Heartbeat) -> Answer<'_, ()> {
-        let (key, mut request) = (self.heartbeat_key(replica), Pipeline::new());
-        let times = (("seen_at", micros(seen_at)), ("alive_until", micros(alive_until)));
-        request.cmd("HSET").arg(&key).arg(times);
-        request.cmd("PEXPIRE").arg(&key).arg(millis(HEARTBEAT_RETENTION));
-        Box::pin(async move { self.link.send(&request).await })
-    }
-
-    fn heartbeats<'a>(&'a self, replicas: &'a [i64]) -> Answer<'a, Vec<Heartbeat>> {
-        let mut request = Pipeline::new();
-        for &replica in replicas {
-            request.cmd("HMGET").arg(self.heartbeat_key(replica)).arg(("seen_at", "alive_until"));
-        }
-        Box::pin(async move {
-            let found: Vec<Vec<Option<i64>>> = self.link.send(&request).await?;
-            let heartbeats = replicas.iter().zip(found).filter_map(|(&replica, times)| {
-                let [Some(seen_at), Some(until)] = times[..] else { return None };
-                Some(Heartbeat {
-                    replica,
-                    seen_at: duration(seen_at),
-                    alive_until: duration(until),
-                })
-            });
-            Ok(heartbeats.collect())
-        })
     }
 
     fn token(&self, seen: &Lock) -> String {
@@ -177,6 +188,12 @@ impl DatabaseDriver for Redis {
 
     fn ping(&self) -> Answer<'_, ()> {
         Box::pin(async { self.link.send(Pipeline::new().cmd("PING")).await })
+    }
+
+    fn check_writable(&self) -> Answer<'_, ()> {
+        Box::pin(async {
+            self.link.send(Pipeline::new().cmd("DEL").arg(self.key("unused", ""))).await
+        })
     }
 
     fn migrations(&self) -> &'static [Migration] {

@@ -1,12 +1,13 @@
 //! Storing many tasks in one transaction.
 
 use std::collections::{BTreeMap, HashMap};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::Value::{Text, Texts};
 use super::enqueue::{DEADLINE, MAX_RACES, until_unblocked};
 use super::{Dialect, Script, SqlDriver, VERSION};
 use crate::driver::within;
-use crate::model::{Duplicate, NewTask, Result, StoreError, check_format};
+use crate::model::{Duplicate, ErrorKind, NewTask, Result, StoreError, check_format};
 
 /// Of one statement. SQLite binds up to 32,766 values, and MariaDB takes 16 MiB by default.
 const MOST_TASKS: usize = 5000;
@@ -30,31 +31,48 @@ fn chunks(mut tasks: &[NewTask]) -> impl Iterator<Item = &[NewTask]> {
 }
 
 impl<DB: Dialect> SqlDriver<DB> {
-    /// Each statement has the deadline of a whole `enqueue`.
+    /// Two batches that take the same keys in opposite orders deadlock. So one that has lost a race
+    /// takes them in sorted order from then on, though its calls then come due in that order too.
     pub(super) async fn commit_tasks(&self, tasks: &[NewTask]) -> Result<Vec<i64>> {
+        let has_lost = AtomicBool::new(false);
         until_unblocked::<DB, _, _>(|| async {
-            let mut loan = within(DEADLINE, self.connections.begin()).await?;
-            let version = Script::<DB>::new().then(VERSION, &[]);
-            check_format(within(DEADLINE, version.run(loan.connection())).await?[0].int()?)?;
-            let mut ids = Vec::with_capacity(tasks.len());
-            for chunk in chunks(tasks) {
-                if chunk.iter().all(|task| task.on_duplicate == Duplicate::Skip) {
-                    ids.extend(within(DEADLINE, insert::<DB>(loan.connection(), chunk)).await?);
-                    continue;
-                }
-                // One statement may not merge into a row twice.
-                for task in chunk {
-                    ids.push(
-                        within(DEADLINE, super::insert::<DB>(loan.connection(), task, false))
-                            .await?,
-                    );
-                }
+            if !has_lost.load(Relaxed) {
+                let is_race = |error: &StoreError| {
+                    has_lost.store(error.kind() == ErrorKind::LostRace, Relaxed)
+                };
+                return self.commit_in_order(tasks).await.inspect_err(is_race);
             }
-            within(DEADLINE, DB::run(loan.connection(), DB::SQL.commit.to_owned())).await?;
-            loan.give_back();
-            Ok(ids)
+            let mut sorted = Vec::from_iter(tasks.iter().cloned().zip(0..));
+            sorted
+                .sort_by_cached_key(|(task, _)| task.dedup_key.clone().map(|key| (task.name, key)));
+            let (sorted, places): (Vec<_>, Vec<usize>) = sorted.into_iter().unzip();
+            let ids = places.into_iter().zip(self.commit_in_order(&sorted).await?);
+            Ok(BTreeMap::from_iter(ids).into_values().collect())
         })
         .await
+    }
+
+    /// Each statement has the deadline of a whole `enqueue`.
+    async fn commit_in_order(&self, tasks: &[NewTask]) -> Result<Vec<i64>> {
+        let mut loan = within(DEADLINE, self.connections.begin()).await?;
+        let version = Script::<DB>::new().then(VERSION, &[]);
+        check_format(within(DEADLINE, version.run(loan.connection())).await?[0].int()?)?;
+        let mut ids = Vec::with_capacity(tasks.len());
+        for chunk in chunks(tasks) {
+            if chunk.iter().all(|task| task.on_duplicate == Duplicate::Skip) {
+                ids.extend(within(DEADLINE, insert::<DB>(loan.connection(), chunk)).await?);
+                continue;
+            }
+            // One statement may not merge into a row twice.
+            for task in chunk {
+                ids.push(
+                    within(DEADLINE, super::insert::<DB>(loan.connection(), task, false)).await?,
+                );
+            }
+        }
+        within(DEADLINE, DB::run(loan.connection(), DB::SQL.commit.to_owned())).await?;
+        loan.give_back();
+        Ok(ids)
     }
 }
 

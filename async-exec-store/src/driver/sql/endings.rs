@@ -42,9 +42,10 @@ const COPY_THE_DEAD: &str = "
     FROM async_exec_task WHERE {ours} AND next_payload IS NOT NULL;";
 const FOLLOW_UP: &str = "
     UPDATE async_exec_task
-    SET state = 'ready', payload = next_payload, claim = NULL, attempts = 0, crashes = 0,
+    SET state = 'ready', payload = next_payload, limit_key = next_limit_key,
+        claim = NULL, attempts = 0, crashes = 0,
         due_at = CASE WHEN next_due_at > {now} THEN next_due_at ELSE {now} END,
-        error = NULL, errors = NULL, next_payload = NULL, next_due_at = NULL
+        error = NULL, errors = NULL, next_payload = NULL, next_limit_key = NULL, next_due_at = NULL
     WHERE {ours} AND next_payload IS NOT NULL;";
 
 fn spelled_out(statements: &[&str]) -> String {

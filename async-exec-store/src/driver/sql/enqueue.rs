@@ -28,7 +28,7 @@ impl<DB: Dialect> SqlDriver<DB> {
     }
 }
 
-/// Repeats a transaction that gave up waiting for another one's key, for up to [`DEADLINE`].
+/// Repeats a transaction that gave up waiting for another one's key, or deadlocked with it, for up to [`DEADLINE`].
 pub(super) async fn until_unblocked<DB: Dialect, T, F: Future<Output = Result<T>>>(
     transaction: impl Fn() -> F,
 ) -> Result<T> {
@@ -36,7 +36,7 @@ pub(super) async fn until_unblocked<DB: Dialect, T, F: Future<Output = Result<T>
     loop {
         match despite_races(&transaction).await {
             Err(error)
-                if error.kind() == ErrorKind::LockTimeout
+                if matches!(error.kind(), ErrorKind::LockTimeout | ErrorKind::LostRace)
                     && !DB::IS_EMBEDDED
                     && began.elapsed() < DEADLINE => {}
             done => return done,

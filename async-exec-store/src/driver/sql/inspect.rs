@@ -20,7 +20,9 @@ const LIST: &str = "
     SELECT id, state, [[cancelled_at]][[!NULL]], name, payload, attempts, crashes, error, due_at,
            [[COALESCE(dedup_key, former_key), errors, started_at]][[!dedup_key, NULL, NULL]]
     FROM async_exec_task
-    WHERE id > {after} AND id <= {up_to} {and_state} {and_name} {and_key} ORDER BY id LIMIT {limit};";
+    WHERE id > {after} AND id <= {up_to} {and_state} {and_name} {and_key} {and_like}
+      AND attempts >= {least_attempts}
+    ORDER BY id {direction} LIMIT {limit};";
 const PROGRESS: &str =
     "SELECT id, state, cancelled_at, result, error FROM async_exec_task WHERE id IN ({ids});";
 const DEAD: &str = "
@@ -56,6 +58,11 @@ fn and_state(state: Option<TaskState>) -> &'static str {
 
 fn and_equal<DB: Dialect>(column: &str, value: Option<&str>) -> String {
     value.map(|value| format!("AND {column} = {}", literal::<DB>(value))).unwrap_or_default()
+}
+
+fn and_name_has<DB: Dialect>(part: &str) -> String {
+    let part = part.replace('!', "!!").replace('%', "!%").replace('_', "!_");
+    format!("AND name LIKE {} ESCAPE '!'", literal::<DB>(&format!("%{part}%")))
 }
 
 fn record_in(row: &Row) -> Result<TaskRecord> {
@@ -96,7 +103,11 @@ impl<DB: Dialect> RecordDriver for SqlDriver<DB> {
         Box::pin(async move {
             let and_name = and_equal::<DB>("name", query.name.as_deref());
             let and_key = and_equal::<DB>("dedup_key", query.dedup_key.as_deref());
+            let and_like = query.name_part.as_deref().map(and_name_has::<DB>).unwrap_or_default();
             let values = [
+                ("and_like", Sql(&and_like)),
+                ("least_attempts", Int(query.has_failed.into())),
+                ("direction", Sql(if query.is_newest_first { "DESC" } else { "" })),
                 ("after", Int(query.after)),
                 ("up_to", Int(query.up_to)),
                 ("and_name", Sql(&and_name)),

@@ -34,7 +34,7 @@ const RAISE_REVISION: &str = "
     UPDATE async_exec_limit SET revision = revision + 1
     WHERE {is_free} AND name = {name} AND revision = {revision};";
 const CLAIMED: &str = "
-    SELECT id, claim, payload, attempts, crashes, came_due_at FROM async_exec_task
+    SELECT id, claim, payload, attempts, crashes, came_due_at, started_at - came_due_at FROM async_exec_task
     WHERE id IN ({ids}) AND abs(claim) = {token_base} + id;";
 const SETTLE_STARTS: &str =
     "UPDATE async_exec_rate SET free_at = {now} + {counts_for} WHERE claim IN ({tokens});";

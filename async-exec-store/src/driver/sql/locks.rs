@@ -1,18 +1,25 @@
 //! Locks in the `shedlock` and `async_exec_lock` tables.
 
-use async_exec_runtime::spi::Heartbeat;
-
-use super::Value::{Int, Ints, Sql, Text};
+use super::Value::{Int, Sql, Text};
 use super::connections::Purpose;
 use super::script::literal;
 use super::{Dialect, Reply, Script, SqlDriver, VERSION};
-use crate::driver::{Answer, HEARTBEAT_RETENTION, LockDriver};
-use crate::model::units::{duration, micros};
-use crate::model::{Change, Lock, Result, StoreError, check_format};
+use crate::driver::{Answer, LockDriver};
+use crate::model::units::micros;
+use crate::model::{Change, Lock, MOST_RUNS, Result, StoreError, check_format};
 
-const HEARTBEATS: &str =
-    "SELECT id, seen_at, alive_until FROM async_exec_replica WHERE id IN ({ids});";
-const PRUNE_HEARTBEATS: &str = "DELETE FROM async_exec_replica WHERE alive_until < {before};";
+/// Each of these follows the lock's own statement, in its transaction.
+const START_RUN: &str = "
+    INSERT INTO async_exec_job_run (job, lock_name, tick, replica, token, started_at)
+    SELECT {job}, {name}, {tick}, {replica}, {token}, {now} FROM shedlock
+    WHERE name = {name} AND locked_by = {token}
+      AND NOT EXISTS (SELECT 1 FROM async_exec_job_run WHERE job = {job} AND token = {token});";
+const END_RUN: &str = "
+    UPDATE async_exec_job_run SET ended_at = {now}, outcome = {outcome}, error = {error}
+    WHERE job = {job} AND token = {token} AND outcome IS NULL;
+    DELETE FROM async_exec_job_run WHERE job = {job} AND id <= (SELECT id FROM (
+        SELECT id FROM async_exec_job_run WHERE job = {job} ORDER BY id DESC LIMIT 1 OFFSET {most}) AS old);";
+const FORGET_RUN: &str = "DELETE FROM async_exec_job_run WHERE job = {job} AND token = {token};";
 
 fn set_jobs<DB: Dialect>(jobs: Option<&String>) -> String {
     jobs.map(|jobs| format!(", jobs = {}", literal::<DB>(jobs))).unwrap_or_default()
@@ -30,6 +37,70 @@ fn lock_in(reply: &Reply, has_jobs: bool) -> Result<Option<Lock>> {
         ticks: row.text(6)?,
         jobs: has_jobs.then_some(row.text(7)?),
     }))
+}
+
+impl<DB: Dialect> Script<DB> {
+    fn then_change(self, name: &str, change: &Change) -> Self {
+        let name = ("name", Text(name));
+        match change {
+            Change::Take { seen, notes, token, lease, .. } => self.then(
+                DB::SQL.take_lock,
+                &[
+                    name,
+                    ("revision", Int(seen.revision)),
+                    ("holder", Text(&seen.holder)),
+                    ("ticks", Text(&notes.ticks)),
+                    ("set_jobs", Sql(&set_jobs::<DB>(notes.jobs.as_ref()))),
+                    ("token", Text(token)),
+                    ("lease", Int(micros(*lease))),
+                ],
+            ),
+            Change::Note { revision, notes } => self.then(
+                DB::SQL.note_ticks,
+                &[
+                    name,
+                    ("revision", Int(*revision)),
+                    ("ticks", Text(&notes.ticks)),
+                    ("set_jobs", Sql(&set_jobs::<DB>(notes.jobs.as_ref()))),
+                ],
+            ),
+            Change::Renew { token, lease } => self.then(
+                DB::SQL.renew_lock,
+                &[name, ("token", Text(token)), ("lease", Int(micros(*lease)))],
+            ),
+            Change::Release { token, at_least, .. } => self.then(
+                DB::SQL.release_lock,
+                &[name, ("token", Text(token)), ("at_least", Int(micros(*at_least)))],
+            ),
+        }
+    }
+
+    /// Always one part.
+    fn then_history(self, name: &str, change: &Change) -> Self {
+        match change {
+            Change::Take { token, run: Some(run), .. } if self.is_migrated => self.then(
+                START_RUN,
+                &[
+                    ("name", Text(name)),
+                    ("job", Text(&run.job)),
+                    ("token", Text(token)),
+                    ("tick", Int(run.tick)),
+                    ("replica", Text(&run.replica)),
+                ],
+            ),
+            Change::Release { token, run: Some(run), .. } if self.is_migrated => self.then(
+                if run.outcome.is_some() { END_RUN } else { FORGET_RUN },
+                &[
+                    ("job", Text(&run.job)),
+                    ("token", Text(token)),
+                    ("outcome", Text(run.outcome.unwrap_or_default())),
+                    ("error", Text(&run.error)),
+                    ("most", Int(MOST_RUNS as i64)),
+                ],
+            ),
+            _ => self.then("", &[]),
+        }
+    }
 }
 
 impl<DB: Dialect> SqlDriver<DB> {
@@ -66,77 +137,17 @@ impl<DB: Dialect> LockDriver for SqlDriver<DB> {
     }
 
     fn change<'a>(&'a self, changes: &'a [(String, Change)]) -> Answer<'a, Vec<bool>> {
-        let script = changes.iter().fold(Script::new(), |script, (name, change)| {
-            let name = ("name", Text(name));
-            match change {
-                Change::Take { seen, notes, token, lease } => script.then(
-                    DB::SQL.take_lock,
-                    &[
-                        name,
-                        ("revision", Int(seen.revision)),
-                        ("holder", Text(&seen.holder)),
-                        ("ticks", Text(&notes.ticks)),
-                        ("set_jobs", Sql(&set_jobs::<DB>(notes.jobs.as_ref()))),
-                        ("token", Text(token)),
-                        ("lease", Int(micros(*lease))),
-                    ],
-                ),
-                Change::Note { revision, notes } => script.then(
-                    DB::SQL.note_ticks,
-                    &[
-                        name,
-                        ("revision", Int(*revision)),
-                        ("ticks", Text(&notes.ticks)),
-                        ("set_jobs", Sql(&set_jobs::<DB>(notes.jobs.as_ref()))),
-                    ],
-                ),
-                Change::Renew { token, lease } => script.then(
-                    DB::SQL.renew_lock,
-                    &[name, ("token", Text(token)), ("lease", Int(micros(*lease)))],
-                ),
-                Change::Release { token, at_least } => script.then(
-                    DB::SQL.release_lock,
-                    &[name, ("token", Text(token)), ("at_least", Int(micros(*at_least)))],
-                ),
-            }
-        });
         let only_renews = changes.iter().all(|(_, change)| matches!(change, Change::Renew { .. }));
         Box::pin(async move {
-            let purpose = if only_renews { Purpose::Renewal } else { Purpose::Write };
-            let replies = self.connections.request(purpose, &script).await?;
-            Ok(replies.iter().map(|reply| reply.changed > 0).collect())
-        })
-    }
-
-    fn beat(&self, Heartbeat { replica, seen_at, alive_until }: Heartbeat) -> Answer<'_, ()> {
-        Box::pin(async move {
-            if !self.has_second_migration().await? {
-                return Ok(());
-            }
-            let times =
-                [("seen_at", Int(micros(seen_at))), ("alive_until", Int(micros(alive_until)))];
-            let beat =
-                Script::new().then(DB::SQL.beat, &[("id", Int(replica)), times[0], times[1]]);
-            self.connections.request(Purpose::Write, &beat).await?;
-            // Each replica tidies up as it leaves.
-            if seen_at == alive_until {
-                let before = micros(seen_at.saturating_sub(HEARTBEAT_RETENTION));
-                let prune = Script::new().then(PRUNE_HEARTBEATS, &[("before", Int(before))]);
-                self.connections.request(Purpose::Write, &prune).await?;
-            }
-            Ok(())
-        })
-    }
-
-    fn heartbeats<'a>(&'a self, replicas: &'a [i64]) -> Answer<'a, Vec<Heartbeat>> {
-        Box::pin(async move {
-            let script = Script::new().then(HEARTBEATS, &[("ids", Ints(replicas))]);
-            let replies = self.connections.request(Purpose::Read, &script).await?;
-            let heartbeats = replies[0].rows.iter().map(|row| {
-                let (seen_at, alive_until) = (duration(row.int(1)?), duration(row.int(2)?));
-                Ok(Heartbeat { replica: row.int(0)?, seen_at, alive_until })
+            let (purpose, script) = match only_renews {
+                true => (Purpose::Renewal, Script::new()),
+                false => (Purpose::Write, self.script().await?),
+            };
+            let script = changes.iter().fold(script, |script, (name, change)| {
+                script.then_change(name, change).then_history(name, change)
             });
-            heartbeats.collect()
+            let replies = self.connections.request(purpose, &script).await?;
+            Ok(replies.iter().step_by(2).map(|reply| reply.changed > 0).collect())
         })
     }
 }

@@ -10,6 +10,7 @@ use crate::driver::{Answer, DatabaseDriver, Drivers, Migration, Options, within}
 use crate::model::{Result, StoreError, check_format};
 
 pub(crate) const VERSION: &str = "SELECT MAX(version) FROM async_exec_schema;";
+const WRITE_NOTHING: &str = "UPDATE async_exec_task SET due_at = due_at WHERE id = 0 AND id <> 0;";
 const LATEST_MIGRATION: &str = "SELECT MAX(version) FROM async_exec_migration;";
 
 /// Building an index takes as long as the table is large.
@@ -62,6 +63,13 @@ impl<DB: Dialect> DatabaseDriver for SqlDriver<DB> {
             let version = Script::new().then(VERSION, &[]);
             check_format(self.connections.request(Purpose::Health, &version).await?[0].int()?)
         })
+    }
+
+    fn check_writable(&self) -> Answer<'_, ()> {
+        let nothing = Script::new().then(WRITE_NOTHING, &[]);
+        Box::pin(
+            async move { self.connections.request(Purpose::Control, &nothing).await.map(drop) },
+        )
     }
 
     fn migrations(&self) -> &'static [Migration] {

@@ -15,7 +15,9 @@ mod inspect;
 mod limits;
 mod locks;
 mod migrate;
+mod schedules;
 mod script;
+mod service;
 mod tasks;
 
 use std::sync::Arc;
@@ -72,6 +74,7 @@ pub struct Statements {
     pub(super) renew_lock: &'static str,
     pub(super) release_lock: &'static str,
     pub(super) beat: &'static str,
+    pub(super) pause: &'static str,
 
     /// The id of the task that has this key now.
     pub(super) find_twin: &'static str,
@@ -95,11 +98,14 @@ pub struct Statements {
     pub(super) rescue: &'static str,
     pub(super) prune: &'static str,
 
-    /// Each of the next two locks a row, unless another transaction has. This condition then says
+    /// Each of the next three locks a row, unless another transaction has. This condition then says
     /// whether it could.
     pub(super) is_free: &'static str,
     pub(super) hold_task: &'static str,
     pub(super) hold_limit: &'static str,
+    pub(super) hold_schedule: &'static str,
+    /// The id of the task that this session has just inserted.
+    pub(super) new_task_id: &'static str,
     pub(super) create_limit: &'static str,
     /// A `page` of a queue's limit keys from `from_key` on, each with its earliest `due_at`.
     pub(super) key_page: &'static str,

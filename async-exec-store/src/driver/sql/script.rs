@@ -13,6 +13,7 @@ use crate::model::{Result, StoreError};
 #[derive(Clone, Copy)]
 pub(crate) enum Value<'a> {
     Int(i64),
+    NullableInt(Option<i64>),
     /// For `IN (…)`. Never empty.
     Ints(&'a [i64]),
     Text(&'a str),
@@ -50,7 +51,8 @@ impl<DB: Dialect> Script<DB> {
             let value = values.iter().find(|(known, _)| *known == name).map(|(_, value)| value);
             self.text += before;
             self.text += &match value {
-                Some(Value::Int(int)) => int.to_string(),
+                Some(Value::Int(int) | Value::NullableInt(Some(int))) => int.to_string(),
+                Some(Value::NullableInt(None)) => "NULL".to_owned(),
                 Some(Value::Ints(ints)) => {
                     Vec::from_iter(ints.iter().map(i64::to_string)).join(", ")
                 }
@@ -60,6 +62,7 @@ impl<DB: Dialect> Script<DB> {
                 }
                 Some(Value::Sql(sql)) => (*sql).to_owned(),
                 None if name == "now" => DB::SQL.now.to_owned(),
+                None if name == "new_task_id" => DB::SQL.new_task_id.to_owned(),
                 None if name == "is_free" => DB::SQL.is_free.to_owned(),
                 None => unreachable!("our own statement needs `{name}`"),
             };
@@ -68,6 +71,10 @@ impl<DB: Dialect> Script<DB> {
         self.text += rest;
         self.parts.push(statements.matches(';').count());
         self
+    }
+
+    pub(super) fn empty_replies(&self) -> Vec<Reply> {
+        self.parts.iter().map(|_| Reply::default()).collect()
     }
 
     /// Returns a reply for each part: that of its last statement.

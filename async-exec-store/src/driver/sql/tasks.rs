@@ -5,13 +5,14 @@ use std::time::Duration;
 
 use super::Value::{Int, Ints, Sql, Text};
 use super::connections::{Connections, Purpose};
+use super::service::PAUSED;
 use super::{Dialect, Reply, Script, SqlDriver, VERSION, Value};
 use crate::driver::template::OWN_PRIORITY;
 use crate::driver::{Answer, TaskDriver};
 use crate::model::units::{duration, micros, random};
 use crate::model::{
-    BATCH, CRASHES_OF_A_SUSPECT, Claim, ClaimRequest, Claimed, Ended, Head, NewTask, Position,
-    Queue, Recorded, Renewal, Result, Survey, check_format,
+    BATCH, CRASHES_OF_A_SUSPECT, Claim, ClaimRequest, Claimed, Ended, Head, NewTask, Pausable,
+    Position, Queue, Recorded, Renewal, Result, Survey, check_format,
 };
 
 pub(super) const NOW: &str = "SELECT {now};";
@@ -57,6 +58,7 @@ pub(super) fn claimed_in(reply: &Reply) -> Result<Vec<Claimed>> {
             attempts: row.count(3)?,
             crashes: row.int(4)?,
             limit_key: String::new(),
+            waited: duration(row.int(6)?),
         };
         Ok((row.int(5)?, task))
     });
@@ -101,8 +103,12 @@ impl<DB: Dialect> SqlDriver<DB> {
             .then(EARLIEST, &[("state", Text("done"))])
             .then(EARLIEST, &[("state", Text("dead"))])
             .then(heads, &[state(false)])
-            .then(heads, &[state(true)]);
-        let [_, version, now, running, done, dead, ready, suspect] =
+            .then(heads, &[state(true)])
+            .then(
+                if is_migrated { PAUSED } else { "" },
+                &[("kind", Text(Pausable::Task.stored()))],
+            );
+        let [_, version, now, running, done, dead, ready, suspect, paused] =
             self.connections.request_parts(purpose, &script).await?;
         check_format(version.int()?)?;
         let (now, mut queues) = (now.int()?, Vec::new());
@@ -118,7 +124,8 @@ impl<DB: Dialect> SqlDriver<DB> {
         }
         let age = |ended: i64| duration(now.saturating_sub(ended));
         let oldest_ended = [done.first_int()?.map(age), dead.first_int()?.map(age)];
-        Ok(Survey { queues, now, next_expiry: running.first_int()?, oldest_ended })
+        let paused = paused.rows.iter().map(|row| row.text(0)).collect::<Result<_>>()?;
+        Ok(Survey { queues, paused, now, next_expiry: running.first_int()?, oldest_ended })
     }
 
     async fn change_batch(&self, statements: &str, more: &[(&str, Value<'_>)]) -> Result<bool> {

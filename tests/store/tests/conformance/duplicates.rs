@@ -14,6 +14,8 @@ conformance!(tasks:
     a_task_can_enqueue_itself_under_its_own_key,
     a_run_that_dies_is_kept_and_the_next_still_follows,
     a_rule_without_a_key_is_refused,
+    the_run_that_follows_has_its_calls_priority,
+    batches_that_take_the_same_keys_in_opposite_orders_all_succeed,
 );
 conformance!(sql: a_statement_merges_too);
 conformance!(sql_servers: a_twin_neither_starts_nor_ends_before_the_commit);
@@ -156,4 +158,35 @@ async fn a_twin_neither_starts_nor_ends_before_the_commit(kind: Kind) {
         assert_eq!(probe.next().await, "second");
         until_state(&store, id, TaskState::Done).await;
     });
+}
+
+async fn the_run_that_follows_has_its_calls_priority(kind: Kind) {
+    let (bed, probe) = (Bed::new(kind).await, Probe::new());
+    let store = bed.store().await.concurrency(1);
+    let _runtime = probe.enable(&store);
+    keyed("first", RunAgain).enqueue(&store).await.unwrap();
+    assert_eq!(probe.next().await, "first");
+    store.enqueue_all((0..5).map(|_| gated("usual"))).await.unwrap();
+    keyed("urgent", RunAgain).priority(100).enqueue(&store).await.unwrap();
+    probe.let_through(2);
+    assert!(probe.next_few(2).await.contains(&"urgent".to_owned()));
+    probe.let_through(5);
+}
+
+async fn batches_that_take_the_same_keys_in_opposite_orders_all_succeed(kind: Kind) {
+    let bed = Bed::new(kind).await;
+    let mut batches = tokio::task::JoinSet::new();
+    let stores = [bed.store().await, bed.store().await, bed.store().await, bed.store().await];
+    for (store, is_reversed) in stores.into_iter().zip([false, true, false, true]) {
+        let keys = Vec::from_iter((0..200).map(|key| if is_reversed { 199 - key } else { key }));
+        batches.spawn(async move {
+            let calls =
+                keys.iter().map(|key| say("").dedup_key(key.to_string()).on_duplicate(Replace));
+            let ids = store.enqueue_all(calls).await.unwrap();
+            std::collections::BTreeMap::from_iter(keys.into_iter().zip(ids))
+        });
+    }
+    let ids = batches.join_all().await;
+    assert!(ids.iter().all(|by_key| *by_key == ids[0]));
+    assert_eq!(bed.count("state = 'ready'").await, 200);
 }

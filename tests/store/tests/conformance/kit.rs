@@ -10,15 +10,15 @@ use crate::ahead::backlog;
 use crate::leases::HOUR;
 use crate::probe::{Probe, gated, say};
 
-const DAY: Duration = Duration::from_secs(86_400);
+pub(crate) const DAY: Duration = Duration::from_secs(86_400);
 const LEASE: Duration = Duration::from_secs(30);
-const INSTANT: Duration = Duration::from_millis(1);
+pub(crate) const INSTANT: Duration = Duration::from_millis(1);
 
-fn new_year() -> DateTime<Utc> {
+pub(crate) fn new_year() -> DateTime<Utc> {
     "2040-01-01T00:00:00Z".parse().unwrap()
 }
 
-fn start(builder: Builder) -> TestKit {
+pub(crate) fn start(builder: Builder) -> TestKit {
     TestKit::start(builder.on_error(|_| {}), new_year()).unwrap()
 }
 
@@ -32,7 +32,7 @@ async fn stubborn(probe: async_exec_runtime::Inject<Probe>) -> Result<(), &'stat
     Err("not yet")
 }
 
-fn daily(name: &'static str, probe: &Probe, takes: Duration) -> Job {
+pub(crate) fn daily(name: &'static str, probe: &Probe, takes: Duration) -> Job {
     let probe = probe.clone();
     let body = move |run: JobContext| {
         probe.say(format!("{name} {}", run.tick().format("%-d")));
@@ -134,4 +134,14 @@ async fn what_a_crashed_replica_had_claimed_ahead_counts_no_crash() {
     let (done, dead) = (tasks(&store, TaskState::Done).await, tasks(&store, TaskState::Dead).await);
     assert_eq!((done.len(), dead[0].argument("number").ok()), (599, Some(300)));
     assert!(done.iter().all(|task| task.crashes == 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_waiting_handle_hears_that_its_task_was_deleted() {
+    let store = Store::in_memory();
+    let handle = say("").delay(DAY).submit::<()>(&store).await.unwrap();
+    let (id, waiting) = (handle.id(), tokio::spawn(handle));
+    tokio::task::yield_now().await;
+    assert!(store.delete(id).await.unwrap());
+    assert!(tokio::time::timeout(HOUR, waiting).await.unwrap().unwrap().unwrap_err().is_expired());
 }

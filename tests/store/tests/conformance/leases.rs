@@ -21,7 +21,7 @@ pub(crate) const HOUR: Duration = Duration::from_secs(3600);
 
 pub(crate) fn request(turn: Turn) -> LockRequest {
     let [name, job] = ["report"; 2].map(String::from);
-    LockRequest { name, job, turn, lease: HOUR, at_least: Duration::ZERO }
+    LockRequest { name, job, turn, lease: HOUR, at_least: Duration::ZERO, run: Default::default() }
 }
 
 /// What a replica hears as it starts the job.

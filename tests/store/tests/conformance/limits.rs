@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use async_exec_runtime::chrono::Utc;
 use async_exec_runtime::{Inject, TestKit};
-use async_exec_store::{Dialect, Duplicate, Store, durable_task};
-use async_exec_store_tests::{Bed, Kind};
+use async_exec_store::{Dialect, Duplicate, Store, Tx, durable_task};
+use async_exec_store_tests::{Bed, Kind, with_pool};
 
 use crate::leases::HOUR;
 use crate::probe::{Probe, replica, say};
@@ -18,8 +18,11 @@ conformance!(tasks:
     a_priority_counts_within_a_key,
     a_rate_counts_starts_on_every_replica,
     a_replaced_call_counts_under_its_new_key,
+    a_run_that_follows_counts_under_its_own_key,
+    keys_at_their_limit_hold_up_no_lower_priority,
 );
 conformance!(sql: rows_from_elsewhere_get_their_keys, a_dead_workers_place_comes_back_with_its_lease);
+conformance!(sql_servers: a_locked_row_holds_up_no_other_key);
 
 #[durable_task(cluster_limit = 1)]
 pub(crate) async fn one_at_a_time(number: u32, Inject(probe): Inject<Probe>) {
@@ -206,4 +209,65 @@ async fn a_dead_workers_place_comes_back_with_its_lease(kind: Kind) {
     bed.execute("UPDATE async_exec_task SET due_at = 1 WHERE id = 1").await;
     probe.let_through(2);
     assert_eq!(probe.next_few(2).await, ["a0", "a1"], "even as a suspect it is first");
+}
+
+#[durable_task(rate_limit = "1/1h", limit_by = tenant)]
+async fn rare(tenant: &str, Inject(probe): Inject<Probe>) {
+    probe.say(tenant);
+    probe.wait_at_gate().await;
+}
+
+async fn a_run_that_follows_counts_under_its_own_key(kind: Kind) {
+    let (bed, probe) = (Bed::new(kind).await, Probe::new());
+    let store = bed.store().await;
+    let _runtime = probe.enable(&store);
+    for (rule, [first, next]) in
+        [(Duplicate::Replace, ["a", "b"]), (Duplicate::RunAgain, ["c", "d"])]
+    {
+        let call = |tenant| rare(tenant).dedup_key(first).on_duplicate(rule).enqueue(&store);
+        call(first).await.unwrap();
+        assert_eq!(probe.next().await, first);
+        call(next).await.unwrap();
+        probe.let_through(2);
+        assert_eq!(probe.next().await, next);
+    }
+}
+
+/// Each priority is a queue of its own, and looking at them all outlasts the poll interval.
+async fn keys_at_their_limit_hold_up_no_lower_priority(kind: Kind) {
+    let (bed, probe) = (Bed::new(kind).await, Probe::new());
+    let store = bed.store().await.poll_interval(Duration::from_millis(1));
+    let _runtime = probe.enable(&store);
+    export("busy", 0).enqueue(&store).await.unwrap();
+    assert_eq!(probe.next().await, "busy0");
+    store
+        .enqueue_all((1..=100).map(|number| export("busy", number).priority(number as i32)))
+        .await
+        .unwrap();
+    export("other", 0).enqueue(&store).await.unwrap();
+    assert_eq!(probe.next().await, "other0");
+    assert_nothing_else_starts(&store, &probe).await;
+    probe.let_through(2);
+    assert_eq!(probe.next().await, "busy100");
+    probe.let_through(100);
+}
+
+#[cfg_attr(not(feature = "servers"), expect(dead_code))]
+async fn a_locked_row_holds_up_no_other_key(kind: Kind) {
+    let (bed, probe) = (Bed::new(kind).await, Probe::new());
+    let store = bed.store().await.concurrency(1);
+    let debounced = || export("b", 0).dedup_key("k").on_duplicate(Duplicate::Replace);
+    let id = debounced().enqueue(&store).await.unwrap();
+    store.enqueue_all([export("a", 0), export("c", 0), export("c", 1)]).await.unwrap();
+    probe.let_through(4);
+    with_pool!(bed, 1, |pool| {
+        let mut tx = Tx::begin(&pool).await.unwrap();
+        debounced().enqueue_in(&mut tx).await.unwrap();
+        let _runtime = probe.enable(&store);
+        assert_eq!(sorted(&probe, 3).await, ["a0", "c0", "c1"]);
+        let error = store.cancel(id).await.unwrap_err().to_string();
+        assert!(error.starts_with("another transaction holds a lock"), "{error}");
+        tx.commit().await.unwrap();
+        assert_eq!(probe.next().await, "b0");
+    });
 }

@@ -65,10 +65,14 @@ mod limits;
 #[cfg(feature = "servers")]
 mod load;
 mod missed;
+mod pauses;
 mod priorities;
 mod probe;
 mod replicas;
 mod results;
+mod runs;
+mod schedule_processes;
+mod schedules;
 mod schema;
 mod settings;
 mod shared_locks;

@@ -1,0 +1,149 @@
+//! Durable tasks: by id, by name, or all that are dead.
+
+use async_exec_store::__private::admin::{self, Failure};
+use async_exec_store::{Store, StoreError};
+use axum::Json;
+use axum::extract::rejection::{PathRejection, QueryRejection};
+use axum::extract::{Path, Query};
+use axum::http::StatusCode;
+use chrono::DateTime;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{NamedPath, change, name_and_action};
+use crate::access::Authorized;
+use crate::problem::Problem;
+use crate::store::checked_name;
+
+const MOST_IDS: usize = 100;
+
+#[derive(Deserialize)]
+pub(crate) struct TaskPath {
+    id: i64,
+}
+
+pub(crate) async fn retry_dead(
+    Authorized(context): Authorized,
+    path: Result<Path<TaskPath>, PathRejection>,
+) -> Result<StatusCode, Problem> {
+    let id = path?.0.id;
+    let missing = move || Problem::not_found(format!("there is no dead task {id}"));
+    let store = context.needs_task_store().map_err(|_| missing())?;
+    let retry = async move {
+        store.retry_dead(id).await?.then_some(StatusCode::ACCEPTED).ok_or_else(missing)
+    };
+    change((format!("dead task {id}"), "retry"), retry).await
+}
+
+/// The inner error says why the task is as it was.
+async fn apply(store: &Store, action: &str, id: i64) -> Result<Result<(), String>, StoreError> {
+    let (changed, needed) = match action {
+        "retry" => (store.retry_dead(id).await, "dead "),
+        "start" => (store.reschedule(id, DateTime::UNIX_EPOCH).await, "waiting "),
+        "cancel" => (store.cancel(id).await, "waiting or running "),
+        _ => (store.delete(id).await, ""),
+    };
+    match changed {
+        Err(error) if matches!(admin::failure(&error), Failure::Conflict) => {
+            Ok(Err(error.to_string()))
+        }
+        changed => {
+            Ok(changed?.then_some(()).ok_or_else(|| format!("there is no {needed}task {id}")))
+        }
+    }
+}
+
+fn parse_ids(list: &str) -> Result<Vec<i64>, Problem> {
+    if list.split(',').count() > MOST_IDS {
+        return Err(Problem::bad_request(format!("a request can name {MOST_IDS} tasks at most")));
+    }
+    let parse =
+        |id: &str| id.parse().map_err(|_| Problem::bad_request(format!("`{id}` is no task's id")));
+    list.split(',').map(parse).collect()
+}
+
+pub(crate) async fn by_ids(
+    Authorized(context): Authorized,
+    path: NamedPath,
+) -> Result<Json<Value>, Problem> {
+    let (list, action) = name_and_action(path, &["retry", "start", "cancel", "delete"])?;
+    let (store, ids) = (context.needs_task_store()?, parse_ids(&list)?);
+    change((format!("tasks {list}"), action), async move {
+        let (mut changed, mut refusals) = (Vec::new(), Vec::new());
+        for id in ids {
+            match apply(&store, action, id).await {
+                Ok(Ok(())) => changed.push(id),
+                Ok(Err(why)) => refusals.push(why),
+                Err(error) if changed.is_empty() => return Err(error.into()),
+                Err(error) => {
+                    return Err(Problem::unknown_outcome(format_args!(
+                        "tasks {changed:?} were changed, and then: {error}"
+                    )));
+                }
+            }
+        }
+        if changed.is_empty() {
+            return Err(Problem::new(StatusCode::CONFLICT, refusals.join("; ")));
+        }
+        Ok(Json(json!({ "changed": changed, "refusals": refusals })))
+    })
+    .await
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct DeadQuery {
+    name: Option<String>,
+}
+
+type DeadFilter = Result<Query<DeadQuery>, QueryRejection>;
+
+pub(crate) async fn retry_all_dead(
+    access: Authorized,
+    query: DeadFilter,
+) -> Result<Json<Value>, Problem> {
+    all_dead(access, query, "retry").await
+}
+
+pub(crate) async fn delete_all_dead(
+    access: Authorized,
+    query: DeadFilter,
+) -> Result<Json<Value>, Problem> {
+    all_dead(access, query, "delete").await
+}
+
+async fn all_dead(
+    Authorized(context): Authorized,
+    query: DeadFilter,
+    action: &'static str,
+) -> Result<Json<Value>, Problem> {
+    let (store, name) = (context.needs_task_store()?, query?.0.name);
+    let subject =
+        format!("the dead tasks of {}", name.as_deref().map_or(Ok("every name"), checked_name)?);
+    change((subject, action), async move {
+        let count = match action {
+            "retry" => store.retry_all_dead(name.as_deref()).await,
+            _ => store.delete_all_dead(name.as_deref()).await,
+        };
+        // It goes in batches, so some may have been changed.
+        Ok(Json(json!({ "count": count.map_err(Problem::unknown_outcome)? })))
+    })
+    .await
+}
+
+pub(crate) async fn by_name(
+    Authorized(context): Authorized,
+    path: NamedPath,
+) -> Result<StatusCode, Problem> {
+    let (name, action) = name_and_action(path, &["pause", "resume"])?;
+    let (store, subject) =
+        (context.needs_task_store()?, format!("tasks named `{}`", checked_name(&name)?));
+    change((subject, action), async move {
+        match action {
+            "pause" => store.pause_tasks(&name).await?,
+            _ => store.resume_tasks(&name).await?,
+        }
+        Ok(StatusCode::NO_CONTENT)
+    })
+    .await
+}

@@ -1,0 +1,77 @@
+//! What is wrong with a store that answers.
+
+use std::collections::BTreeMap;
+
+use async_exec_store::__private::admin::{self, Queue};
+use async_exec_store::{Store, StoreError};
+
+use crate::page::words::span;
+use crate::{Context, store};
+
+const NAMED_BACKLOGS: usize = 5;
+
+#[derive(Default)]
+pub(crate) struct Diagnosis {
+    pub(crate) warnings: Vec<String>,
+    pub(crate) queues: BTreeMap<String, Queue>,
+    pub(crate) is_migrated: bool,
+}
+
+pub(crate) async fn diagnose(context: &Context) -> Diagnosis {
+    let mut found = Diagnosis::default();
+    if let Some(store) = &context.store
+        && let Err(why) = store::briefly(found.examine(context, store)).await
+    {
+        found.warnings.push(format!("the store could not be checked: {why}"));
+    }
+    found
+}
+
+impl Diagnosis {
+    async fn examine(&mut self, context: &Context, store: &Store) -> Result<(), StoreError> {
+        self.is_migrated = admin::is_migrated(store).await?;
+        if !self.is_migrated {
+            self.warnings.push("the store is not fully migrated; call `Store::migrate`".to_owned());
+        }
+        self.queues = admin::queues(store).await?;
+        self.warn_of_old_backlogs(context, store).await?;
+        if let Err(why) = admin::check_writable(store).await {
+            self.warnings.insert(0, format!("the store cannot be written: {why}"));
+        }
+        Ok(())
+    }
+
+    async fn warn_of_old_backlogs(
+        &mut self,
+        context: &Context,
+        store: &Store,
+    ) -> Result<(), StoreError> {
+        let old = self.queues.iter().filter_map(|(name, queue)| {
+            Some((
+                queue.longest_wait.filter(|&wait| wait > context.overdue_after)?,
+                name,
+                queue.is_paused,
+            ))
+        });
+        let mut old = Vec::from_iter(old);
+        if old.is_empty() {
+            return Ok(());
+        }
+        old.sort_by_key(|&(wait, ..)| std::cmp::Reverse(wait));
+        let replicas = store.replicas().await?;
+        for &(wait, name, is_paused) in old.iter().take(NAMED_BACKLOGS) {
+            let is_served =
+                replicas.is_empty() || replicas.iter().any(|replica| replica.tasks.contains(name));
+            let cause = match (is_paused, is_served) {
+                (true, _) => ", and they are paused",
+                (false, false) => ", and no replica says that it runs them",
+                (false, true) => "",
+            };
+            self.warnings.push(format!("`{name}` tasks have waited for {}{cause}", span(wait)));
+        }
+        if old.len() > NAMED_BACKLOGS {
+            self.warnings.push(format!("{} task names have an old backlog in all", old.len()));
+        }
+        Ok(())
+    }
+}

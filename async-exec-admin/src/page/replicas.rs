@@ -1,0 +1,47 @@
+//! The replicas that are up.
+
+use async_exec_store::Replica;
+use chrono::TimeDelta;
+use maud::{Markup, html};
+
+use super::View;
+use super::words::counted;
+
+/// Three heartbeats.
+const SILENT_AFTER: TimeDelta = TimeDelta::seconds(6);
+const MOST_NAMED: usize = 50;
+
+pub(super) fn section(view: &View<'_>, replicas: &[Replica]) -> Markup {
+    // By the store's clock, like each of theirs.
+    let latest = replicas.iter().map(|replica| replica.seen_at).max().unwrap_or(view.now);
+    html! {
+        section #replicas {
+            header { h2 { "Replicas" } }
+            div .panel.flush {
+                ul .entries.short {
+                    @for replica in replicas {
+                        li data-key={ "replica " (replica.name) (replica.started_at.timestamp_micros()) } {
+                            div {
+                                b .name { (replica.name) }
+                                @if Some(&*replica.name) == view.replica_name() { " " (view.only_here()) }
+                                @if latest - replica.seen_at > SILENT_AFTER { " " span .tag.warn { "silent" } }
+                                " " span .dim { "started " (view.time(replica.started_at)) }
+                                (serves("job", &replica.jobs))
+                                (serves("durable task", &replica.tasks))
+                            }
+                        }
+                    }
+                }
+            }
+        }
+    }
+}
+
+fn serves(kind: &str, names: &[String]) -> Markup {
+    html! {
+        small {
+            (counted(names.len() as u64, kind))
+            @if (1..=MOST_NAMED).contains(&names.len()) { ": " (names.join(", ")) }
+        }
+    }
+}

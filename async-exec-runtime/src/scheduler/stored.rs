@@ -1,0 +1,111 @@
+//! A schedule that a store keeps: its text, and what each of its ticks comes to.
+#![allow(missing_docs, reason = "public only for the store")]
+
+use std::time::Duration;
+
+use async_exec_core::agenda::GRACE;
+use async_exec_core::{Misfire, Overlap, ZoneRules, options};
+
+use super::schedule::{Cadence, Schedule};
+
+const LARGEST_RULE_CHANGE: Duration = Duration::from_secs(3 * 3600);
+
+/// A checked cron or fixed rate. Times count from the Unix epoch.
+#[derive(Clone)]
+pub struct StoredSchedule(Schedule);
+
+/// What to do about a schedule whose next tick has come.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Step {
+    /// Until the last task has ended.
+    Hold,
+    Advance {
+        /// The tick for which to store a task, and how long that is to wait.
+        task: Option<(Duration, Duration)>,
+        next_tick: Option<Duration>,
+    },
+}
+
+impl StoredSchedule {
+    pub fn new(mut schedule: Schedule, rules: &ZoneRules) -> Result<Self, String> {
+        match schedule.cadence {
+            Cadence::Rate(period) if period.subsec_nanos() % 1_000_000 != 0 => {
+                return Err("its period must be whole milliseconds".to_owned());
+            }
+            Cadence::Cron(_) | Cadence::Rate(_) => {}
+            _ => {
+                return Err(format!("it must be a `cron` or a `fixed_rate`, and is \"{schedule}\""));
+            }
+        }
+        schedule.settle(false, rules).map(|()| Self(schedule))
+    }
+
+    /// Stores keep this, so its form cannot change. It leaves out the initial delay.
+    pub fn text(&self) -> String {
+        let Schedule { misfire, jitter, .. } = &self.0;
+        let (overlap, series) = (self.0.overlap_policy(), self.0.series_name().unwrap_or_default());
+        format!("{misfire:?} {overlap:?} {} {series}", jitter.as_millis())
+    }
+
+    pub fn parse(text: &str, rules: &ZoneRules) -> Option<Self> {
+        let [misfire, overlap, jitter, series] = Vec::from_iter(text.splitn(4, ' '))[..] else {
+            return None;
+        };
+        let schedule =
+            Schedule::of_series(series, rules)?.jitter(Duration::from_millis(jitter.parse().ok()?));
+        Some(Self(
+            schedule
+                .misfire(options::misfire(misfire).ok()?)
+                .overlap(options::overlap(overlap).ok()?),
+        ))
+    }
+
+    pub fn schedule(&self) -> &Schedule {
+        &self.0
+    }
+
+    pub fn allows_overlap(&self) -> bool {
+        self.0.overlap_policy() == Overlap::Allow
+    }
+
+    pub fn has_the_ticks_of(&self, other: &Self) -> bool {
+        self.0.series_name() == other.0.series_name()
+    }
+
+    /// If it is stored at `now`.
+    pub fn first_tick(&self, now: Duration) -> Option<Duration> {
+        self.0.initial_delay.map_or_else(|| self.0.series().after(now), |delay| Some(now + delay))
+    }
+
+    /// The first that is not in the past, from `tick` on.
+    pub fn first_to_come(&self, tick: Duration, now: Duration) -> Option<Duration> {
+        let series = self.0.series();
+        if tick > now { Some(tick) } else { series.after(series.due(tick, now).last) }
+    }
+
+    /// `is_busy` says whether its last task has yet to end.
+    pub fn step(
+        &self,
+        tick: Duration,
+        last_tick: Option<Duration>,
+        now: Duration,
+        is_busy: bool,
+    ) -> Step {
+        let (series, Schedule { misfire, jitter, .. }) = (self.0.series(), &self.0);
+        if matches!(self.0.cadence, Cadence::Cron(_)) && !self.0.has_tick(tick) {
+            // It was worked out under other zone rules, and would run beside the true one.
+            let from = tick.saturating_sub(LARGEST_RULE_CHANGE).max(last_tick.unwrap_or_default());
+            return Step::Advance { task: None, next_tick: series.after(from) };
+        }
+        let overlaps = is_busy && !self.allows_overlap();
+        let waits = *misfire == Misfire::CatchUp
+            || (*misfire, self.0.overlap_policy()) == (Misfire::RunOnce, Overlap::Queue);
+        if overlaps && waits {
+            return Step::Hold;
+        }
+        let due = series.due(tick, if *misfire == Misfire::CatchUp { tick } else { now });
+        let is_missed = *misfire == Misfire::Skip && (due.count > 1 || now > due.last + GRACE);
+        let task = (!overlaps && !is_missed).then(|| (due.last, jitter.mul_f64(fastrand::f64())));
+        Step::Advance { task, next_tick: series.after(due.last) }
+    }
+}

@@ -1,0 +1,43 @@
+//! Who this replica says that it is.
+
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+use crate::model::units::Micros;
+use crate::model::{About, json};
+
+/// The description is long, so it goes with one heartbeat in this many.
+const DESCRIBED_EVERY: u32 = 15;
+
+pub(crate) struct Identity {
+    pub(crate) name: String,
+    tasks_and_jobs: OnceLock<[Vec<String>; 2]>,
+    started_at: OnceLock<Micros>,
+    heartbeats: AtomicU32,
+}
+
+impl Identity {
+    pub(crate) fn new(name: Option<String>) -> Self {
+        let default = || format!("{}:{}", gethostname::gethostname().display(), std::process::id());
+        let (tasks_and_jobs, started_at, heartbeats) = Default::default();
+        Self { name: name.unwrap_or_else(default), tasks_and_jobs, started_at, heartbeats }
+    }
+
+    pub(crate) fn serves(&self, tasks: Vec<String>, jobs: Vec<String>) {
+        self.tasks_and_jobs.get_or_init(|| [tasks, jobs]);
+    }
+
+    /// What the next heartbeat is to say, if anything.
+    pub(super) fn about(&self, now: Micros) -> Option<String> {
+        let started_at = *self.started_at.get_or_init(|| now);
+        self.heartbeats.load(Relaxed).is_multiple_of(DESCRIBED_EVERY).then(|| {
+            let [tasks, jobs] = self.tasks_and_jobs.get().cloned().unwrap_or_default();
+            let about = About { name: self.name.clone(), started_at, tasks, jobs };
+            json::as_ascii(&serde_json::to_string(&about).expect("it is all text and numbers"))
+        })
+    }
+
+    pub(super) fn note_heartbeat(&self) {
+        self.heartbeats.fetch_add(1, Relaxed);
+    }
+}
