@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use slab::Slab;
 use tokio::runtime::Handle;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 
 use crate::report::meters::Naming;
 use crate::report::{ErrorHandler, Label, Reporter};
@@ -37,7 +37,7 @@ pub(crate) struct Env {
     #[cfg(feature = "test-kit")]
     pub(crate) crashed: Signal,
     /// The test kit has set the wall clock of some replica.
-    pub(crate) clock_set: Notify,
+    pub(crate) clock_set: watch::Sender<()>,
     /// Work has ended while `watched` was set.
     progress: Notify,
     watched: AtomicBool,
@@ -65,7 +65,7 @@ impl Env {
             tokio_lost: Signal::default(),
             #[cfg(feature = "test-kit")]
             crashed: Signal::default(),
-            clock_set: Notify::new(),
+            clock_set: watch::Sender::new(()),
             progress: Notify::new(),
             watched: AtomicBool::new(false),
             chores: AtomicUsize::new(0),

@@ -152,7 +152,7 @@ impl TestKit {
             paused.set_wall(clock::from_date(now.to_utc()));
         }
         timer.interrupt();
-        self.replicas().iter().for_each(|replica| replica.env.clock_set.notify_one());
+        self.replicas().iter().for_each(|replica| replica.env.clock_set.send_replace(()));
         self.settle().await;
     }
 

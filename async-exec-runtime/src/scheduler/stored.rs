@@ -34,7 +34,9 @@ impl StoredSchedule {
             }
             Cadence::Cron(_) | Cadence::Rate(_) => {}
             _ => {
-                return Err(format!("it must be a `cron` or a `fixed_rate`, and is \"{schedule}\""));
+                return Err(format!(
+                    "it must be a `cron` or a `fixed_rate`, and is \"{schedule}\""
+                ));
             }
         }
         schedule.settle(false, rules).map(|()| Self(schedule))

@@ -148,9 +148,9 @@ impl Host {
         self.env.closed.raised().await;
     }
 
-    /// The test kit has set a wall clock.
-    pub async fn clock_was_set(&self) {
-        self.env.clock_set.notified().await;
+    /// Tells of each time that the test kit sets the wall clock.
+    pub fn clock_changes(&self) -> tokio::sync::watch::Receiver<()> {
+        self.env.clock_set.subscribe()
     }
 
     pub fn warn(&self, message: impl std::fmt::Display) {

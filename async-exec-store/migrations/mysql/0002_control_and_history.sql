@@ -55,7 +55,7 @@ DEALLOCATE PREPARE add_jobs;
 CREATE TABLE IF NOT EXISTS async_exec_job_run (
     id         BIGINT NOT NULL AUTO_INCREMENT PRIMARY KEY,
     job        VARBINARY(255) NOT NULL,
-    lock_name  VARBINARY(255) NOT NULL,
+    lock_name  VARBINARY(256) NOT NULL,
     tick       BIGINT NOT NULL,
     replica    VARBINARY(255) NOT NULL,
     token      VARBINARY(255) NOT NULL,

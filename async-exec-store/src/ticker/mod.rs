@@ -12,7 +12,7 @@ use std::time::Duration;
 use async_exec_core::ZoneRules;
 use async_exec_runtime::__private::{Step, StoredSchedule};
 use async_exec_runtime::spi::Host;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep_until};
 
 use crate::driver::TaskDriver;
 use crate::model::units::{LONGEST_IDLE, Micros, duration, micros, random};
@@ -49,7 +49,8 @@ impl Ticker {
     }
 
     async fn keep_sweeping(&mut self) {
-        let mut changes = self.driver.schedule_changes();
+        let (mut changes, mut clock_changes) =
+            (self.driver.schedule_changes(), self.host.clock_changes());
         let longest = if changes.is_some() { LONGEST_IDLE } else { LOOK_EVERY };
         loop {
             let next = self.sweep(Instant::now() + longest).await.unwrap_or_else(|why| {
@@ -59,10 +60,10 @@ impl Ticker {
             match &mut changes {
                 Some(changes) => tokio::select! {
                     _ = changes.changed() => tokio::task::yield_now().await,
-                    () = self.host.clock_was_set() => {}
+                    _ = clock_changes.changed() => {}
                     () = sleep_until(next) => {}
                 },
-                None => sleep(next.saturating_duration_since(Instant::now())).await,
+                None => sleep_until(next).await,
             }
         }
     }

@@ -34,8 +34,8 @@ impl Worker {
     }
 
     async fn follow_the_clock(&self) {
-        loop {
-            self.host.clock_was_set().await;
+        let mut changes = self.host.clock_changes();
+        while changes.changed().await.is_ok() {
             self.hint(None);
         }
     }

@@ -13,6 +13,7 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::{Context, Result};
+use async_exec_runtime::{Schedule, Zone};
 use async_exec_store::sqlx::PgPool;
 use async_exec_store::{Store, Tx};
 use async_exec_store_tests::{Bed, Kind};
@@ -48,6 +49,18 @@ async fn prepare(trial: Trial) -> Result<(Bed, Command)> {
             Store::from(pool).enqueue_all((0..=waiting).map(|_| keyed(BLOCKED_KEY))).await?;
             bed.execute("VACUUM ANALYZE").await;
         }
+        Trial::IdleSchedules { count } | Trial::DueSchedules { count } => {
+            AsyncExec.migrate(&pool).await?;
+            let (store, yearly) = (Store::from(pool), Schedule::cron("0 0 3 1 1 *")?);
+            store.schedule("1", yearly.zone("Europe/Berlin".parse::<Zone>()?), our_call(0)).await?;
+            let columns = "revision, schedule, task_name, payload, priority, limit_key, delay, is_paused, due_at, next_tick";
+            bed.execute(format!(
+                "INSERT INTO async_exec_schedule (name, {columns})
+                 SELECT number, {columns} FROM async_exec_schedule, generate_series(2, {count}) number"
+            ))
+            .await;
+            bed.execute("VACUUM ANALYZE").await;
+        }
         Trial::Commit { .. } => {
             AsyncExec.migrate(&pool).await?;
             for table in ["orders", "plain"] {
@@ -78,6 +91,15 @@ fn ratio(figures: &[f64], first: &[f64]) -> String {
 }
 
 async fn compare(title: &str, trials: &[(&str, Trial)]) -> Result<()> {
+    compare_in("a second", 0, title, trials).await
+}
+
+async fn compare_in(
+    unit: &str,
+    decimals: usize,
+    title: &str,
+    trials: &[(&str, Trial)],
+) -> Result<()> {
     let mut results = vec![(Vec::new(), Vec::new()); trials.len()];
     for _ in 0..rounds() {
         for (&(name, trial), (rates, memory)) in trials.iter().zip(&mut results) {
@@ -91,10 +113,10 @@ async fn compare(title: &str, trials: &[(&str, Trial)]) -> Result<()> {
             bed.execute("DROP SCHEMA IF EXISTS public, apalis, graphile_worker CASCADE").await;
         }
     }
-    println!("\n| {title} | a second | over the first | peak MiB |\n|---|---|---|---|");
+    println!("\n| {title} | {unit} | over the first | peak MiB |\n|---|---|---|---|");
     for ((name, _), (rates, memory)) in trials.iter().zip(&results) {
         let (rate, peak) = (quantile(rates.clone(), 0.5), quantile(memory.clone(), 0.5));
-        println!("| {name} | {rate:.0} | {} | {peak:.0} |", ratio(rates, &results[0].0));
+        println!("| {name} | {rate:.decimals$} | {} | {peak:.0} |", ratio(rates, &results[0].0));
     }
     Ok(())
 }
@@ -193,6 +215,23 @@ async fn main() -> Result<()> {
         let trials =
             [("enqueue_all", bulk(AsyncExec)), ("graphile_worker's add_raw_jobs", bulk(Graphile))];
         compare("100,000 tasks enqueued", &trials).await?;
+    }
+    if is_wanted("schedules") {
+        let [few, many] = [10, 100_000].map(|count| Trial::IdleSchedules { count });
+        compare_in(
+            "CPU ms in 10 s",
+            0,
+            "an idle replica and its server connections",
+            &[("with ten stored schedules", few), ("with 100,000", many)],
+        )
+        .await?;
+        compare_in(
+            "seconds",
+            1,
+            "stored schedules that come due together",
+            &[("10,000", Trial::DueSchedules { count: 10_000 })],
+        )
+        .await?;
     }
     if is_wanted("latency") {
         compare_latencies().await?;

@@ -12,6 +12,8 @@ use tokio::task::JoinSet;
 use crate::contenders::{CONCURRENCY, Contender, keyed, our_call};
 
 const COMMIT_FOR: Duration = Duration::from_secs(4);
+const IDLE_FOR: Duration = Duration::from_secs(10);
+const START_UP: Duration = Duration::from_secs(2);
 const ONE_BY_ONE: usize = 300;
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -35,6 +37,14 @@ pub(crate) enum Trial {
     BesideBlocked {
         waiting: usize,
     },
+    /// Milliseconds of CPU that a replica and its server connections use in [`IDLE_FOR`].
+    IdleSchedules {
+        count: usize,
+    },
+    /// Seconds from their common tick until every one's task is stored, while the replica runs those.
+    DueSchedules {
+        count: usize,
+    },
     /// Prints the time of each start, in microseconds.
     Idle {
         contender: Contender,
@@ -42,7 +52,7 @@ pub(crate) enum Trial {
 }
 
 impl Trial {
-    /// Prints its rate and its peak memory in MiB.
+    /// Prints its figure, a rate unless said otherwise, and its peak memory in MiB.
     pub(crate) async fn run(self, url: &str) -> Result<()> {
         let pool = PgPoolOptions::new().max_connections(CONCURRENCY as u32);
         let pool = pool.test_before_acquire(false).connect(url).await?;
@@ -73,6 +83,26 @@ impl Trial {
                     }
                     Ok(ONE_BY_ONE as f64 / began.context("one has run")?.elapsed().as_secs_f64())
                 }
+                Self::IdleSchedules { .. } => {
+                    tokio::time::sleep(START_UP).await;
+                    let before = cpu_time(&pool).await?;
+                    tokio::time::sleep(IDLE_FOR).await;
+                    Ok((cpu_time(&pool).await? - before).as_secs_f64() * 1000.0)
+                }
+                Self::DueSchedules { count } => {
+                    let tick = UNIX_EPOCH.elapsed()? + START_UP;
+                    let plan =
+                        sqlx::query("UPDATE async_exec_schedule SET next_tick = $1, due_at = $1");
+                    plan.bind(tick.as_micros() as i64).execute(&pool).await?;
+                    let stored = || {
+                        sqlx::query_scalar::<_, i64>("SELECT COUNT(*) FROM async_exec_task")
+                            .fetch_one(&pool)
+                    };
+                    while stored().await? < count as i64 {
+                        tokio::time::sleep(Duration::from_millis(50)).await;
+                    }
+                    Ok((UNIX_EPOCH.elapsed()? - tick).as_secs_f64())
+                }
                 Self::Idle { .. } => loop {
                     starts.recv().await;
                     println!("{}", UNIX_EPOCH.elapsed()?.as_micros());
@@ -88,6 +118,7 @@ impl Trial {
         let worker = match self {
             Self::Drain { contender, .. } | Self::Idle { contender } => Some(contender),
             Self::BesideBlocked { .. } => Some(Contender::AsyncExecKeyed),
+            Self::IdleSchedules { .. } | Self::DueSchedules { .. } => Some(Contender::AsyncExec),
             Self::Commit { .. } | Self::EnqueueAll { .. } => None,
         };
         if let Some(contender) = worker {
@@ -130,6 +161,20 @@ async fn commit_rate(pool: &PgPool, with_task: bool) -> Result<f64> {
     };
     let clients = JoinSet::from_iter((0..CONCURRENCY).map(|_| client(pool.clone())));
     clients.join_all().await.into_iter().sum()
+}
+
+/// Of this process, and of the server's processes for its connections.
+async fn cpu_time(pool: &PgPool) -> Result<Duration> {
+    let others = "SELECT pid FROM pg_stat_activity WHERE datname = current_database() AND backend_type = 'client backend'";
+    let servers: Vec<i32> = sqlx::query_scalar(others).fetch_all(pool).await?;
+    let mut nanos = 0;
+    for process in servers.into_iter().chain([std::process::id() as i32]) {
+        for thread in std::fs::read_dir(format!("/proc/{process}/task"))? {
+            let figures = std::fs::read_to_string(thread?.path().join("schedstat"))?;
+            nanos += figures.split(' ').next().context("it has three")?.parse::<u64>()?;
+        }
+    }
+    Ok(Duration::from_nanos(nanos))
 }
 
 fn peak_memory() -> Result<f64> {

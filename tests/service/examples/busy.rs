@@ -1,10 +1,11 @@
-//! A made-up busy instance, for working on the admin page and for `docs/admin.png`. The charts are
-//! full after five minutes.
+//! A made-up busy service of two replicas, for working on the admin page and for `docs/admin.png`.
+//! The charts are full after five minutes.
 
 use std::time::Duration;
 
 use async_exec_runtime::{ExecutorConfig, Job, Schedule, TaskExecutor, Zone};
-use async_exec_service_tests::{FakeStore, Service, TOKEN};
+use async_exec_service_tests::{Service, TOKEN};
+use async_exec_store::{Store, durable_task};
 use tokio::time::{Instant, sleep};
 
 fn jobs() -> anyhow::Result<[Job; 5]> {
@@ -24,7 +25,7 @@ fn jobs() -> anyhow::Result<[Job; 5]> {
         Job::new("Feed::poll", Schedule::fixed_delay(secs(15)), move |_| sleep(millis(340))),
         Job::new("rebuild_index", Schedule::cron("0 * * * * *")?, move |_| sleep(secs(52))),
         Job::new("send_digest", Schedule::fixed_rate(secs(3600)), move |_| sleep(millis(870))),
-        Job::new("sync_rates", Schedule::fixed_rate(secs(30)), sync_rates),
+        Job::new("sync_rates", Schedule::fixed_rate(secs(30)), sync_rates).lock("rates"),
     ])
 }
 
@@ -39,18 +40,48 @@ async fn load(executor: TaskExecutor, per_second: f64, work: Duration, period: f
     }
 }
 
-fn main() -> anyhow::Result<()> {
-    let store = FakeStore::default();
-    store.set_backlog(12, 8, 140, Duration::from_secs(2));
-    store.add_dead(48_213, "send_receipt", "550 5.1.1 <ada@shop.example>: mailbox unavailable");
+#[durable_task(retries = 1, report_args)]
+async fn send_receipt(email: &str) -> anyhow::Result<()> {
+    sleep(Duration::from_millis(900)).await;
+    anyhow::ensure!(!email.starts_with("gone"), "550 5.1.1 <{email}>: mailbox unavailable");
+    Ok(())
+}
+
+async fn use_store(store: Store) -> anyhow::Result<()> {
+    store.pause_job("send_digest").await?;
+    for (customer, zone) in [("acme", "America/New_York"), ("globex", "Asia/Tokyo")] {
+        let monthly = Schedule::cron("0 0 3 1 * *")?.zone(zone.parse::<Zone>()?);
+        store
+            .schedule(
+                &format!("statement-{customer}"),
+                monthly,
+                send_receipt(&format!("{customer}@shop.example")),
+            )
+            .await?;
+    }
+    send_receipt("gone@shop.example").enqueue(&store).await?;
+    loop {
+        let later =
+            || send_receipt("a@shop.example").delay(Duration::from_secs(fastrand::u64(..20)));
+        store.enqueue_all(std::iter::repeat_with(later).take(14)).await?;
+        sleep(Duration::from_secs(1)).await;
+    }
+}
+
+fn replica(store: Store) -> anyhow::Result<Service> {
     let builder = async_exec_runtime::builder()
         .executor("tokio", ExecutorConfig::tokio().concurrency_limit(128))
         .executor("reports", ExecutorConfig::thread_pool().core_size(4).queue_capacity(20))
         .on_error(|_| {})
-        .with(store);
-    let service =
-        Service::start(jobs()?.into_iter().fold(builder, |builder, job| builder.job(job)));
-    service.handle.job("send_digest").inspect(|job| job.pause());
+        .with(store.concurrency(8));
+    Ok(Service::start(jobs()?.into_iter().fold(builder, |builder, job| builder.job(job))))
+}
+
+fn main() -> anyhow::Result<()> {
+    let store = Store::in_memory();
+    let service = replica(store.clone().replica_name("web-1"))?;
+    let _other = replica(store.clone().replica_name("web-2"))?;
+    service.tokio.spawn(use_store(store));
     let loads =
         [("blocking", 24., 110, 110.), ("reports", 2.7, 1800, 190.), ("tokio", 70., 800, 240.)];
     for (name, per_second, work, period) in loads {

@@ -24,7 +24,7 @@ struct Contents {
     dead: Vec<DeadTask>,
 }
 
-/// A store whose backlog and link are whatever a test says. The shop's tests use the real one.
+/// A store whose backlog and link are whatever a test says.
 #[derive(Clone, Default)]
 pub struct FakeStore(Arc<Mutex<Contents>>);
 
@@ -115,11 +115,7 @@ impl Tasks for FakeStore {
         self.reply(|contents| contents.dead.iter().take(limit).cloned().collect())
     }
 
-    fn retry_dead(&self, id: i64) -> Reply<'_, bool> {
-        self.reply(|contents| {
-            let retried = contents.dead.extract_if(.., |task| task.id == id).count();
-            contents.backlog.ready += retried as u64;
-            retried > 0
-        })
+    fn retry_dead(&self, _: i64) -> Reply<'_, bool> {
+        unreachable!("the router changes only a real store")
     }
 }

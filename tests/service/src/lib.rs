@@ -1,13 +1,17 @@
-//! What the tests share: a served instance, an HTTP client and a store that does as it is told.
+//! What the tests share: a served instance, an HTTP client, a database, and a store that does as it is told.
 #![forbid(unsafe_code)]
 #![allow(missing_docs, reason = "test support")]
 
+#[cfg(unix)]
+mod database;
 mod fake_store;
 mod http;
 mod service;
 
 use std::time::{Duration, Instant};
 
+#[cfg(unix)]
+pub use crate::database::Database;
 pub use crate::fake_store::{FakeStore, Link};
 pub use crate::http::{Answer, Client};
 pub use crate::service::{Gate, Service, TOKEN, manual};

@@ -158,6 +158,83 @@ fn the_durable_backlog_and_its_age_are_published() {
     expect("tasks_durable_backlog_age_seconds", &[], 1.5);
 }
 
+#[async_exec_store::durable_task(retries = 1, retry_delay = "1ms", retry_jitter = "0s")]
+async fn charge(is_declined: bool) -> Result<(), &'static str> {
+    if is_declined { Err("declined") } else { Ok(()) }
+}
+
+/// A recorder for this thread alone, which runs everything.
+fn scraper() -> (impl Fn() -> String, impl Sized) {
+    let recorder = Box::leak(Box::new(
+        PrometheusBuilder::new().with_recommended_naming(true).build_recorder(),
+    ));
+    let handle = recorder.handle();
+    (move || handle.render(), async_exec_runtime::metrics::set_default_local_recorder(recorder))
+}
+
+#[tokio::test]
+async fn durable_tasks_are_timed_by_name_and_outcome() {
+    let ((scrape, _recording), store) = (scraper(), async_exec_store::Store::in_memory());
+    let runtime =
+        async_exec_runtime::builder().on_error(|_| {}).with(store.clone()).enable().unwrap();
+    for is_declined in [false, true] {
+        assert_eq!(
+            charge(is_declined).submit::<()>(&store).await.unwrap().await.is_err(),
+            is_declined
+        );
+    }
+    runtime.shutdown().await;
+    let runs = ["SUCCESS", "RETRY", "DEAD"].map(|it| {
+        format!(r#"tasks_durable_execution_seconds_count{{name="charge",outcome="{it}"}} 1"#)
+    });
+    for line in runs
+        .iter()
+        .map(String::as_str)
+        .chain([r#"tasks_durable_wait_seconds_count{name="charge"} 3"#])
+    {
+        assert!(scrape().contains(line), "{line} is not in {}", scrape());
+    }
+}
+
+#[tokio::test]
+async fn a_setting_gives_micrometers_names() {
+    let (scrape, _recording) = scraper();
+    let builder = async_exec_runtime::builder().property("task.metrics.names", "micrometer");
+    let (ran, has_run) = tokio::sync::watch::channel(false);
+    let job = Job::new("once", Schedule::once_after(Duration::ZERO), move |_| {
+        std::future::ready(drop(ran.send(true)))
+    });
+    let runtime = builder.job(job).enable().unwrap();
+    has_run.clone().wait_for(|&has_run| has_run).await.unwrap();
+    let handle = runtime.handle();
+    runtime.shutdown().await;
+    handle.publish_metrics();
+    let scraped = scrape();
+    let names = Vec::from_iter(scraped.lines().filter_map(|line| line.split(['{', ' ']).next()));
+    let timers = [
+        "executor",
+        "executor_idle",
+        "tasks_scheduled_execution",
+        "tasks_scheduled_execution_active",
+    ];
+    let timers = timers
+        .iter()
+        .flat_map(|timer| ["count", "sum", "max"].map(|part| format!("{timer}_seconds_{part}")));
+    let others = [
+        "completed_tasks_total",
+        "active_threads",
+        "queued_tasks",
+        "queue_remaining_tasks",
+        "pool_size_threads",
+        "pool_core_threads",
+        "pool_max_threads",
+    ];
+    for name in timers.chain(others.map(|name| format!("executor_{name}"))) {
+        assert!(names.contains(&&*name), "{name} is not in {scraped}");
+    }
+    assert!(!names.contains(&"executor_active") && !scraped.contains("seconds_seconds"));
+}
+
 #[test]
 fn each_run_has_a_span_of_its_own() {
     let log = tempfile::NamedTempFile::new().unwrap();

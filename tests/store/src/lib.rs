@@ -31,6 +31,7 @@ pub use crate::setup::Setup;
 #[doc = include_str!("../../../docs/locks.md")]
 #[doc = include_str!("../../../docs/durable-tasks.md")]
 #[doc = include_str!("../../../docs/outbox.md")]
+#[doc = include_str!("../../../docs/replicas.md")]
 struct Manual;
 
 /// Only a test that has already failed waits this long.

@@ -1,5 +1,5 @@
 use async_exec_runtime::Job;
-use async_exec_service_tests::{FakeStore, Gate, Link, Service, TOKEN, manual, wait_until};
+use async_exec_service_tests::{Gate, Service, TOKEN, manual, wait_until};
 use axum::Router;
 
 use crate::{idle, with_jobs};
@@ -56,19 +56,7 @@ fn bad_paths_are_explained() {
     refused("jobs/%FF/run", 400, "UTF-8");
     refused("durable/dead/one/retry", 400, "one");
     refused("durable/dead/1/retry", 404, "no dead task 1");
-}
-
-#[test]
-fn a_dead_task_is_retried_once() {
-    let store = FakeStore::default();
-    store.add_dead(7, "mail", "bounced");
-    let service = Service::start(with_jobs([]).with(store.clone()));
-    let retry = || service.http.control("/admin/durable/dead/7/retry");
-    store.set_link(Link::Refusing);
-    retry().assert_refused(503, "connection refused");
-    store.set_link(Link::Up);
-    assert_eq!(retry().status, 202);
-    retry().assert_refused(404, "no dead task 7");
+    refused("service/jobs/sweep/pause", 404, "no store");
 }
 
 #[test]

@@ -1,10 +1,34 @@
 //! The admin router, over HTTP.
+#![cfg(unix)]
+
+/// Makes a test of each function on SQLite and, with the `servers` feature, on those named.
+macro_rules! on_stores {
+    (@ $test:ident [$($name:ident $kind:ident)*]) => {
+        mod $test {
+            use async_exec_store_tests::Kind;
+
+            #[test]
+            fn sqlite() {
+                super::$test(Kind::Sqlite);
+            }
+
+            $(#[cfg(feature = "servers")]
+            #[test]
+            fn $name() {
+                super::$test(Kind::$kind);
+            })*
+        }
+    };
+    ($servers:tt: $($test:ident),+ $(,)?) => { $(on_stores!(@ $test $servers);)+ };
+}
 
 mod access;
 mod control;
 mod health;
 mod json;
 mod page;
+mod replicas;
+mod tasks;
 
 use async_exec_runtime::{Builder, Job};
 use async_exec_service_tests::manual;

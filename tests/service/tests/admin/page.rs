@@ -1,20 +1,31 @@
 //! What can be told of the page without a browser.
 
-use async_exec_runtime::ExecutorConfig;
-use async_exec_service_tests::{FakeStore, Gate, Service, wait_until};
+use async_exec_runtime::{ExecutorConfig, Job, Schedule, Zone};
+use async_exec_service_tests::{Database, Gate, Service, wait_until};
+use async_exec_store_tests::Kind;
+use async_exec_store_tests::tasks::numbered;
 
 use crate::{failing, idle, with_jobs};
 
 #[test]
 fn markup_in_any_name_or_message_is_escaped() {
     const MARKUP: &str = r#""><xmp>&amp;"#;
-    let store = FakeStore::default();
-    store.add_dead(1, MARKUP, MARKUP);
+    let database = Database::new(Kind::Sqlite);
+    database.add_dead([1], MARKUP, MARKUP);
+    let store = database.replica(MARKUP);
+    database
+        .tokio
+        .block_on(store.schedule(MARKUP, Schedule::cron("@yearly").unwrap(), numbered(0, 0)))
+        .unwrap();
+    database.tokio.block_on(store.pause_tasks(MARKUP)).unwrap();
     let job = failing(MARKUP, MARKUP).executor(MARKUP).lock(MARKUP);
     let builder = with_jobs([job]).executor(MARKUP, ExecutorConfig::tokio()).with(store);
     let service = Service::start(builder);
     service.run(MARKUP);
-    let page = service.http.get("/admin?q=%22%3E%3Cxmp%3E").text;
+    let text = "%22%3E%3Cxmp%3E";
+    let page =
+        service.http.get(&format!("/admin?q={text}&name={text}&schedule={text}&task=1")).text;
+    assert!(page.contains("data-schedule=\"&quot;&gt;") && page.contains("id=\"task\""), "{page}");
     assert!(page.contains("data-job=\"&quot;&gt;&lt;xmp&gt;&amp;amp;\""), "{page}");
     assert!(!page.contains("<xmp"), "{page}");
 }
@@ -35,7 +46,39 @@ fn ten_thousand_jobs_make_a_small_page_with_the_failing_one_first() {
     assert_eq!(listed(&format!("page={}", usize::MAX)).last().unwrap(), "tenant-9998");
     assert_eq!(listed("show=failing"), ["zebra"]);
     assert_eq!(listed("q=TENANT-4242"), ["tenant-4242"]);
-    service.http.get("/admin?show=sleepy").assert_refused(400, "sleepy");
+}
+
+#[test]
+fn a_bad_query_gives_the_page_and_says_why() {
+    let service = Service::start(with_jobs([idle("sweep")]));
+    for (query, why) in [("show=%3Cxmp%3E", "&lt;xmp&gt;"), ("page=-1", "page"), ("task=x", "task")]
+    {
+        let answer = service.http.get(&format!("/admin?{query}"));
+        assert_eq!(
+            (answer.status, &*answer.headers["content-type"].as_bytes()),
+            (400, &b"text/html; charset=utf-8"[..])
+        );
+        let complaint =
+            answer.text.split_once("was ignored").unwrap().1.split_once("</p>").unwrap().0;
+        assert!(
+            complaint.contains(why) && answer.text.contains("data-job=\"sweep\""),
+            "{complaint}"
+        );
+    }
+}
+
+#[test]
+fn a_job_with_a_zone_shows_its_next_run_there_too() {
+    let schedule =
+        Schedule::cron("0 0 3 1 1 *").unwrap().zone("Asia/Tokyo".parse::<Zone>().unwrap());
+    let page = Service::start(with_jobs([Job::new("new year", schedule, |_| async {})]))
+        .http
+        .get("/admin")
+        .text;
+    assert!(
+        page.contains("Jan 1, 03:00:00 Asia/Tokyo") && page.contains("Dec 31, 18:00:00 UTC"),
+        "{page}"
+    );
 }
 
 #[test]

@@ -89,6 +89,31 @@ impl Chromium {
         wait_until(&format!("a click on `{selector}`"), || self.tokio.block_on(click()).is_ok());
     }
 
+    /// With the mouse staying where the element was, and `between` the two clicks.
+    pub(crate) fn double_click(&self, selector: &str, between: impl FnOnce()) {
+        let element = format!("document.querySelector({})", json!(selector));
+        self.evaluate(&format!("{element}.scrollIntoView({{ block: 'center' }})"));
+        let place = self.evaluate(&format!("{element}.getBoundingClientRect().toJSON()"));
+        let [x, y] = ["x", "y"].map(|axis| place[axis].as_f64().unwrap() + 8.0);
+        let click = |count: u8| {
+            for kind in ["mousePressed", "mouseReleased"] {
+                self.devtools(
+                    "Input.dispatchMouseEvent",
+                    json!({ "type": kind, "x": x, "y": y, "button": "left", "clickCount": count }),
+                );
+            }
+        };
+        click(1);
+        between();
+        click(2);
+    }
+
+    /// Waits until the page has been brought up to date.
+    pub(crate) fn wait_for_refresh(&self) {
+        let before = self.texts("#clock");
+        wait_until("a refresh", || self.texts("#clock") != before);
+    }
+
     pub(crate) fn fill(&self, selector: &str, text: &str) {
         let field = self.tokio.block_on(self.client.find(Locator::Css(selector))).unwrap();
         self.tokio.block_on(field.clear()).unwrap();

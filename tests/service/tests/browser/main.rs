@@ -1,13 +1,18 @@
 //! The admin page in headless Chromium.
+#![cfg(unix)]
 
 mod chromium;
+mod operating;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use async_exec_runtime::{Builder, Job, Schedule};
-use async_exec_service_tests::{FakeStore, Gate, Link, Service, TOKEN, manual, wait_until};
+use async_exec_service_tests::{
+    Database, FakeStore, Gate, Link, Service, TOKEN, manual, wait_until,
+};
+use async_exec_store_tests::Kind;
 use axum::extract::Request;
 use axum::http::StatusCode;
 use axum::middleware::{Next, from_fn};
@@ -42,9 +47,9 @@ fn button(label: &str) -> String {
 #[test]
 fn the_buttons_need_the_token_and_then_control_jobs_and_dead_tasks() {
     let names = ["Feed::poll", "a/b c?#%", "掃除", ".."];
-    let store = FakeStore::default();
-    store.add_dead(7, "mail", "bounced");
-    let service = Service::start(with_jobs(names.map(idle)).with(store));
+    let database = Database::new(Kind::Sqlite);
+    database.add_dead([7], "mail", "bounced");
+    let service = Service::start(with_jobs(names.map(idle)).with(database.replica("web")));
     let page = open(&service, "/admin");
 
     page.click(&button("Pause Feed::poll"));
@@ -57,7 +62,7 @@ fn the_buttons_need_the_token_and_then_control_jobs_and_dead_tasks() {
     page.fill("#token", TOKEN);
     page.click(&button("Pause Feed::poll"));
     page.wait_for_text("[data-job='Feed::poll'] .tag", "paused");
-    assert!(service.job("Feed::poll").paused);
+    wait_until("the job to pause", || service.job("Feed::poll").paused);
     assert_eq!(page.evaluate("document.activeElement.innerText"), "Resume");
     page.click(&button("Resume Feed::poll"));
     wait_until("the job to resume", || !service.job("Feed::poll").paused);
@@ -66,7 +71,7 @@ fn the_buttons_need_the_token_and_then_control_jobs_and_dead_tasks() {
         page.wait_for_text(&format!("[data-job='{name}']"), "1 run");
     }
     page.click(&button("Retry mail #7"));
-    wait_until("the dead task to go", || page.texts("#durable li").is_empty());
+    wait_until("the dead task to go", || page.texts("#task-list li").is_empty());
     assert_eq!(service.http.get("/admin/durable").json()["ready"], 1);
 }
 
@@ -96,12 +101,24 @@ fn html_in_an_error_is_text_after_a_refresh_and_after_a_load() {
 #[test]
 fn it_fits_a_phone_and_follows_dark_mode() {
     let long = "x".repeat(255);
-    let store = FakeStore::default();
-    store.add_dead(7, &long, &long);
+    let database = Database::new(Kind::Sqlite);
+    database.add_dead([7], &long, &long);
+    let store = database.replica(&long);
     let jobs = [idle("Feed::poll"), failing(&long, long.repeat(20))];
     let service = Service::start(with_jobs(jobs).with(store));
     service.run(&long);
-    let page = open(&service, "/admin");
+    let page = open(&service, "/admin?task=7");
+    page.set_screen(390, 700);
+    let top = |selector| {
+        page.evaluate(&format!("document.querySelector('{selector}').getBoundingClientRect().top"))
+            .as_f64()
+            .unwrap()
+    };
+    assert!(
+        top("#health") < top("[data-job]") && top("[data-job]") < 500.0,
+        "{}",
+        top("[data-job]")
+    );
     page.click(".last-error summary");
     for width in [1280, 920, 700, 320, 390] {
         page.set_screen(width, 1800);

@@ -42,7 +42,7 @@ fn every_receipt_arrives_after_a_sigkill() {
 }
 
 #[test]
-#[cfg(feature = "postgres")]
+#[cfg(feature = "servers")]
 fn every_receipt_arrives_after_a_sigkill_on_postgres() {
     let server = async_exec_store_tests::Server::start(async_exec_store_tests::Kind::Postgres);
     let url = server.url("postgres");

@@ -87,10 +87,18 @@ async fn five_processes_keep_every_limit_and_finish_every_task(kind: Kind) {
 
     for (group, runs) in &mut runs.by_task_and_key {
         runs.sort_by_key(|run| run.began);
+        // A signal takes a moment, and a run that it stops at its very start says so only on thawing.
+        let (moment, thawed) = (LEASE.as_micros() as i64 / 4, LEASE.as_micros() as i64 * 2);
+        runs.retain(|run| {
+            !struck.iter().any(|&(from, at)| {
+                from == run.from && (at + moment..at + thawed).contains(&run.began)
+            })
+        });
         // A run has its place until it ends or, having lost its process, for the rest of its lease.
         let end = |run: &Run| {
-            let later = struck.iter().filter(|&&(from, at)| from == run.from && at >= run.began);
-            later.map(|(_, at)| at + LEASE.as_micros() as i64 / 4).chain(run.ended).min().unwrap()
+            let later =
+                struck.iter().filter(|&&(from, at)| from == run.from && at + moment > run.began);
+            later.map(|(_, at)| at + moment).chain(run.ended).min().unwrap()
         };
         let at_once = runs.iter().map(|run| {
             runs.iter().filter(|other| (other.began..end(other)).contains(&run.began)).count()

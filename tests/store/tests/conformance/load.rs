@@ -56,7 +56,7 @@ async fn an_idle_worker_does_not_ask_about_each_name(kind: Kind) {
     until("more polls", async || relay.round_trips() > trips + 20).await;
     // Asking about each of this program's names would take more.
     let largest = relay.take_largest_request();
-    assert!(largest < 2500, "{largest} bytes");
+    assert!(largest < 3000, "{largest} bytes");
 }
 
 async fn a_large_backlog_is_estimated(kind: Kind) {

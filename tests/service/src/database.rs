@@ -1,0 +1,54 @@
+use async_exec_store::Store;
+use async_exec_store_tests::{Bed, Kind};
+use tokio::runtime::Runtime;
+
+/// A migrated database behind a blocking interface.
+pub struct Database {
+    pub bed: Bed,
+    /// An application's, apart from any replica's.
+    pub store: Store,
+    pub tokio: Runtime,
+}
+
+impl Database {
+    pub fn new(kind: Kind) -> Self {
+        Self::of(Bed::new(kind))
+    }
+
+    /// On a server that the test may change.
+    pub fn alone(kind: Kind) -> Self {
+        Self::of(Bed::alone(kind))
+    }
+
+    fn of(bed: impl Future<Output = Bed>) -> Self {
+        let tokio = Runtime::new().unwrap();
+        let bed = tokio.block_on(bed);
+        Self { store: tokio.block_on(bed.store()), bed, tokio }
+    }
+
+    /// For a replica of this name, which runs no durable task unless it is given some concurrency.
+    pub fn replica(&self, name: &str) -> Store {
+        self.tokio.block_on(self.bed.store()).replica_name(name).concurrency(0)
+    }
+
+    pub fn execute(&self, sql: impl Into<String>) {
+        self.tokio.block_on(self.bed.execute(sql));
+    }
+
+    pub fn count(&self, condition: &str) -> i64 {
+        self.tokio.block_on(self.bed.count(condition))
+    }
+
+    /// Neither text may hold `'` or `\`.
+    pub fn add_dead(&self, ids: impl IntoIterator<Item = i64>, name: &str, error: &str) {
+        let now = async_exec_store::chrono::Utc::now().timestamp_micros();
+        let rows = ids
+            .into_iter()
+            .map(|id| format!("({id}, '{name}', '{{}}', 'dead', {now}, 21, '{error}')"));
+        let columns = "id, name, payload, state, due_at, attempts, error";
+        self.execute(format!(
+            "INSERT INTO async_exec_task ({columns}) VALUES {}",
+            Vec::from_iter(rows).join(", ")
+        ));
+    }
+}
