@@ -55,7 +55,6 @@ fn job(job: &JobStatus) -> Value {
         "schedules": Value::from_iter(job.schedules.iter().map(|(it, next)| schedule(it, *next))),
         "nextRun": job.next_run(),
         "paused": job.paused,
-        "pausedEverywhere": job.paused_everywhere,
         "runningSince": job.running_since,
         "zoneRules": job.zone_rules,
         "overdueMs": millis(job.overdue),

@@ -202,7 +202,8 @@ async fn a_setting_gives_micrometers_names() {
     let builder = async_exec_runtime::builder().property("task.metrics.names", "micrometer");
     let (ran, has_run) = tokio::sync::watch::channel(false);
     let job = Job::new("once", Schedule::once_after(Duration::ZERO), move |_| {
-        std::future::ready(drop(ran.send(true)))
+        ran.send_replace(true);
+        async {}
     });
     let runtime = builder.job(job).enable().unwrap();
     has_run.clone().wait_for(|&has_run| has_run).await.unwrap();

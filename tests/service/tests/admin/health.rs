@@ -123,7 +123,7 @@ fn a_store_that_refuses_or_hangs_fails_it() {
     service.http.get("/admin/durable").assert_refused(503, "connection refused");
     store.set_link(Link::Hanging);
     assert_eq!(reasons(&service), ["the store is unreachable: it gave no answer in 2s"]);
-    assert!(service.http.get("/admin").text.contains("The store could not be read"));
+    assert!(service.http.get("/admin").text.contains("it gave no answer in 2s"));
     store.set_link(Link::Up);
     assert_eq!(reasons(&service), [""; 0]);
 }

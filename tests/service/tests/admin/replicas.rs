@@ -59,7 +59,7 @@ fn a_pause_on_one_replica_holds_on_the_other(kind: Kind) {
     assert_eq!(first.http.control("/admin/service/jobs/sweep/pause").status, 204);
     assert!(row(&second, "sweep").contains(r#"data-post="service/jobs/sweep/resume""#));
     wait_until("the other to pause", || {
-        second.http.get("/admin/jobs/sweep").json()["pausedEverywhere"] == true
+        second.http.get("/admin/jobs/sweep").json()["paused"] == true
     });
     assert_eq!(second.http.control("/admin/service/jobs/sweep/resume").status, 204);
     wait_until("both to resume", || !first.job("sweep").paused && !second.job("sweep").paused);

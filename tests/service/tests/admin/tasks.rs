@@ -131,6 +131,7 @@ fn an_old_backlog_and_a_missing_table_are_warnings(kind: Kind) {
     assert_eq!(service.http.get("/admin/durable/names").json()["names"][0]["paused"], true);
     database.execute("DROP TABLE async_exec_task");
     assert!(warning().contains("async_exec_task"), "{}", warning());
+    assert!(service.http.get("/admin").text.contains("The store could not be read"));
 }
 
 fn stored_schedules_are_listed_paused_and_run(kind: Kind) {
