@@ -79,7 +79,8 @@ async function control(button) {
   const isBulk = post.startsWith("durable/tasks/SELECTED/");
   const selected = isBulk ? all("#task-list :checked").map((box) => box.value) : [];
   if (isBulk && !selected.length) return say("Select some tasks first.", "bad");
-  if (pending.has(key) || (needsConfirming !== undefined && !confirm(`${button.ariaLabel}?`))) return;
+  const question = `${button.ariaLabel}${isBulk ? ` (${selected.length})` : ""}?`;
+  if (pending.has(key) || (needsConfirming !== undefined && !confirm(question))) return;
   pending.add(key);
   say(`${button.ariaLabel}…`, "warn");
   say(...(await send(isBulk ? post.replace("SELECTED", selected.join()) : post, token, done)));
@@ -125,6 +126,7 @@ document.addEventListener("keydown", (event) => {
 });
 document.addEventListener("input", ({ target }) => {
   if (target.id === "select-all") for (const box of all("#task-list [type=checkbox]")) box.checked = target.checked;
+  if (target.closest("#task-list")) byId("select-all").checked = false;
   if (target.type !== "search") return;
   clearTimeout(searchTimer);
   searchTimer = setTimeout(search, 200, target);

@@ -73,7 +73,7 @@ fn replica(store: Store) -> anyhow::Result<Service> {
         .executor("tokio", ExecutorConfig::tokio().concurrency_limit(128))
         .executor("reports", ExecutorConfig::thread_pool().core_size(4).queue_capacity(20))
         .on_error(|_| {})
-        .with(store.concurrency(8));
+        .with(store.concurrency(8).filter_tasks(|name| name == "send_receipt"));
     Ok(Service::start(jobs()?.into_iter().fold(builder, |builder, job| builder.job(job))))
 }
 

@@ -55,7 +55,7 @@ fn a_bad_query_gives_the_page_and_says_why() {
     {
         let answer = service.http.get(&format!("/admin?{query}"));
         assert_eq!(
-            (answer.status, &*answer.headers["content-type"].as_bytes()),
+            (answer.status, answer.headers["content-type"].as_bytes()),
             (400, &b"text/html; charset=utf-8"[..])
         );
         let complaint =
