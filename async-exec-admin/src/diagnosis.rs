@@ -35,6 +35,15 @@ impl Diagnosis {
         }
         self.queues = admin::queues(store).await?;
         self.warn_of_old_backlogs(context, store).await?;
+        if self.is_migrated
+            && let Some((name, wait)) = admin::most_neglected_schedule(store).await?
+            && wait > context.overdue_after
+        {
+            self.warnings.push(format!(
+                "no replica has ticked stored schedule `{name}`, which is {} late",
+                span(wait)
+            ));
+        }
         if let Err(why) = admin::check_writable(store).await {
             self.warnings.insert(0, format!("the store cannot be written: {why}"));
         }

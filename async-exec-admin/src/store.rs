@@ -6,6 +6,7 @@ use std::time::Duration;
 use async_exec_runtime::{Backlog, DeadTask, ExecHandle};
 use async_exec_store::__private::admin;
 use async_exec_store::Store;
+use axum::http::StatusCode;
 
 use crate::Context;
 use crate::problem::Problem;
@@ -44,7 +45,10 @@ pub(crate) async fn patiently<T>(
 pub(crate) async fn read<T>(
     reply: impl Future<Output = Result<T, impl Display>>,
 ) -> Result<T, Problem> {
-    patiently(reply).await.map_err(Problem::store)
+    let unread = |why| {
+        Problem::new(StatusCode::SERVICE_UNAVAILABLE, format!("the store could not be read: {why}"))
+    };
+    patiently(reply).await.map_err(unread)
 }
 
 /// Refuses a name that no store could keep.

@@ -36,6 +36,7 @@ pub(crate) async fn everywhere(
     if action == "pause"
         && context.handle.job(&name).is_none()
         && !read(store.replicas()).await?.iter().any(|replica| replica.jobs.contains(&name))
+        && read(store.job_runs(&name, 1)).await?.is_empty()
     {
         return Err(Problem::no_job(&name));
     }

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use super::{NamedPath, change, name_and_action};
 use crate::access::Authorized;
 use crate::problem::Problem;
-use crate::store::checked_name;
+use crate::store::{checked_name, read};
 
 const MOST_IDS: usize = 100;
 
@@ -53,13 +53,15 @@ async fn apply(store: &Store, action: &str, id: i64) -> Result<Result<(), String
     }
 }
 
+pub(crate) fn parse_id(id: &str) -> Result<i64, Problem> {
+    id.parse().map_err(|_| Problem::bad_request(format!("`{id}` is no task's id")))
+}
+
 fn parse_ids(list: &str) -> Result<Vec<i64>, Problem> {
     if list.split(',').count() > MOST_IDS {
         return Err(Problem::bad_request(format!("a request can name {MOST_IDS} tasks at most")));
     }
-    let parse =
-        |id: &str| id.parse().map_err(|_| Problem::bad_request(format!("`{id}` is no task's id")));
-    list.split(',').map(parse).collect()
+    list.split(',').map(parse_id).collect()
 }
 
 pub(crate) async fn by_ids(
@@ -138,6 +140,14 @@ pub(crate) async fn by_name(
     let (name, action) = name_and_action(path, &["pause", "resume"])?;
     let (store, subject) =
         (context.needs_task_store()?, format!("tasks named `{}`", checked_name(&name)?));
+    // A misspelt name would otherwise seem to have stopped the tasks.
+    if action == "pause"
+        && !admin::has_task(&name)
+        && !read(admin::queues(&store)).await?.contains_key(&name)
+        && !read(store.replicas()).await?.iter().any(|replica| replica.tasks.contains(&name))
+    {
+        return Err(Problem::not_found(format!("no task named `{name}` is known")));
+    }
     change((subject, action), async move {
         match action {
             "pause" => store.pause_tasks(&name).await?,

@@ -3,13 +3,15 @@
 use async_exec_store::__private::admin;
 use async_exec_store::{TaskQuery, TaskRecord, TaskState};
 use axum::Json;
-use axum::extract::rejection::{PathRejection, QueryRejection};
-use axum::extract::{Path, Query, State};
+use axum::extract::rejection::QueryRejection;
+use axum::extract::{Query, State};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{checked_limit, millis};
 use crate::Shared;
+use crate::control::NamedPath;
+use crate::control::tasks::parse_id;
 use crate::problem::Problem;
 use crate::store::{checked_name, read};
 
@@ -94,17 +96,8 @@ pub(crate) async fn list(
     Ok(Json(json!({ "tasks": Value::from_iter(found.iter().map(summary)) })))
 }
 
-#[derive(Deserialize)]
-pub(crate) struct TaskPath {
-    #[serde(rename = "subject")]
-    id: i64,
-}
-
-pub(crate) async fn one(
-    State(context): Shared,
-    path: Result<Path<TaskPath>, PathRejection>,
-) -> Result<Json<Value>, Problem> {
-    let (store, id) = (context.needs_task_store()?, path?.0.id);
+pub(crate) async fn one(State(context): Shared, path: NamedPath) -> Result<Json<Value>, Problem> {
+    let (store, id) = (context.needs_task_store()?, parse_id(&path?.0.subject)?);
     let task = read(store.task(id)).await?;
     let task = task.ok_or_else(|| Problem::not_found(format!("there is no task {id}")))?;
     let failures = task

@@ -12,6 +12,10 @@ let refreshTimer;
 let noticeTimer;
 let searchTimer;
 
+function untickSelectAll() {
+  if (all("#task-list [type=checkbox]:not(:checked)").length) byId("select-all").checked = false;
+}
+
 async function refresh() {
   clearTimeout(refreshTimer);
   const request = ++latestRequest;
@@ -25,6 +29,7 @@ async function refresh() {
       throw new Error(response.ok ? "another page answered; sign in again" : `status ${response.status}`);
     }
     for (const part of all("[data-live]")) morph(part, page.getElementById(part.id));
+    untickSelectAll();
     if (response.ok) byId("bad-address")?.remove();
     document.title = page.title;
     byId("offline").hidden = true;
@@ -126,7 +131,7 @@ document.addEventListener("keydown", (event) => {
 });
 document.addEventListener("input", ({ target }) => {
   if (target.id === "select-all") for (const box of all("#task-list [type=checkbox]")) box.checked = target.checked;
-  if (target.closest("#task-list")) byId("select-all").checked = false;
+  if (target.closest("#task-list")) untickSelectAll();
   if (target.type !== "search") return;
   clearTimeout(searchTimer);
   searchTimer = setTimeout(search, 200, target);

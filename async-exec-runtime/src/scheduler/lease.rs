@@ -96,7 +96,7 @@ impl Scheduled {
         if let Some(pauses) = self.pauses.as_ref().filter(|pauses| !pauses.is_known()) {
             let answer = unless(self.env.tokio_lost.raised(), pauses.read(&self.scheduler)).await;
             answer.ok_or(Refusal::Stopped)?.map_err(|why| Refusal::Unreachable(why.to_string()))?;
-            if turn != Turn::Unscheduled && self.state.lock().paused {
+            if self.state.lock().paused_everywhere {
                 return Err(Refusal::Paused);
             }
         }

@@ -85,13 +85,13 @@ impl StoredSchedule {
         if tick > now { Some(tick) } else { series.after(series.due(tick, now).last) }
     }
 
-    /// `is_busy` says whether its last task has yet to end.
+    /// `busy_since` is when its last task was stored, if that has yet to end.
     pub fn step(
         &self,
         tick: Duration,
         last_tick: Option<Duration>,
         now: Duration,
-        is_busy: bool,
+        busy_since: Option<Duration>,
     ) -> Step {
         let (series, Schedule { misfire, jitter, .. }) = (self.0.series(), &self.0);
         if matches!(self.0.cadence, Cadence::Cron(_)) && !self.0.has_tick(tick) {
@@ -99,9 +99,13 @@ impl StoredSchedule {
             let from = tick.saturating_sub(LARGEST_RULE_CHANGE).max(last_tick.unwrap_or_default());
             return Step::Advance { task: None, next_tick: series.after(from) };
         }
-        let overlaps = is_busy && !self.allows_overlap();
-        let waits = *misfire == Misfire::CatchUp
-            || (*misfire, self.0.overlap_policy()) == (Misfire::RunOnce, Overlap::Queue);
+        let overlaps = busy_since.is_some() && !self.allows_overlap();
+        let waits = match misfire {
+            // One that was missed before that task was stored has not come due beside it.
+            Misfire::CatchUp if Some(tick) <= busy_since => true,
+            Misfire::Skip => false,
+            _ => self.0.overlap_policy() == Overlap::Queue,
+        };
         if overlaps && waits {
             return Step::Hold;
         }

@@ -66,11 +66,12 @@ CREATE TABLE IF NOT EXISTS async_exec_job_run (
     KEY async_exec_job_run_job (job, id)
 ) ENGINE = InnoDB CHARACTER SET utf8mb4;
 
--- What is paused on every replica. `kind` is `job` or `task`.
+-- What is paused on every replica, or was until `resumed_at`. `kind` is `job` or `task`.
 CREATE TABLE IF NOT EXISTS async_exec_pause (
-    kind      VARBINARY(255) NOT NULL,
-    name      VARBINARY(255) NOT NULL,
-    paused_at BIGINT NOT NULL,
+    kind       VARBINARY(255) NOT NULL,
+    name       VARBINARY(255) NOT NULL,
+    paused_at  BIGINT NOT NULL,
+    resumed_at BIGINT,
     PRIMARY KEY (kind, name)
 ) ENGINE = InnoDB CHARACTER SET utf8mb4;
 

@@ -71,11 +71,12 @@ CREATE TABLE IF NOT EXISTS async_exec_job_run (
 );
 CREATE INDEX IF NOT EXISTS async_exec_job_run_job ON async_exec_job_run (job, id);
 
--- What is paused on every replica. `kind` is `job` or `task`.
+-- What is paused on every replica, or was until `resumed_at`. `kind` is `job` or `task`.
 CREATE TABLE IF NOT EXISTS async_exec_pause (
-    kind      TEXT COLLATE "C" NOT NULL,
-    name      TEXT COLLATE "C" NOT NULL,
-    paused_at BIGINT NOT NULL,
+    kind       TEXT COLLATE "C" NOT NULL,
+    name       TEXT COLLATE "C" NOT NULL,
+    paused_at  BIGINT NOT NULL,
+    resumed_at BIGINT,
     PRIMARY KEY (kind, name)
 );
 

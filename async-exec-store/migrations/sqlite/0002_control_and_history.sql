@@ -54,11 +54,12 @@ CREATE TABLE IF NOT EXISTS async_exec_job_run (
 );
 CREATE INDEX IF NOT EXISTS async_exec_job_run_job ON async_exec_job_run (job, id);
 
--- What is paused on every replica. `kind` is `job` or `task`.
+-- What is paused on every replica, or was until `resumed_at`. `kind` is `job` or `task`.
 CREATE TABLE IF NOT EXISTS async_exec_pause (
-    kind      TEXT NOT NULL,
-    name      TEXT NOT NULL,
-    paused_at INTEGER NOT NULL,
+    kind       TEXT NOT NULL,
+    name       TEXT NOT NULL,
+    paused_at  INTEGER NOT NULL,
+    resumed_at INTEGER,
     PRIMARY KEY (kind, name)
 );
 

@@ -103,6 +103,9 @@ impl Store {
         let refuse = |why: &str| {
             StoreError::refused(format_args!("schedule `{name}` was not stored: {why}"))
         };
+        if name.is_empty() {
+            return Err(refuse("its name is empty"));
+        }
         let schedule =
             StoredSchedule::new(schedule, &ZoneRules::Bundled).map_err(|why| refuse(&why))?;
         let (task, text) = (template(call.check()?).map_err(refuse)?, schedule.text());
@@ -177,7 +180,7 @@ impl Store {
         Ok(found.into_iter().map(record).collect())
     }
 
-    /// Skips its ticks until it is resumed. Returns whether there is such a schedule.
+    /// Skips its ticks until it is resumed, and any that it still owes. Returns whether there is such a schedule.
     ///
     /// # Errors
     ///

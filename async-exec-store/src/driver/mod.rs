@@ -98,8 +98,9 @@ pub(crate) trait LockDriver: ServiceDriver {
 
 /// What is known of the service as a whole. A store that is not migrated has none of it.
 pub(crate) trait ServiceDriver: Send + Sync {
-    /// Replaces the replica's last one. It keeps the last `about` unless it is given a new one.
-    fn beat<'a>(&'a self, heartbeat: Heartbeat, about: Option<&'a str>) -> Answer<'a, ()>;
+    /// Replaces the replica's last one. It keeps the last `about` unless it is given a new one, and
+    /// returns whether it has any.
+    fn beat<'a>(&'a self, heartbeat: Heartbeat, about: Option<&'a str>) -> Answer<'a, bool>;
     /// Of those that have left one, in any order.
     fn heartbeats<'a>(&'a self, replicas: &'a [i64]) -> Answer<'a, Vec<Heartbeat>>;
     /// In any order.
@@ -108,6 +109,8 @@ pub(crate) trait ServiceDriver: Send + Sync {
     fn runs<'a>(&'a self, jobs: &'a [&'a str], limit: usize) -> Answer<'a, Vec<Vec<StoredRun>>>;
     fn set_paused<'a>(&'a self, kind: Pausable, name: &'a str, is_paused: bool) -> Answer<'a, ()>;
     fn paused(&self, kind: Pausable) -> Answer<'_, Vec<String>>;
+    /// When the last pause of each job ended, for those that have had one.
+    fn resumed_jobs(&self) -> Answer<'_, HashMap<String, Micros>>;
     /// Tells of every change to the pauses, if it can.
     fn pause_changes(&self) -> Option<watch::Receiver<()>> {
         None

@@ -118,7 +118,7 @@ const STATEMENTS: Statements = Statements {
             heard_at = {now}, listed_until = {now} + {listed_for};",
     pause: "
         INSERT INTO async_exec_pause (kind, name, paused_at) VALUES ({kind}, {name}, {now})
-        ON DUPLICATE KEY UPDATE name = name;",
+        ON DUPLICATE KEY UPDATE paused_at = {now}, resumed_at = NULL;",
 
     // A read past the snapshot has to lock. This one locks the key, and leaves the row free.
     find_twin: "
@@ -216,6 +216,7 @@ const STATEMENTS: Statements = Statements {
     hold_schedule: "
         SELECT COUNT(*) INTO @is_free FROM async_exec_schedule WHERE name = {name} AND revision = {seen}
         FOR UPDATE SKIP LOCKED;",
+    insert_task: "{insert};",
     new_task_id: "LAST_INSERT_ID()",
     create_limit: "INSERT INTO async_exec_limit (name) VALUES ({name}) ON DUPLICATE KEY UPDATE name = name;",
     key_page: "

@@ -130,7 +130,7 @@ const STATEMENTS: Statements = Statements {
             heard_at = {now}, listed_until = {now} + {listed_for};",
     pause: "
         INSERT INTO async_exec_pause (kind, name, paused_at) VALUES ({kind}, {name}, {now})
-        ON CONFLICT DO NOTHING;",
+        ON CONFLICT (kind, name) DO UPDATE SET paused_at = {now}, resumed_at = NULL;",
 
     find_twin: "SELECT id FROM async_exec_task WHERE name = {name} AND dedup_key = {key};",
     // Statistics lag behind a queue, and a plan that sorts would read all of it.
@@ -227,7 +227,10 @@ const STATEMENTS: Statements = Statements {
         SELECT set_config('async_exec.is_free', COUNT(*)::text, true) FROM (
             SELECT FROM async_exec_schedule WHERE name = {name} AND revision = {seen}
             FOR NO KEY UPDATE SKIP LOCKED) AS free;",
-    new_task_id: "currval(pg_get_serial_sequence('async_exec_task', 'id'))",
+    // `currval` would need a right on the sequence, which an insert does not.
+    insert_task: "
+        WITH new AS ({insert} RETURNING id) SELECT set_config('async_exec.new_task', id::text, true) FROM new;",
+    new_task_id: "current_setting('async_exec.new_task')::bigint",
     create_limit: "INSERT INTO async_exec_limit (name) VALUES ({name}) ON CONFLICT DO NOTHING;",
     key_page: "
         WITH RECURSIVE head AS (

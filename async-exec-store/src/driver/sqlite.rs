@@ -86,7 +86,7 @@ const STATEMENTS: Statements = Statements {
             heard_at = {now}, listed_until = {now} + {listed_for};",
     pause: "
         INSERT INTO async_exec_pause (kind, name, paused_at) VALUES ({kind}, {name}, {now})
-        ON CONFLICT DO NOTHING;",
+        ON CONFLICT (kind, name) DO UPDATE SET paused_at = {now}, resumed_at = NULL;",
 
     find_twin: "SELECT id FROM async_exec_task WHERE name = {name} AND dedup_key = {key};",
     by_index: "",
@@ -167,6 +167,7 @@ const STATEMENTS: Statements = Statements {
     hold_task: "",
     hold_limit: "",
     hold_schedule: "",
+    insert_task: "{insert};",
     new_task_id: "last_insert_rowid()",
     create_limit: "INSERT INTO async_exec_limit (name) VALUES ({name}) ON CONFLICT DO NOTHING;",
     key_page: "

@@ -28,7 +28,7 @@ FROM (SELECT ? AS given) WHERE true";
 
 /// Its parameter is the delay, the earliest time and the priority in 20 characters each, the name
 /// and the limit key in hexadecimal around a colon, a space and the payload. MySQL's and MariaDB's
-/// JSON functions do not treat all text alike.
+/// JSON functions do not treat all text alike. Without the cast, MySQL silently cuts it to 64 KiB.
 const MYSQL: &str = "\
 INSERT INTO async_exec_task (name, payload, due_at[[, priority, limit_key]])
 SELECT UNHEX(SUBSTRING_INDEX(SUBSTRING(given, 61), ':', 1)), SUBSTRING(given, LOCATE(' ', given) + 1),
@@ -36,7 +36,7 @@ SELECT UNHEX(SUBSTRING_INDEX(SUBSTRING(given, 61), ':', 1)), SUBSTRING(given, LO
                 CAST(SUBSTRING(given, 21, 20) AS SIGNED))[[,
        CAST(SUBSTRING(given, 41, 20) AS SIGNED),
        UNHEX(SUBSTRING_INDEX(SUBSTRING_INDEX(given, ' ', 1), ':', -1))]]
-FROM (SELECT ? AS given) AS parameter";
+FROM (SELECT CAST(? AS CHAR(1100000)) AS given) AS parameter";
 
 /// Whether it has the second migration's columns, and what it does about a twin.
 const VARIANTS: [(bool, Duplicate); 4] = [

@@ -22,7 +22,7 @@ use tokio::time::{Instant, sleep};
 pub(crate) use self::identity::Identity;
 use crate::driver::LockDriver;
 use crate::driver::batcher::Batcher;
-use crate::model::units::micros;
+use crate::model::units::{Micros, duration, micros};
 use crate::model::{
     Change, Decision, ErrorKind, Heartbeats, Lock, Pausable, Result, RunEnd, RunStart, StoreError,
     check_key,
@@ -48,6 +48,7 @@ struct Shared {
     /// Apart, so that no burst of ticks comes before them.
     renewals: Batcher<(String, Change), bool>,
     heartbeats: Batcher<Vec<i64>, Arc<Heartbeats>>,
+    resumptions: Batcher<String, Option<Micros>>,
 }
 
 /// A lease that may be ours. Dropping it releases it.
@@ -88,8 +89,8 @@ fn row_is_locked(name: &str) -> StoreError {
 
 impl Locks {
     pub(crate) fn new(driver: Arc<dyn LockDriver>) -> Self {
-        let (reads, changes, renewals, heartbeats) = Default::default();
-        let shared = Arc::new(Shared { driver, reads, changes, renewals, heartbeats });
+        let (reads, changes, renewals, heartbeats, resumptions) = Default::default();
+        let shared = Arc::new(Shared { driver, reads, changes, renewals, heartbeats, resumptions });
         Self { shared, identity: Arc::new(Identity::new(None)) }
     }
 
@@ -184,8 +185,21 @@ impl Locks {
         ask.await
     }
 
+    async fn resumed_at(&self, job: &str) -> Result<Option<Micros>> {
+        let ask =
+            self.shared.resumptions.ask(job.to_owned(), &*self.shared.driver, |driver, jobs| {
+                Box::pin(async {
+                    let times = driver.resumed_jobs().await?;
+                    Ok(jobs.iter().map(|job| times.get(job).copied()).collect())
+                })
+            });
+        ask.await
+    }
+
     /// Its caller limits how long this may take.
     async fn add_period(&self, declaration: &Declaration) -> Result<History> {
+        // No replica's periods tell of a pause that began and ended while none was up.
+        let resumed_at = duration(self.resumed_at(&declaration.job).await?.unwrap_or(0));
         let mut attempt = 0;
         loop {
             let seen = self.read(&declaration.lock).await?;
@@ -193,7 +207,10 @@ impl Locks {
             let (history, notes) = seen.declare(declaration, &heartbeats)?;
             let note = Change::Note { revision: seen.revision, notes };
             if seen.jobs.is_none() || self.change(&declaration.lock, note).await? {
-                return Ok(history);
+                return Ok(History {
+                    settled_until: history.settled_until.max(resumed_at),
+                    ..history
+                });
             }
             sleep(pause(attempt)).await;
             attempt += 1;
@@ -285,8 +302,8 @@ impl spi::Locks for Locks {
     fn heartbeat(&self, heartbeat: Heartbeat) -> Reply<'_, ()> {
         Box::pin(async move {
             let about = self.identity.about(micros(heartbeat.seen_at));
-            self.shared.driver.beat(heartbeat, about.as_deref()).await?;
-            self.identity.note_heartbeat();
+            self.identity
+                .set_described(self.shared.driver.beat(heartbeat, about.as_deref()).await?);
             Ok(())
         })
     }

@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::{DurableEntry, inventory};
+use crate::client::Store;
 use crate::model::units::duration;
-use crate::model::{ErrorKind, Pausable, Result, check_key};
-use crate::{JobRun, ScheduleRecord, Store, StoreError, TaskQuery};
+use crate::model::{
+    ErrorKind, JobRun, Pausable, Result, ScheduleRecord, StoreError, TaskQuery, check_key,
+};
 
 /// What became of a change that returned an error.
 pub enum Failure {
@@ -36,6 +38,11 @@ pub fn keeps_tasks(store: &Store) -> bool {
 
 pub fn replica_name(store: &Store) -> &str {
     &store.locks.identity.name
+}
+
+/// Whether this program has the task.
+pub fn has_task(name: &str) -> bool {
+    inventory::iter::<DurableEntry>().any(|DurableEntry(task)| task.signature.name == name)
 }
 
 /// Whether this program has the task, with `report_args`.
@@ -70,6 +77,13 @@ pub async fn schedules_from(
     limit: usize,
 ) -> Result<Vec<ScheduleRecord>> {
     store.schedules_from(from, limit).await
+}
+
+/// The stored schedule that has been left waiting for longest, and for how long.
+pub async fn most_neglected_schedule(store: &Store) -> Result<Option<(String, Duration)>> {
+    let Some(driver) = &store.drivers.tasks else { return Ok(None) };
+    let mut due = driver.due_schedules(None, 1).await?;
+    Ok(due.rows.pop().and_then(|row| Some((row.name, duration(due.now - row.timing.due_at?)))))
 }
 
 pub async fn check_writable(store: &Store) -> Result<()> {

@@ -144,7 +144,12 @@ struct Share {
 fn next_step(schedule: &StoredSchedule, row: &ScheduleRow, now: Micros) -> Advance {
     let (Timing { next_tick, last_tick, .. }, unfinished) = (row.timing, row.unfinished_task());
     let tick = duration(next_tick.unwrap_or(now));
-    match schedule.step(tick, last_tick.map(duration), duration(now), unfinished.is_some()) {
+    match schedule.step(
+        tick,
+        last_tick.map(duration),
+        duration(now),
+        unfinished.map(|task| duration(task.stored_at)),
+    ) {
         Step::Hold => {
             let age = duration(unfinished.map_or(0, |task| now - task.stored_at));
             let due_at = Some(now + micros((age / 4).clamp(HOLD[0], HOLD[1])));

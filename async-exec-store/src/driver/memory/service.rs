@@ -16,6 +16,7 @@ pub(super) struct Service {
     /// By job, the latest first.
     runs: HashMap<String, VecDeque<StoredRun>>,
     pauses: BTreeSet<(Pausable, String)>,
+    resumed_jobs: HashMap<String, Micros>,
 }
 
 struct Heard {
@@ -64,14 +65,16 @@ impl Service {
 }
 
 impl ServiceDriver for Memory {
-    fn beat<'a>(&'a self, beat: Heartbeat, about: Option<&'a str>) -> Answer<'a, ()> {
+    fn beat<'a>(&'a self, beat: Heartbeat, about: Option<&'a str>) -> Answer<'a, bool> {
         self.answer(|contents, now| {
             let replicas = &mut contents.service.replicas;
             replicas.retain(|_, old| old.beat.alive_until + HEARTBEAT_RETENTION >= beat.seen_at);
             let about =
                 about.map(str::to_owned).or_else(|| Some(replicas.remove(&beat.replica)?.about));
+            let is_described = about.is_some();
             replicas
                 .insert(beat.replica, Heard { beat, at: now, about: about.unwrap_or_default() });
+            is_described
         })
     }
 
@@ -105,9 +108,12 @@ impl ServiceDriver for Memory {
     }
 
     fn set_paused<'a>(&'a self, kind: Pausable, name: &'a str, is_paused: bool) -> Answer<'a, ()> {
-        self.answer(|contents, _| {
+        self.answer(|contents, now| {
             let (pauses, pause) = (&mut contents.service.pauses, (kind, name.to_owned()));
             let is_change = if is_paused { pauses.insert(pause) } else { pauses.remove(&pause) };
+            if is_change && !is_paused && kind == Pausable::Job {
+                contents.service.resumed_jobs.insert(name.to_owned(), now);
+            }
             if is_change {
                 contents.tasks.has_changed = true;
                 self.pauses_changed.send_replace(());
@@ -117,6 +123,10 @@ impl ServiceDriver for Memory {
 
     fn paused(&self, kind: Pausable) -> Answer<'_, Vec<String>> {
         self.answer(|contents, _| contents.service.paused(kind))
+    }
+
+    fn resumed_jobs(&self) -> Answer<'_, HashMap<String, Micros>> {
+        self.answer(|contents, _| contents.service.resumed_jobs.clone())
     }
 
     fn pause_changes(&self) -> Option<watch::Receiver<()>> {

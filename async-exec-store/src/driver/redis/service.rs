@@ -3,6 +3,8 @@
 //! A run's entry has a line for its start and, later, one for its end. Each is the server's time, a
 //! space and a JSON array.
 
+use std::collections::HashMap;
+
 use async_exec_runtime::spi::Heartbeat;
 use redis::Pipeline;
 use serde::de::DeserializeOwned;
@@ -19,6 +21,8 @@ const LIST_REPLICA: &str = "
     redis.call('ZADD', KEYS[2], string.format('%d', now + ARGV[2]), ARGV[1])
     return redis.call('ZREMRANGEBYSCORE', KEYS[2], '-inf', now)";
 const LISTED_REPLICAS: &str = "return redis.call('ZRANGEBYSCORE', KEYS[1], '(' .. now, '+inf')";
+const RESUME: &str = "
+    if redis.call('SREM', KEYS[1], ARGV[1]) == 1 then redis.call('HSET', KEYS[2], ARGV[1], now) end";
 
 pub(super) fn start_line(run: &RunStart, lock: &str, token: &str) -> String {
     json!([token, lock, run.tick, run.replica]).to_string()
@@ -42,7 +46,7 @@ fn parse_run(entry: &str) -> Option<StoredRun> {
 }
 
 impl ServiceDriver for Redis {
-    fn beat<'a>(&'a self, beat: Heartbeat, about: Option<&'a str>) -> Answer<'a, ()> {
+    fn beat<'a>(&'a self, beat: Heartbeat, about: Option<&'a str>) -> Answer<'a, bool> {
         let (key, mut request) = (self.key("replica", beat.replica), Pipeline::new());
         let times = (("seen_at", micros(beat.seen_at)), ("alive_until", micros(beat.alive_until)));
         request.cmd("HSET").arg(&key).arg(times).arg(about.map(|about| ("about", about)));
@@ -52,7 +56,8 @@ impl ServiceDriver for Redis {
         if beat.seen_at == beat.alive_until {
             request.cmd("HDEL").arg((&key, "about"));
         }
-        Box::pin(async move { self.link.send(&request).await })
+        request.cmd("HEXISTS").arg((&key, "about"));
+        Box::pin(async move { Ok(self.link.send::<Vec<i64>>(&request).await?.last() == Some(&1)) })
     }
 
     fn heartbeats<'a>(&'a self, replicas: &'a [i64]) -> Answer<'a, Vec<Heartbeat>> {
@@ -113,11 +118,21 @@ impl ServiceDriver for Redis {
     }
 
     fn set_paused<'a>(&'a self, kind: Pausable, name: &'a str, is_paused: bool) -> Answer<'a, ()> {
+        let [paused, resumed] = ["paused", "resumed"].map(|state| self.key(state, kind.stored()));
         let mut request = Pipeline::new();
-        request
-            .cmd(if is_paused { "SADD" } else { "SREM" })
-            .arg((self.key("paused", kind.stored()), name));
+        match is_paused {
+            true => request.cmd("SADD").arg((paused, name)),
+            false => {
+                request.cmd("EVAL").arg(([PRELUDE, RESUME].concat(), 2, paused, resumed, name))
+            }
+        };
         Box::pin(async move { self.link.send(&request).await })
+    }
+
+    fn resumed_jobs(&self) -> Answer<'_, HashMap<String, Micros>> {
+        let mut request = Pipeline::new();
+        request.cmd("HGETALL").arg(self.key("resumed", Pausable::Job.stored()));
+        Box::pin(async move { self.link.send(&request).await.map(|(times,)| times) })
     }
 
     fn paused(&self, kind: Pausable) -> Answer<'_, Vec<String>> {

@@ -10,7 +10,16 @@ use crate::driver::{Answer, DatabaseDriver, Drivers, Migration, Options, within}
 use crate::model::{Result, StoreError, check_format};
 
 pub(crate) const VERSION: &str = "SELECT MAX(version) FROM async_exec_schema;";
-const WRITE_NOTHING: &str = "UPDATE async_exec_task SET due_at = due_at WHERE id = 0 AND id <> 0;";
+const WRITE_NOTHING: &str = "
+    UPDATE async_exec_task SET due_at = due_at WHERE 1 = 0;
+    UPDATE async_exec_lock SET revision = revision WHERE 1 = 0;
+    UPDATE shedlock SET locked_by = locked_by WHERE 1 = 0;
+    [[DELETE FROM async_exec_job_run WHERE 1 = 0;
+      DELETE FROM async_exec_limit WHERE 1 = 0;
+      DELETE FROM async_exec_pause WHERE 1 = 0;
+      DELETE FROM async_exec_rate WHERE 1 = 0;
+      DELETE FROM async_exec_replica WHERE 1 = 0;
+      DELETE FROM async_exec_schedule WHERE 1 = 0;]]";
 const LATEST_MIGRATION: &str = "SELECT MAX(version) FROM async_exec_migration;";
 
 /// Building an index takes as long as the table is large.
@@ -66,10 +75,10 @@ impl<DB: Dialect> DatabaseDriver for SqlDriver<DB> {
     }
 
     fn check_writable(&self) -> Answer<'_, ()> {
-        let nothing = Script::new().then(WRITE_NOTHING, &[]);
-        Box::pin(
-            async move { self.connections.request(Purpose::Control, &nothing).await.map(drop) },
-        )
+        Box::pin(async {
+            let nothing = self.script().await?.then(WRITE_NOTHING, &[]);
+            self.connections.request(Purpose::Control, &nothing).await.map(drop)
+        })
     }
 
     fn migrations(&self) -> &'static [Migration] {

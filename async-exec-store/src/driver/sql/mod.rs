@@ -104,7 +104,8 @@ pub struct Statements {
     pub(super) hold_task: &'static str,
     pub(super) hold_limit: &'static str,
     pub(super) hold_schedule: &'static str,
-    /// The id of the task that this session has just inserted.
+    /// Runs the `{insert}` of up to one task, whose id is then `new_task_id`.
+    pub(super) insert_task: &'static str,
     pub(super) new_task_id: &'static str,
     pub(super) create_limit: &'static str,
     /// A `page` of a queue's limit keys from `from_key` on, each with its earliest `due_at`.

@@ -44,7 +44,7 @@ const REMOVE: &str = "DELETE FROM async_exec_schedule WHERE name = {name};";
 const STORE_TASK: &str = "
     INSERT INTO async_exec_task (name, payload, priority, limit_key, due_at)
     SELECT task_name, payload, priority, limit_key, {now} + delay + {wait} FROM async_exec_schedule
-    WHERE {is_free} AND name = {name} AND revision = {seen};";
+    WHERE {is_free} AND name = {name} AND revision = {seen}";
 const ADVANCE: &str = "
     UPDATE async_exec_schedule
     SET revision = {revision}, is_paused = {is_paused}, due_at = {due_at}, next_tick = {next_tick},
@@ -100,11 +100,16 @@ fn values_of(
 
 impl<DB: Dialect> Script<DB> {
     fn then_advance(self, advance: &Advance) -> Self {
-        let (store_task, set_last_task) =
-            advance.task_wait.map_or(("", ""), |_| (STORE_TASK, SET_LAST_TASK));
-        let statements =
-            [DB::SQL.hold_schedule, store_task, &ADVANCE.replace("{set_last_task}", set_last_task)]
-                .concat();
+        let (store_task, set_last_task) = match advance.task_wait {
+            Some(_) => (DB::SQL.insert_task.replace("{insert}", STORE_TASK), SET_LAST_TASK),
+            None => (String::new(), ""),
+        };
+        let statements = [
+            DB::SQL.hold_schedule,
+            &store_task,
+            &ADVANCE.replace("{set_last_task}", set_last_task),
+        ]
+        .concat();
         let values = values_of(&advance.name, [advance.seen, advance.revision], advance.timing);
         self.then(&statements, &[&values[..], &[("wait", NullableInt(advance.task_wait))]].concat())
     }

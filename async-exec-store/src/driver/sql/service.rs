@@ -1,5 +1,7 @@
 //! Heartbeats, the history of runs, and pauses.
 
+use std::collections::HashMap;
+
 use async_exec_runtime::spi::Heartbeat;
 
 use super::Value::{Int, Ints, Sql, Text};
@@ -7,10 +9,11 @@ use super::connections::Purpose;
 use super::script::Row;
 use super::{Dialect, Reply, Script, SqlDriver};
 use crate::driver::{Answer, HEARTBEAT_RETENTION, ServiceDriver};
-use crate::model::units::{duration, micros};
+use crate::model::units::{Micros, duration, micros};
 use crate::model::{Pausable, Replica, Result, StoreError, StoredEnding, StoredRun, listed_for};
 
 const SET_ABOUT: &str = "UPDATE async_exec_replica SET about = {about} WHERE id = {id};";
+const HAS_ABOUT: &str = "SELECT COUNT(about) FROM async_exec_replica WHERE id = {id};";
 const HEARTBEATS: &str =
     "SELECT id, seen_at, alive_until FROM async_exec_replica WHERE id IN ({ids});";
 const PRUNE_HEARTBEATS: &str = "DELETE FROM async_exec_replica WHERE alive_until < {before};";
@@ -18,8 +21,12 @@ const REPLICAS: &str = "SELECT about, heard_at FROM async_exec_replica WHERE lis
 const RUNS: &str = "
     SELECT lock_name, token, tick, replica, started_at, ended_at, outcome, error
     FROM async_exec_job_run WHERE job = {job} ORDER BY id DESC LIMIT {limit};";
-pub(super) const PAUSED: &str = "SELECT name FROM async_exec_pause WHERE kind = {kind};";
-const RESUME: &str = "DELETE FROM async_exec_pause WHERE kind = {kind} AND name = {name};";
+pub(super) const PAUSED: &str =
+    "SELECT name FROM async_exec_pause WHERE kind = {kind} AND resumed_at IS NULL;";
+const RESUME: &str = "
+    UPDATE async_exec_pause SET resumed_at = {now} WHERE kind = {kind} AND name = {name} AND resumed_at IS NULL;";
+const RESUMED: &str =
+    "SELECT name, resumed_at FROM async_exec_pause WHERE kind = {kind} AND resumed_at IS NOT NULL;";
 
 fn run_in(row: &Row) -> Result<StoredRun> {
     let (outcome, error) = (row.text(6)?, row.text(7)?);
@@ -44,7 +51,7 @@ impl<DB: Dialect> SqlDriver<DB> {
 }
 
 impl<DB: Dialect> ServiceDriver for SqlDriver<DB> {
-    fn beat<'a>(&'a self, beat: Heartbeat, about: Option<&'a str>) -> Answer<'a, ()> {
+    fn beat<'a>(&'a self, beat: Heartbeat, about: Option<&'a str>) -> Answer<'a, bool> {
         let is_goodbye = beat.seen_at == beat.alive_until;
         let values = [
             ("id", Int(beat.replica)),
@@ -56,17 +63,20 @@ impl<DB: Dialect> ServiceDriver for SqlDriver<DB> {
         ];
         Box::pin(async move {
             if !self.has_second_migration().await? {
-                return Ok(());
+                return Ok(false);
             }
             let set_about = if about.is_some() || is_goodbye { SET_ABOUT } else { "" };
-            let script = Script::new().then(DB::SQL.beat, &values).then(set_about, &values);
-            self.connections.request(Purpose::Write, &script).await?;
+            let script = Script::new()
+                .then(DB::SQL.beat, &values)
+                .then(set_about, &values)
+                .then(HAS_ABOUT, &values);
+            let [_, _, described] = self.connections.request_parts(Purpose::Write, &script).await?;
             // Each replica tidies up as it leaves.
             if is_goodbye {
                 let prune = Script::new().then(PRUNE_HEARTBEATS, &values);
                 self.connections.request(Purpose::Write, &prune).await?;
             }
-            Ok(())
+            Ok(described.int()? > 0)
         })
     }
 
@@ -110,6 +120,14 @@ impl<DB: Dialect> ServiceDriver for SqlDriver<DB> {
                 return Err(StoreError::not_migrated("pausing on every replica"));
             }
             self.connections.request(Purpose::Control, &script).await.map(drop)
+        })
+    }
+
+    fn resumed_jobs(&self) -> Answer<'_, HashMap<String, Micros>> {
+        let script = Script::new().then(RESUMED, &[("kind", Text(Pausable::Job.stored()))]);
+        Box::pin(async {
+            let replies = self.read_new_tables(Purpose::Read, script).await?;
+            replies[0].rows.iter().map(|row| Ok((row.text(0)?, row.int(1)?))).collect()
         })
     }
 

@@ -14,6 +14,7 @@ on_stores!([postgres Postgres mysql MySql]:
     a_retrying_task_shows_why_and_only_reported_arguments,
     an_old_backlog_and_a_missing_table_are_warnings,
     stored_schedules_are_listed_paused_and_run,
+    a_schedule_that_no_replica_ticks_is_a_warning,
     a_retry_on_a_slow_database_is_refused_only_if_it_did_nothing,
 );
 
@@ -129,8 +130,11 @@ fn an_old_backlog_and_a_missing_table_are_warnings(kind: Kind) {
     assert_eq!(service.http.control("/admin/durable/names/reported/pause").status, 204);
     assert!(warning().ends_with("and they are paused"));
     assert_eq!(service.http.get("/admin/durable/names").json()["names"][0]["paused"], true);
-    database.execute("DROP TABLE async_exec_task");
-    assert!(warning().contains("async_exec_task"), "{}", warning());
+    service.http.control("/admin/durable/names/reproted/pause").assert_refused(404, "`reproted`");
+    for table in ["async_exec_rate", "async_exec_task"] {
+        database.execute(format!("DROP TABLE {table}"));
+        assert!(warning().contains(table), "{}", warning());
+    }
     assert!(service.http.get("/admin").text.contains("The store could not be read"));
 }
 
@@ -158,6 +162,23 @@ fn stored_schedules_are_listed_paused_and_run(kind: Kind) {
         service.http.get(&format!("/admin?{query}")).text.matches("data-schedule=").count()
     };
     assert_eq!([rows(""), rows("from=tenant/25"), rows("schedule=tenant/1")], [25, 5, 10]);
+}
+
+fn a_schedule_that_no_replica_ticks_is_a_warning(kind: Kind) {
+    let database = Database::new(kind);
+    let web =
+        with_jobs([]).with(database.replica("web")).property("task.scheduling.enabled", false);
+    let service = Service::start(web);
+    let stored = database.store.schedule("acme", Schedule::cron("@yearly").unwrap(), private(""));
+    database.tokio.block_on(stored).unwrap();
+    database.execute("UPDATE async_exec_schedule SET due_at = 0");
+    assert!(
+        service
+            .http
+            .get("/admin/health")
+            .text
+            .contains("no replica has ticked stored schedule `acme`")
+    );
 }
 
 fn a_retry_on_a_slow_database_is_refused_only_if_it_did_nothing(kind: Kind) {

@@ -2,6 +2,7 @@
 
 use async_exec_runtime::{Inject, current_task};
 use async_exec_store::Duplicate::{self, Replace, RunAgain, Skip};
+use async_exec_store::chrono::DateTime;
 use async_exec_store::{Dialect, DurableCall, Store, TaskState, Tx, durable_task};
 use async_exec_store_tests::{Bed, Kind, with_pool};
 
@@ -14,6 +15,7 @@ conformance!(tasks:
     a_task_can_enqueue_itself_under_its_own_key,
     a_run_that_dies_is_kept_and_the_next_still_follows,
     a_rule_without_a_key_is_refused,
+    the_largest_payload_stays_whole_as_it_is_merged_and_copied,
     the_run_that_follows_has_its_calls_priority,
     batches_that_take_the_same_keys_in_opposite_orders_all_succeed,
 );
@@ -163,14 +165,16 @@ async fn a_twin_neither_starts_nor_ends_before_the_commit(kind: Kind) {
 async fn the_run_that_follows_has_its_calls_priority(kind: Kind) {
     let (bed, probe) = (Bed::new(kind).await, Probe::new());
     let store = bed.store().await.concurrency(1);
-    let _runtime = probe.enable(&store);
-    keyed("first", RunAgain).enqueue(&store).await.unwrap();
+    let runtime = probe.enable(&store);
+    let id = keyed("first", RunAgain).enqueue(&store).await.unwrap();
     assert_eq!(probe.next().await, "first");
-    store.enqueue_all((0..5).map(|_| gated("usual"))).await.unwrap();
-    keyed("urgent", RunAgain).priority(100).enqueue(&store).await.unwrap();
-    probe.let_through(2);
-    assert!(probe.next_few(2).await.contains(&"urgent".to_owned()));
-    probe.let_through(5);
+    keyed("urgent", RunAgain).priority(100).delay(HOUR).enqueue(&store).await.unwrap();
+    probe.let_through(3);
+    runtime.shutdown().await;
+    gated("usual").enqueue(&store).await.unwrap();
+    assert!(store.reschedule(id, DateTime::UNIX_EPOCH).await.unwrap());
+    let _runtime = probe.enable(&store);
+    assert_eq!(probe.next_few(2).await, ["urgent", "usual"]);
 }
 
 async fn batches_that_take_the_same_keys_in_opposite_orders_all_succeed(kind: Kind) {
@@ -189,4 +193,21 @@ async fn batches_that_take_the_same_keys_in_opposite_orders_all_succeed(kind: Ki
     let ids = batches.join_all().await;
     assert!(ids.iter().all(|by_key| *by_key == ids[0]));
     assert_eq!(bed.count("state = 'ready'").await, 200);
+}
+
+async fn the_largest_payload_stays_whole_as_it_is_merged_and_copied(kind: Kind) {
+    let (bed, probe) = (Bed::new(kind).await, Probe::new());
+    let store = bed.store().await;
+    let [replaced, follows, ticks] = ["é", "ü", "ö"].map(|letter| letter.repeat(500_000));
+    for text in ["short", &replaced] {
+        keyed(text, Replace).enqueue(&store).await.unwrap();
+    }
+    let _runtime = probe.enable(&store);
+    assert!(probe.next().await == replaced);
+    keyed(&follows, RunAgain).enqueue(&store).await.unwrap();
+    probe.let_through(2);
+    assert!(probe.next().await == follows);
+    store.schedule("s", async_exec_runtime::Schedule::fixed_rate(HOUR), say(&ticks)).await.unwrap();
+    store.run_schedule("s").await.unwrap();
+    assert!(probe.next().await == ticks);
 }

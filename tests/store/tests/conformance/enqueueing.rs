@@ -141,6 +141,7 @@ async fn a_statement_carries_any_text_and_the_options_of_its_call(kind: Kind) {
         .into_iter()
         .map(|task| ((task.due_at.unwrap() - now).num_minutes() + 30) / 60);
     assert_eq!(Vec::from_iter(hours), [0, 0, 1, 2]);
+    assert_eq!(all_tasks(&store).await[1].arguments.len(), r#"{"text":""}"#.len() + largest.len());
 
     let keyed = || say("").dedup_key("'🦀'").delay(Duration::MAX);
     if kind == Kind::MySql {

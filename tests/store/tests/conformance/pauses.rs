@@ -7,10 +7,10 @@ use async_exec_store::Store;
 use async_exec_store_tests::{Bed, Kind, until};
 
 use crate::kit::{DAY, INSTANT, daily, start};
-use crate::leases::HOUR;
+use crate::leases::{HOUR, history, tick};
 use crate::probe::{Probe, gated, replica, say};
 
-conformance!(all: a_job_is_paused_on_every_replica_and_across_a_restart, a_bad_name_is_refused);
+conformance!(all: a_job_is_paused_on_every_replica_and_across_a_restart, a_bad_name_is_refused, a_pause_that_no_replica_saw_is_not_made_up_for);
 conformance!(tasks: tasks_of_one_name_wait_until_they_are_resumed);
 conformance!(sql: a_pause_reaches_a_worker_that_seldom_polls);
 
@@ -99,7 +99,8 @@ async fn a_pause_reaches_a_worker_that_seldom_polls(kind: Kind) {
     let _runtime = probe.enable(&store);
     say("up").enqueue(&store).await.unwrap();
     probe.next().await;
-    bed.execute("INSERT INTO async_exec_pause VALUES ('task', 'gated', 0)").await;
+    bed.execute("INSERT INTO async_exec_pause (kind, name, paused_at) VALUES ('task', 'gated', 0)")
+        .await;
     let promised = Duration::from_secs(2);
     gated("held").delay(promised).enqueue(&store).await.unwrap();
     say("marker").delay(promised + promised / 10).enqueue(&store).await.unwrap();
@@ -144,4 +145,15 @@ async fn a_paused_job_still_runs_on_request() {
     kit.job("daily").unwrap().run_now().unwrap();
     kit.advance(DAY).await;
     assert_eq!(probe.rest().await, ["run 2"]);
+}
+
+async fn a_pause_that_no_replica_saw_is_not_made_up_for(kind: Kind) {
+    let bed = Bed::new(kind).await;
+    let store = bed.store().await;
+    store.resume_job("report").await.unwrap();
+    assert_eq!(history(&store).await.unwrap().settled_until, Duration::ZERO, "it was not paused");
+    store.pause_job("report").await.unwrap();
+    let before = tick(0);
+    store.resume_job("report").await.unwrap();
+    assert!(history(&store).await.unwrap().settled_until >= before);
 }

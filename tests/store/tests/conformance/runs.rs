@@ -95,6 +95,10 @@ async fn a_replica_is_listed_until_it_leaves(kind: Kind) {
     assert_eq!([&listed[0].name, &listed[1].name], ["web", "wörker"]);
     assert!(listed[0].tasks.is_empty() && listed[1].jobs.contains(&"daily".to_owned()));
     assert_eq!(listed[1].tasks, ["say"][..usize::from(kind != Kind::Redis)]);
+    if !matches!(kind, Kind::Memory | Kind::Redis) {
+        bed.execute("DELETE FROM async_exec_replica").await;
+        until("both to be back", async || store.replicas().await.unwrap().len() == 2).await;
+    }
     worker.shutdown().await;
     assert_eq!(store.replicas().await.unwrap().len(), 1);
 }

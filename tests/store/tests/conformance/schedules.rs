@@ -232,11 +232,20 @@ async fn ticks_that_no_replica_was_up_for_follow_the_misfire_rule() {
 
 #[tokio::test(start_paused = true)]
 async fn a_tick_beside_the_last_task_follows_the_overlap_rule() {
-    for (overlap, beside, after) in
-        [(Overlap::Skip, 0, 0), (Overlap::Queue, 0, 1), (Overlap::Allow, 2, 0)]
-    {
+    let rules = [
+        (Overlap::Skip, Misfire::RunOnce, 0, 0),
+        (Overlap::Skip, Misfire::CatchUp, 0, 0),
+        (Overlap::Queue, Misfire::Skip, 0, 0),
+        (Overlap::Queue, Misfire::RunOnce, 0, 1),
+        (Overlap::Queue, Misfire::CatchUp, 0, 2),
+        (Overlap::Allow, Misfire::RunOnce, 2, 0),
+    ];
+    for (overlap, misfire, beside, after) in rules {
         let (store, probe) = (Store::in_memory(), Probe::new());
-        store.schedule("s", Schedule::fixed_rate(HOUR).overlap(overlap), gated("")).await.unwrap();
+        store
+            .schedule("s", Schedule::fixed_rate(HOUR).overlap(overlap).misfire(misfire), gated(""))
+            .await
+            .unwrap();
         let kit = start(probe.builder(&store));
         kit.advance(HOUR - INSTANT).await;
         assert_eq!(probe.rest().await.len(), 0);
