@@ -117,7 +117,8 @@ impl DurableCall {
     ///
     /// # Cancel safety
     ///
-    /// If the future is dropped, the task may or may not be part of the transaction.
+    /// If the future is dropped, the task may or may not be part of the transaction. On MySQL, as with
+    /// any query of sqlx's, the connection may then hang.
     #[cfg(feature = "_sql")]
     pub fn enqueue_in<'a>(
         self,
