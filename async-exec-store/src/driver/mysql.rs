@@ -220,7 +220,7 @@ const STATEMENTS: Statements = Statements {
     new_task_id: "LAST_INSERT_ID()",
     create_limit: "INSERT INTO async_exec_limit (name) VALUES ({name}) ON DUPLICATE KEY UPDATE name = name;",
     key_page: "
-        SELECT limit_key, MIN(due_at) FROM async_exec_task FORCE INDEX (async_exec_task_lane)
+        SELECT limit_key, MIN(due_at), NULL, NULL FROM async_exec_task FORCE INDEX (async_exec_task_lane)
         WHERE state = {state} AND name = {name} AND priority = {priority} AND limit_key >= {from_key}
         GROUP BY state, name, priority, limit_key ORDER BY state, name, priority, limit_key LIMIT {page};",
     oldest_keys: "

@@ -234,18 +234,18 @@ const STATEMENTS: Statements = Statements {
     create_limit: "INSERT INTO async_exec_limit (name) VALUES ({name}) ON CONFLICT DO NOTHING;",
     key_page: "
         WITH RECURSIVE head AS (
-            (SELECT limit_key, due_at FROM async_exec_task
+            (SELECT limit_key, due_at, id, claim FROM async_exec_task
              WHERE lower(state) = {state} AND name = {name} AND priority = {priority}
                AND limit_key >= {from_key}
-             ORDER BY limit_key, due_at LIMIT 1)
+             ORDER BY limit_key, due_at, id LIMIT 1)
             UNION ALL
             SELECT next.* FROM head, LATERAL (
-                SELECT limit_key, due_at FROM async_exec_task
+                SELECT limit_key, due_at, id, claim FROM async_exec_task
                 WHERE lower(state) = {state} AND name = {name} AND priority = {priority}
                   AND limit_key > head.limit_key
-                ORDER BY limit_key, due_at LIMIT 1) AS next
+                ORDER BY limit_key, due_at, id LIMIT 1) AS next
         )
-        SELECT limit_key, due_at FROM head LIMIT {page};",
+        SELECT limit_key, due_at, id, claim FROM head LIMIT {page};",
     oldest_keys: "
         SELECT priority, limit_key FROM async_exec_task
         WHERE state = {state} AND name = {name} AND due_at <= {now} ORDER BY due_at LIMIT {oldest};",

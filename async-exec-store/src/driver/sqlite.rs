@@ -175,16 +175,16 @@ const STATEMENTS: Statements = Statements {
             SELECT (SELECT id FROM async_exec_task INDEXED BY async_exec_task_lane
                     WHERE state = {state} AND name = {name} AND priority = {priority}
                       AND limit_key >= {from_key}
-                    ORDER BY limit_key, due_at LIMIT 1)
+                    ORDER BY limit_key, due_at, id LIMIT 1)
             UNION ALL
             SELECT (SELECT id FROM async_exec_task INDEXED BY async_exec_task_lane
                     WHERE state = {state} AND name = {name} AND priority = {priority}
                       AND limit_key > t.limit_key
-                    ORDER BY limit_key, due_at LIMIT 1)
+                    ORDER BY limit_key, due_at, id LIMIT 1)
             FROM head CROSS JOIN async_exec_task t ON t.id = head.id
             LIMIT {page}
         )
-        SELECT limit_key, due_at FROM head CROSS JOIN async_exec_task t ON t.id = head.id;",
+        SELECT limit_key, due_at, t.id, claim FROM head CROSS JOIN async_exec_task t ON t.id = head.id;",
     oldest_keys: "
         SELECT priority, limit_key FROM async_exec_task INDEXED BY async_exec_task_queue
         WHERE state = {state} AND name = {name} AND due_at <= {now} ORDER BY due_at LIMIT {oldest};",

@@ -50,6 +50,9 @@ pub(crate) struct Look {
     pub(crate) running: HashMap<String, usize>,
     /// The queue's keys in order, each with when its first task is due.
     pub(crate) page: Vec<(String, Micros)>,
+    /// By key, the first task, where the page shows it and it is due. Empty if the name has suspects,
+    /// which may come before those.
+    pub(crate) firsts: HashMap<String, Candidate>,
     /// The keys of the oldest due tasks, which may be in other queues of the name.
     pub(crate) oldest: Vec<(Option<i64>, String)>,
 }
@@ -69,6 +72,7 @@ pub(crate) struct Grant<'a> {
 }
 
 /// A due task at the front of its key.
+#[derive(Clone)]
 pub(crate) struct Candidate {
     pub(crate) key: String,
     pub(crate) position: Position,

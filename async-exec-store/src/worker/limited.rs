@@ -82,6 +82,30 @@ fn due_keys<'a>(look: &'a Look, queue: &Queue) -> Vec<&'a str> {
 }
 
 impl Worker {
+    /// Asks the store only for those that the look has not shown. Under `cluster_limit = 1` that is
+    /// nearly none, which saves a third of the time.
+    async fn first_tasks(
+        &self,
+        look: &Look,
+        rivals: &[(Queue, i64)],
+        grants: &[Grant<'_>],
+    ) -> Result<Vec<Candidate>> {
+        let is_unrivalled = rivals[1..].iter().all(|(queue, _)| queue.suspect);
+        let (mut chosen, mut unseen) = (Vec::new(), Vec::new());
+        for &Grant { key, count } in grants {
+            match look.firsts.get(key).filter(|_| is_unrivalled && count == 1) {
+                Some(first) => chosen.push(first.clone()),
+                None => unseen.push(Grant { key, count }),
+            }
+        }
+        if !unseen.is_empty() {
+            let queues = Vec::from_iter(rivals.iter().map(|(queue, _)| queue.clone()));
+            let found = self.driver.candidates(&queues, &unseen).await?;
+            chosen.extend(choose(found, rivals, &unseen));
+        }
+        Ok(chosen)
+    }
+
     pub(super) async fn claim_limited(
         &self,
         queue: &mut QueueState,
@@ -111,11 +135,7 @@ impl Worker {
                 if is_by_key { look.running.get(key).copied().unwrap_or(0) } else { all_running };
             (running, starts.get(if is_by_key { key } else { "" }).map_or(0, |starts| starts.count))
         });
-        let mut chosen = Vec::new();
-        if !grants.is_empty() {
-            let queues = Vec::from_iter(rivals.iter().map(|(queue, _)| queue.clone()));
-            chosen = choose(self.driver.candidates(&queues, &grants).await?, rivals, &grants);
-        }
+        let chosen = self.first_tasks(&look, rivals, &grants).await?;
         queue.needs_a_slot = is_ahead && chosen.iter().any(|task| task.needs_a_slot);
         if queue.needs_a_slot {
             return Ok(Vec::new());

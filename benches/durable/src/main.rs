@@ -27,6 +27,8 @@ use crate::trial::Trial;
 const LATENCY_SAMPLES: usize = 40;
 /// Longer than a worker keeps looking after a notification, so that it is idle.
 const LATENCY_PAUSE: Duration = Duration::from_millis(200);
+/// Time enough to store the schedules and start a replica.
+const UNTIL_DUE: Duration = Duration::from_secs(6);
 
 fn rounds() -> usize {
     std::env::var("ROUNDS").ok().and_then(|count| count.parse().ok()).unwrap_or(5)
@@ -51,8 +53,13 @@ async fn prepare(trial: Trial) -> Result<(Bed, Command)> {
         }
         Trial::IdleSchedules { count } | Trial::DueSchedules { count } => {
             AsyncExec.migrate(&pool).await?;
-            let (store, yearly) = (Store::from(pool), Schedule::cron("0 0 3 1 1 *")?);
-            store.schedule("1", yearly.zone("Europe/Berlin".parse::<Zone>()?), our_call(0)).await?;
+            let soon = (UNIX_EPOCH.elapsed()? + UNTIL_DUE).as_secs();
+            let cron = match trial {
+                Trial::DueSchedules { .. } => format!("{} {} * * * *", soon % 60, soon / 60 % 60),
+                _ => "0 0 3 1 1 *".to_owned(),
+            };
+            let schedule = Schedule::cron(&cron)?.zone("Europe/Berlin".parse::<Zone>()?);
+            Store::from(pool).schedule("1", schedule, our_call(0)).await?;
             let columns = "revision, schedule, task_name, payload, priority, limit_key, delay, is_paused, due_at, next_tick";
             bed.execute(format!(
                 "INSERT INTO async_exec_schedule (name, {columns})

@@ -90,10 +90,10 @@ impl Trial {
                     Ok((cpu_time(&pool).await? - before).as_secs_f64() * 1000.0)
                 }
                 Self::DueSchedules { count } => {
-                    let tick = UNIX_EPOCH.elapsed()? + START_UP;
-                    let plan =
-                        sqlx::query("UPDATE async_exec_schedule SET next_tick = $1, due_at = $1");
-                    plan.bind(tick.as_micros() as i64).execute(&pool).await?;
+                    let tick = sqlx::query_scalar("SELECT MIN(next_tick) FROM async_exec_schedule");
+                    let tick: i64 = tick.fetch_one(&pool).await?;
+                    let tick = Duration::from_micros(tick as u64);
+                    tokio::time::sleep(tick.saturating_sub(UNIX_EPOCH.elapsed()?)).await;
                     let stored = || {
                         sqlx::query_scalar::<_, i64>("SELECT COUNT(*) FROM async_exec_task")
                             .fetch_one(&pool)

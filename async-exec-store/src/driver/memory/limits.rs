@@ -48,6 +48,7 @@ impl LimitDriver for Memory {
                 revision: contents.limits.revisions.get(&queue.name).copied().unwrap_or(0),
                 running,
                 page: heads(from_key).take(page).collect(),
+                firsts: HashMap::new(),
                 oldest: due.take(oldest).collect(),
             }
         })

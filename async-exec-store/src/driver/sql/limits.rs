@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::Value::{Int, Ints, Sql, Text, Texts};
 use super::connections::Purpose;
-use super::script::literal;
+use super::script::{Row, literal};
 use super::tasks::{BATCH_SIZE, NOW, claimed_in, priority_in, values_of, values_of_claim};
 use super::{Dialect, Script, SqlDriver};
 use crate::driver::{Answer, LimitDriver};
@@ -39,6 +39,11 @@ const CLAIMED: &str = "
 const SETTLE_STARTS: &str =
     "UPDATE async_exec_rate SET free_at = {now} + {counts_for} WHERE claim IN ({tokens});";
 
+fn candidate_in(row: &Row) -> Result<Candidate> {
+    let position = Position { due_at: row.int(1)?, id: row.int(2)? };
+    Ok(Candidate { key: row.text(0)?, position, needs_a_slot: row.nullable_int(3)?.is_some() })
+}
+
 impl<DB: Dialect> Script<DB> {
     fn then_candidates(self, queue: &Queue, grants: &[Grant<'_>]) -> Self {
         if DB::HAS_LATERAL {
@@ -71,8 +76,11 @@ impl<DB: Dialect> LimitDriver for SqlDriver<DB> {
             [DB::SQL.by_index, REVISION, RUNNING, NOW, DB::SQL.key_page, DB::SQL.oldest_keys];
         let script =
             parts.into_iter().fold(Script::new(), |script, part| script.then(part, &values));
+        let one_suspect =
+            [("state", Text("suspect")), ("name", Text(&queue.name)), ("oldest", Int(1))];
+        let script = script.then(DB::SQL.oldest_keys, &one_suspect);
         Box::pin(async move {
-            let [_, revision, claimed, now, page, oldest] =
+            let [_, revision, claimed, now, page, oldest, suspects] =
                 self.connections.request_parts(Purpose::Read, &script).await?;
             if revision.rows.is_empty() {
                 let create = Script::new().then(DB::SQL.create_limit, &values);
@@ -82,14 +90,21 @@ impl<DB: Dialect> LimitDriver for SqlDriver<DB> {
             for row in &claimed.rows {
                 *running.entry(row.text(0)?).or_default() += 1;
             }
+            let (now, mut firsts) = (now.int()?, HashMap::new());
+            for row in page.rows.iter().filter(|_| suspects.rows.is_empty()) {
+                if row.nullable_int(2)?.is_some() && row.int(1)? <= now {
+                    firsts.insert(row.text(0)?, candidate_in(row)?);
+                }
+            }
             let page = page.rows.iter().map(|row| Ok((row.text(0)?, row.int(1)?)));
             let oldest =
                 oldest.rows.iter().map(|row| Ok((priority_in(row.nullable_int(0)?), row.text(1)?)));
             Ok(Look {
-                now: now.int()?,
+                now,
                 revision: revision.first_int()?.unwrap_or(0),
                 running,
                 page: page.collect::<Result<_>>()?,
+                firsts,
                 oldest: oldest.collect::<Result<_>>()?,
             })
         })
@@ -124,15 +139,7 @@ impl<DB: Dialect> LimitDriver for SqlDriver<DB> {
         Box::pin(async move {
             let replies = self.connections.request(Purpose::Read, &script).await?;
             let by_queue = replies[1..].chunks((replies.len() - 1) / queues.len()).map(|replies| {
-                let candidates = replies.iter().flat_map(|reply| &reply.rows).map(|row| {
-                    let position = Position { due_at: row.int(1)?, id: row.int(2)? };
-                    Ok(Candidate {
-                        key: row.text(0)?,
-                        position,
-                        needs_a_slot: row.nullable_int(3)?.is_some(),
-                    })
-                });
-                candidates.collect()
+                replies.iter().flat_map(|reply| &reply.rows).map(candidate_in).collect()
             });
             by_queue.collect()
         })

@@ -108,7 +108,8 @@ pub struct Statements {
     pub(super) insert_task: &'static str,
     pub(super) new_task_id: &'static str,
     pub(super) create_limit: &'static str,
-    /// A `page` of a queue's limit keys from `from_key` on, each with its earliest `due_at`.
+    /// A `page` of a queue's limit keys from `from_key` on, each with its earliest `due_at`. Then
+    /// that task's `id` and `claim`, or `NULL` twice if those would take another look-up.
     pub(super) key_page: &'static str,
     /// The `priority` and `limit_key` of a name's `oldest` due tasks.
     pub(super) oldest_keys: &'static str,
