@@ -83,7 +83,7 @@ fn due_keys<'a>(look: &'a Look, queue: &Queue) -> Vec<&'a str> {
 
 impl Worker {
     /// Asks the store only for those that the look has not shown. Under `cluster_limit = 1` that is
-    /// nearly none, which saves a third of the time.
+    /// nearly none, and the benchmark loses about a fifth of its rate without this.
     async fn first_tasks(
         &self,
         look: &Look,
