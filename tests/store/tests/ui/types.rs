@@ -12,13 +12,13 @@ fn future_in_a_result() -> std::io::Result<std::future::Ready<()>> {
     Ok(std::future::ready(()))
 }
 
-#[durable_task(retry_after = |_: &String| None)]
+#[durable_task(retry_after = |_: &bool| None)]
 async fn other_error_type() -> Result<(), u8> {
     Ok(())
 }
 
 #[durable_task]
-async fn tell_support(_order: String) {}
+async fn tell_support(_order: bool) {}
 
 #[durable_task(on_dead = tell_support)]
 async fn other_arguments(_order: u64) {}
