@@ -193,8 +193,20 @@ impl<'a> Dispatcher<'a> {
         Ok(survey)
     }
 
-    /// The first queue that is due and has room.
+    /// The first queue that is due and has room. A task that ends meanwhile would give its slot to a
+    /// later one, out of turn, so then it chooses again. None starts meanwhile, which bounds that.
     fn choose(&mut self, now: Instant) -> Option<(usize, Room)> {
+        let claims = &self.worker.claims;
+        loop {
+            let running = claims.state().running.len();
+            let chosen = self.first_with_room(now)?;
+            if claims.state().running.len() == running {
+                return Some(chosen);
+            }
+        }
+    }
+
+    fn first_with_room(&mut self, now: Instant) -> Option<(usize, Room)> {
         self.recheck_at = None;
         {
             let state = self.worker.claims.state();
