@@ -2,8 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use async_exec_store::__private::admin::{self, Queue};
-use async_exec_store::{Store, StoreError};
+use async_exec_store::{Store, StoreError, TaskQueue};
 
 use crate::page::words::span;
 use crate::{Context, store};
@@ -13,8 +12,7 @@ const NAMED_BACKLOGS: usize = 5;
 #[derive(Default)]
 pub(crate) struct Diagnosis {
     pub(crate) warnings: Vec<String>,
-    pub(crate) queues: BTreeMap<String, Queue>,
-    pub(crate) is_migrated: bool,
+    pub(crate) queues: BTreeMap<String, TaskQueue>,
 }
 
 pub(crate) async fn diagnose(context: &Context) -> Diagnosis {
@@ -29,14 +27,12 @@ pub(crate) async fn diagnose(context: &Context) -> Diagnosis {
 
 impl Diagnosis {
     async fn examine(&mut self, context: &Context, store: &Store) -> Result<(), StoreError> {
-        self.is_migrated = admin::is_migrated(store).await?;
-        if !self.is_migrated {
-            self.warnings.push("the store is not fully migrated; call `Store::migrate`".to_owned());
+        if store.keeps_tasks() {
+            self.queues = store.queues().await?;
+            self.warn_of_old_backlogs(context, store).await?;
         }
-        self.queues = admin::queues(store).await?;
-        self.warn_of_old_backlogs(context, store).await?;
-        if self.is_migrated
-            && let Some((name, wait)) = admin::most_neglected_schedule(store).await?
+        if store.keeps_tasks()
+            && let Some((name, wait)) = store.overdue_schedule().await?
             && wait > context.overdue_after
         {
             self.warnings.push(format!(
@@ -44,7 +40,7 @@ impl Diagnosis {
                 span(wait)
             ));
         }
-        if let Err(why) = admin::check_writable(store).await {
+        if let Err(why) = store.check_writable().await {
             self.warnings.insert(0, format!("the store cannot be written: {why}"));
         }
         Ok(())

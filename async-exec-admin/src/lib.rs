@@ -108,7 +108,7 @@ impl Admin {
     pub fn into_router(self) -> Router {
         let Self { handle, access, overdue_after } = self;
         let history = History::record(&handle);
-        let store = handle.store().and_then(|store| store.as_any().downcast_ref().cloned());
+        let store = handle.store().and_then(|store| store.downcast_ref().cloned());
         routes::router(Arc::new(Context { handle, store, access, overdue_after, history }))
     }
 }

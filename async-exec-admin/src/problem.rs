@@ -1,6 +1,5 @@
 //! Refusals, as `{"error": "…"}`.
 
-use async_exec_store::__private::admin::{self, Failure};
 use async_exec_store::StoreError;
 use axum::Json;
 use axum::extract::rejection::{PathRejection, QueryRejection};
@@ -52,12 +51,14 @@ impl Problem {
 /// Of a change.
 impl From<StoreError> for Problem {
     fn from(error: StoreError) -> Self {
-        match admin::failure(&error) {
-            Failure::Unknown => Self::unknown_outcome(error),
-            Failure::Conflict => Self::new(StatusCode::CONFLICT, error.to_string()),
-            Failure::Refused => {
-                Self::new(StatusCode::SERVICE_UNAVAILABLE, format!("the store refused it: {error}"))
-            }
+        if error.is_outcome_unknown() {
+            Self::unknown_outcome(error)
+        } else if error.is_unreachable() {
+            Self::store(error.to_string())
+        } else if error.is_conflict() {
+            Self::new(StatusCode::CONFLICT, error.to_string())
+        } else {
+            Self::new(StatusCode::SERVICE_UNAVAILABLE, format!("the store refused it: {error}"))
         }
     }
 }

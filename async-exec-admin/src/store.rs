@@ -4,7 +4,6 @@ use std::fmt::Display;
 use std::time::Duration;
 
 use async_exec_runtime::{Backlog, DeadTask, ExecHandle};
-use async_exec_store::__private::admin;
 use async_exec_store::Store;
 use axum::http::StatusCode;
 
@@ -53,7 +52,13 @@ pub(crate) async fn read<T>(
 
 /// Refuses a name that no store could keep.
 pub(crate) fn checked_name(name: &str) -> Result<&str, Problem> {
-    admin::check_name(name).map(|()| name).map_err(Problem::bad_request)
+    match name.len() {
+        bytes @ 256.. => {
+            Err(Problem::bad_request(format!("the name has {bytes} bytes, and the limit is 255")))
+        }
+        _ if name.contains('\0') => Err(Problem::bad_request("the name contains a NUL character")),
+        _ => Ok(name),
+    }
 }
 
 /// Succeeds if there is no store.
@@ -71,7 +76,7 @@ pub(crate) async fn durable(handle: &ExecHandle, limit: usize) -> Result<Option<
 
 impl Context {
     pub(crate) fn task_store(&self) -> Option<&Store> {
-        self.store.as_ref().filter(|store| admin::keeps_tasks(store))
+        self.store.as_ref().filter(|store| store.keeps_tasks())
     }
 
     pub(crate) fn needs_store(&self) -> Result<Store, Problem> {

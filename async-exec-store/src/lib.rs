@@ -45,9 +45,17 @@
 // The layers, lowest first. Each imports only from those before it.
 mod model;
 
-mod driver;
+mod backend;
 
-mod schema;
+#[cfg(feature = "_sql")]
+mod sql;
+
+mod memory;
+
+// The crate of that name is re-exported below.
+#[cfg(feature = "redis")]
+#[path = "redis/mod.rs"]
+mod redis_store;
 
 mod locks;
 
@@ -69,11 +77,12 @@ pub use redis;
 #[cfg(feature = "_sql")]
 pub use sqlx;
 
-pub use crate::client::{DurableCall, DurableError, DurableHandle, Store};
+pub use crate::client::{
+    Dialect, DurableCall, DurableError, DurableHandle, Statement, Store, TaskDefinition,
+};
 #[cfg(feature = "_sql")]
 pub use crate::client::{Outbox, SqlDatabase, Tx};
-pub use crate::driver::statement::{Dialect, Statement};
 pub use crate::model::{
     Duplicate, FailedAttempt, JobRun, Replica, RunOutcome, ScheduleRecord, StoreError, TaskQuery,
-    TaskRecord, TaskState,
+    TaskQueue, TaskRecord, TaskState,
 };

@@ -1,7 +1,6 @@
 //! Durable tasks: by id, by name, or all that are dead.
 
-use async_exec_store::__private::admin::{self, Failure};
-use async_exec_store::{Store, StoreError};
+use async_exec_store::{Store, StoreError, TaskDefinition};
 use axum::Json;
 use axum::extract::rejection::{PathRejection, QueryRejection};
 use axum::extract::{Path, Query};
@@ -44,9 +43,7 @@ async fn apply(store: &Store, action: &str, id: i64) -> Result<Result<(), String
         _ => (store.delete(id).await, ""),
     };
     match changed {
-        Err(error) if matches!(admin::failure(&error), Failure::Conflict) => {
-            Ok(Err(error.to_string()))
-        }
+        Err(error) if error.is_conflict() => Ok(Err(error.to_string())),
         changed => {
             Ok(changed?.then_some(()).ok_or_else(|| format!("there is no {needed}task {id}")))
         }
@@ -127,8 +124,7 @@ async fn all_dead(
             "retry" => store.retry_all_dead(name.as_deref()).await,
             _ => store.delete_all_dead(name.as_deref()).await,
         };
-        // It goes in batches, so some may have been changed.
-        Ok(Json(json!({ "count": count.map_err(Problem::unknown_outcome)? })))
+        Ok(Json(json!({ "count": count? })))
     })
     .await
 }
@@ -142,8 +138,8 @@ pub(crate) async fn by_name(
         (context.needs_task_store()?, format!("tasks named `{}`", checked_name(&name)?));
     // A misspelt name would otherwise seem to have stopped the tasks.
     if action == "pause"
-        && !admin::has_task(&name)
-        && !read(admin::queues(&store)).await?.contains_key(&name)
+        && TaskDefinition::find(&name).is_none()
+        && !read(store.queues()).await?.contains_key(&name)
         && !read(store.replicas()).await?.iter().any(|replica| replica.tasks.contains(&name))
     {
         return Err(Problem::not_found(format!("no task named `{name}` is known")));

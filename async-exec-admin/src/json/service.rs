@@ -1,6 +1,5 @@
 //! `service/replicas` and `service/jobs/<name>`.
 
-use async_exec_store::__private::admin;
 use async_exec_store::{JobRun, RunOutcome};
 use axum::Json;
 use axum::extract::State;
@@ -23,13 +22,13 @@ pub(crate) async fn replicas(State(context): Shared) -> Result<Json<Value>, Prob
             "jobs": replica.jobs,
         })
     });
-    Ok(Json(json!({ "this": admin::replica_name(&store), "replicas": Value::from_iter(replicas) })))
+    Ok(Json(json!({ "this": store.this_replica(), "replicas": Value::from_iter(replicas) })))
 }
 
 pub(crate) async fn job(State(context): Shared, path: NamedPath) -> Result<Json<Value>, Problem> {
     let (store, name) = (context.needs_store()?, path?.0.subject);
     let runs = read(store.job_runs(checked_name(&name)?, usize::MAX)).await?;
-    let is_paused = read(admin::paused_jobs(&store)).await?.contains(&name);
+    let is_paused = read(store.paused_jobs()).await?.contains(&name);
     Ok(Json(
         json!({ "name": name, "paused": is_paused, "runs": Value::from_iter(runs.iter().map(run)) }),
     ))

@@ -1,7 +1,6 @@
 //! `durable/tasks`, `durable/tasks/<id>` and `durable/names`.
 
-use async_exec_store::__private::admin;
-use async_exec_store::{TaskQuery, TaskRecord, TaskState};
+use async_exec_store::{TaskDefinition, TaskQuery, TaskRecord, TaskState};
 use axum::Json;
 use axum::extract::rejection::QueryRejection;
 use axum::extract::{Query, State};
@@ -55,7 +54,9 @@ impl Filter {
             Self::All => None,
         };
         let query = state.into_iter().fold(TaskQuery::default().limit(limit), TaskQuery::state);
-        admin::search(query, search.trim(), self == Self::Retrying, before)
+        let query =
+            query.name_contains(search.trim()).newest_first().before(before.unwrap_or(i64::MAX));
+        if self == Self::Retrying { query.has_failed() } else { query }
     }
 
     /// The narrowest that lists it.
@@ -73,7 +74,7 @@ impl Filter {
 
 /// Arguments, and keys made from them, may be private.
 pub(crate) fn if_reported<T>(task: &str, private: T) -> Option<T> {
-    admin::reports_args(task).then_some(private)
+    TaskDefinition::find(task).is_some_and(|task| task.reports_args).then_some(private)
 }
 
 #[derive(Deserialize)]
@@ -116,6 +117,7 @@ fn summary(task: &TaskRecord) -> Value {
         "id": task.id,
         "name": task.name,
         "state": Filter::of(task),
+        "searchKey": task.search_key,
         "attempts": task.attempts,
         "crashes": task.crashes,
         "error": task.error,
@@ -126,7 +128,7 @@ fn summary(task: &TaskRecord) -> Value {
 }
 
 pub(crate) async fn names(State(context): Shared) -> Result<Json<Value>, Problem> {
-    let names = read(admin::queues(&context.needs_task_store()?)).await?.into_iter().map(|(name, queue)| {
+    let names = read(context.needs_task_store()?.queues()).await?.into_iter().map(|(name, queue)| {
         json!({ "name": name, "paused": queue.is_paused, "oldestReadyMs": queue.longest_wait.map(millis) })
     });
     Ok(Json(json!({ "names": Value::from_iter(names) })))

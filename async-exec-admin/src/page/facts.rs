@@ -3,13 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use async_exec_runtime::{Backlog, JobStatus};
-use async_exec_store::__private::admin;
 use async_exec_store::{JobRun, Replica, ScheduleRecord, Store, StoreError, TaskRecord};
 
 use super::{PER_PAGE, PageQuery};
 use crate::Context;
 use crate::json::tasks::Filter;
-use crate::store::patiently;
+use crate::store::{checked_name, patiently};
 
 const RUNS_SHOWN: usize = 10;
 
@@ -64,7 +63,7 @@ async fn part<T>(
 
 async fn shared_jobs(store: &Store, here: &[JobStatus]) -> Result<SharedJobs, StoreError> {
     let (replicas, paused) =
-        (store.replicas().await?, BTreeSet::from_iter(admin::paused_jobs(store).await?));
+        (store.replicas().await?, BTreeSet::from_iter(store.paused_jobs().await?));
     let mut names =
         BTreeSet::from_iter(replicas.iter().flat_map(|replica| &replica.jobs).chain(&paused));
     for job in here {
@@ -74,8 +73,8 @@ async fn shared_jobs(store: &Store, here: &[JobStatus]) -> Result<SharedJobs, St
         };
     }
     let names = names.into_iter().map(String::as_str);
-    let names = Vec::from_iter(names.filter(|name| admin::check_name(name).is_ok()));
-    let runs = admin::job_runs(store, &names, RUNS_SHOWN).await?;
+    let names = Vec::from_iter(names.filter(|name| checked_name(name).is_ok()));
+    let runs = store.runs_of_jobs(&names, RUNS_SHOWN).await?;
     let runs = names.into_iter().map(str::to_owned).zip(runs).collect();
     Ok(SharedJobs { replicas, paused, runs })
 }
@@ -83,7 +82,7 @@ async fn shared_jobs(store: &Store, here: &[JobStatus]) -> Result<SharedJobs, St
 async fn tasks(store: &Store, query: &PageQuery) -> Result<Tasks, StoreError> {
     let (mut listed, mut opened) = (Vec::new(), None);
     // Other text is part of no name.
-    if admin::check_name(&query.name).is_ok() {
+    if checked_name(&query.name).is_ok() {
         let search =
             query.state.unwrap_or(Filter::Dead).query(&query.name, query.before, PER_PAGE + 1);
         listed = store.list_tasks(search).await?;
@@ -97,10 +96,11 @@ async fn tasks(store: &Store, query: &PageQuery) -> Result<Tasks, StoreError> {
 async fn schedules(store: &Store, query: &PageQuery) -> Result<Vec<ScheduleRecord>, StoreError> {
     let prefix = query.schedule.trim();
     let from = query.from.as_deref().unwrap_or_default().max(prefix);
-    if admin::check_name(from).is_err() || !admin::is_migrated(store).await? {
+    if checked_name(from).is_err() {
         return Ok(Vec::new());
     }
-    let mut found = admin::schedules_from(store, from, PER_PAGE + 1).await?;
+    let mut found = Vec::from_iter(store.stored_schedule(from).await?);
+    found.extend(store.list_schedules(Some(from), PER_PAGE + 1 - found.len()).await?);
     found.retain(|schedule| schedule.name.starts_with(prefix));
     Ok(found)
 }

@@ -1,7 +1,6 @@
 //! One job in the table.
 
 use async_exec_runtime::{JobStatus, Schedule, ScheduleKind};
-use async_exec_store::__private::admin;
 use async_exec_store::RunOutcome;
 use maud::{Markup, html};
 
@@ -53,7 +52,7 @@ fn buttons(view: &View<'_>, job: &ListedJob<'_>) -> Markup {
             (button("Resume", "service/jobs", "resume", "resumed on every replica"))
         } @else if job.is_paused_only_here() {
             (button("Resume", "jobs", "resume", "resumed"))
-        } @else if view.shares_pauses && admin::check_name(job.name).is_ok() {
+        } @else if view.shares_pauses && crate::store::checked_name(job.name).is_ok() {
             (button("Pause", "service/jobs", "pause", "paused on every replica"))
         } @else if view.has_store() {
             (button("Pause here", "jobs", "pause", "paused on this replica only"))

@@ -21,7 +21,6 @@ mod widgets;
 pub(crate) mod words;
 
 use async_exec_runtime::{JobHandle, JobStatus};
-use async_exec_store::__private::admin;
 use axum::extract::rejection::QueryRejection;
 use axum::extract::{Query, State};
 use axum::http::request::Parts;
@@ -52,7 +51,7 @@ struct View<'a> {
 
 impl View<'_> {
     fn replica_name(&self) -> Option<&str> {
-        self.context.store.as_ref().map(admin::replica_name)
+        self.context.store.as_ref().map(async_exec_store::Store::this_replica)
     }
 }
 
@@ -101,7 +100,7 @@ async fn render(
         dead_tasks: facts.tasks.iter().flatten().map(|tasks| tasks.backlog.dead).sum(),
         paused_names: diagnosis.queues.values().filter(|queue| queue.is_paused).count(),
     };
-    let shares_pauses = diagnosis.is_migrated && shared.is_some();
+    let shares_pauses = shared.is_some();
     let view = View { context, query, controls, shares_pauses, now: Utc::now() };
     let content = html! {
         (verdict.banner())

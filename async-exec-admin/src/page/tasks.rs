@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use async_exec_runtime::Backlog;
-use async_exec_store::__private::admin::Queue;
+use async_exec_store::TaskQueue;
 use async_exec_store::{Replica, TaskRecord};
 use maud::{Markup, html};
 
@@ -16,7 +16,7 @@ use crate::json::tasks::Filter;
 pub(super) fn section(
     view: &View<'_>,
     tasks: &Result<Tasks, String>,
-    queues: &BTreeMap<String, Queue>,
+    queues: &BTreeMap<String, TaskQueue>,
     replicas: &[Replica],
 ) -> Markup {
     let (query, filter) = (view.query, view.query.state.unwrap_or(Filter::Dead));
@@ -61,7 +61,7 @@ fn tiles(backlog: &Backlog) -> Markup {
 }
 
 /// Those that wait, are paused or are served.
-fn names(view: &View<'_>, queues: &BTreeMap<String, Queue>, replicas: &[Replica]) -> Markup {
+fn names(view: &View<'_>, queues: &BTreeMap<String, TaskQueue>, replicas: &[Replica]) -> Markup {
     let served = BTreeSet::from_iter(replicas.iter().flat_map(|replica| &replica.tasks));
     let names = BTreeSet::from_iter(served.iter().copied().chain(queues.keys()));
     html! {

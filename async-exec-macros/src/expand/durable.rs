@@ -3,7 +3,7 @@
 //! Before: `async fn send(id: u64, Inject(db): Inject<Db>) -> R { body }`. After, in outline:
 //!
 //! ```text
-//! fn send(id: u64) -> DurableCall {
+//! fn send(id: u64) -> DurableCall<Value> { // the `Ok` of `R`, or all of it
 //!     async fn run(id: u64, Inject(db): Inject<Db>) -> R { body }
 //!     static TASK: DurableDef = …; // decodes the payload, and calls `run`
 //!     DurableCall::new(&TASK).argument("id", &id)
@@ -21,6 +21,7 @@ use syn::{Attribute, FnArg, Ident, Pat, PatType, Type, Visibility};
 
 use super::arguments::Argument;
 use super::body;
+use super::value::value_type;
 use crate::model::{Given, Options};
 use crate::parse::types::{is_inject, peeled};
 use crate::parse::{Errors, Function, options_of};
@@ -68,7 +69,14 @@ pub(crate) fn expand(tokens: TokenStream, item: TokenStream) -> TokenStream {
             ),
         }
     }
-    let limit_by = wiring.limit_by(&options, &mut errors);
+    let limit_by = wiring.named_argument("limit_by", &options, &mut errors);
+    if let Some(Given { key, .. }) = options.get("limit_by")
+        && errors.count() == 0
+        && options.get("cluster_limit").or(options.get("rate_limit")).is_none()
+    {
+        errors.add(key, "`limit_by` does nothing without `cluster_limit` or `rate_limit`");
+    }
+    let search_by = wiring.named_argument("search_by", &options, &mut errors);
     let on_dead = wiring.on_dead(&options, &store);
     let Wiring { parameters, encode, decode, needs, pass, .. } = wiring;
 
@@ -81,7 +89,8 @@ pub(crate) fn expand(tokens: TokenStream, item: TokenStream) -> TokenStream {
         sig: syn::Signature { asyncness: None, inputs: parameters, ..run.sig.clone() },
         body: None,
     };
-    wrapper.sig.output = syn::parse_quote!(-> #store::DurableCall);
+    let value = value_type(&run.sig, &private).into_iter();
+    wrapper.sig.output = syn::parse_quote!(-> #store::DurableCall #(<#value>)*);
     let at_name = run.sig.ident.span().resolved_at(Span::call_site());
     let location = quote_spanned!(run.sig.ident.span()=> ::core::panic::Location::caller());
     // Under another name, so that the body can enqueue its own function.
@@ -107,6 +116,7 @@ pub(crate) fn expand(tokens: TokenStream, item: TokenStream) -> TokenStream {
                     needs: &[#(#needs),*],
                 },
                 limit_by: #limit_by,
+                search_by: #search_by,
                 on_dead: #on_dead,
                 decode: |__payload| {
                     #(#decode)*
@@ -141,9 +151,9 @@ fn stored_name(argument: &Ident) -> String {
 }
 
 impl Wiring {
-    /// An expression for the stored name of that argument, if there is to be one.
-    fn limit_by(&self, options: &Options, errors: &mut Errors) -> TokenStream {
-        let Some(Given { key, value, .. }) = options.get("limit_by") else {
+    /// An expression for the stored name of the argument that an option names, if it is given.
+    fn named_argument(&self, option: &str, options: &Options, errors: &mut Errors) -> TokenStream {
+        let Some(value) = options.value(option) else {
             return quote!(::core::option::Option::None);
         };
         let name = syn::parse2(value.to_token_stream()).map(|argument| stored_name(&argument));
@@ -154,10 +164,6 @@ impl Wiring {
                 keys => suggest::hint(&name, keys),
             };
             errors.add(value, format!("`{name}` is not a stored argument{hint}"));
-        } else if errors.count() == 0
-            && options.get("cluster_limit").or(options.get("rate_limit")).is_none()
-        {
-            errors.add(key, "`limit_by` does nothing without `cluster_limit` or `rate_limit`");
         }
         quote!(::core::option::Option::Some(#name))
     }
@@ -169,8 +175,7 @@ impl Wiring {
         };
         let Self { decode, pass_stored, types, .. } = self;
         let span = task.span().resolved_at(Span::call_site());
-        let typed =
-            quote_spanned!(span=> let __on_dead: fn(#(#types),*) -> #store::DurableCall = #task;);
+        let typed = quote_spanned!(span=> let __on_dead: fn(#(#types),*) -> #store::DurableCall<_> = #task;);
         quote!(::core::option::Option::Some(|__payload| {
             #(#decode)*
             #[allow(clippy::type_complexity)]

@@ -8,3 +8,4 @@ mod options;
 mod receiver;
 pub(crate) mod scheduled;
 pub(crate) mod task;
+mod value;

@@ -13,10 +13,9 @@ pub struct StoreHandle(pub(super) Arc<dyn Backend>);
 
 #[allow(clippy::missing_errors_doc, reason = "said once, on the type")]
 impl StoreHandle {
-    /// For the admin router, which knows the store's own type.
-    #[doc(hidden)]
-    pub fn as_any(&self) -> &dyn std::any::Any {
-        &*self.0
+    /// The store as its own type, such as `async_exec_store::Store`, with its settings applied.
+    pub fn downcast_ref<T: std::any::Any>(&self) -> Option<&T> {
+        (&*self.0 as &dyn std::any::Any).downcast_ref()
     }
 
     /// Makes one round trip.

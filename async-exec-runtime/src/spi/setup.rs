@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_exec_core::options::{self, Place, Rate, TABLE};
-use async_exec_core::{ParseError, Retry, ZoneRules};
+use async_exec_core::{ParseError, Retry, ZoneRules, parse_duration};
 
 use super::{DurableRoute, Worker};
 use crate::executor::{Env, Executors};
@@ -87,8 +87,20 @@ impl Setup<'_> {
         for spec in
             TABLE.iter().filter(|spec| spec.stands_in(&[Place::Durable]) && spec.is_setting())
         {
-            section.get(spec.name, |text| spec.kind.check(text));
+            // That one is read for every task, and a bad value is to be one fault.
+            if spec.name != "retention" {
+                section.get(spec.name, |text| spec.kind.check(text));
+            }
         }
+    }
+
+    /// The task's own `retention`, whether or not it runs here.
+    pub fn retention(&self, task: &Signature) -> Option<Duration> {
+        let subject = subject("durable task", task.name, task.location);
+        let written = Options::Attribute(self.settings, task.options, &subject);
+        self.section(task)
+            .get("retention", parse_duration)
+            .or_else(|| written.get("retention", parse_duration))
     }
 
     /// Faults are recorded, and fail `enable()`.

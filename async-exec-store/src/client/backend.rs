@@ -11,8 +11,7 @@ use async_exec_runtime::{Backlog, DeadTask, Retry};
 
 use super::Store;
 use crate::locks::Identity;
-use crate::model::check_key;
-use crate::schema;
+use crate::model::keys::check_key;
 use crate::ticker::Ticker;
 use crate::worker::{self, DurableEntry, Task};
 
@@ -78,41 +77,53 @@ impl Backend for Store {
             setup.store_fault(fault);
         }
         if let Some(clock) = setup.test_clock() {
-            self.drivers.database.follow(clock);
+            self.backend.follow(clock);
         }
-        let (database, host) = (self.drivers.database.clone(), setup.host());
+        let (backend, host) = (Arc::clone(&self.backend), setup.host());
         setup.at_start(async move {
             // Whoever needs a store that is unreachable reports that.
-            let warnings = schema::warnings(&*database).await.unwrap_or_default();
+            let warnings = backend.warnings().await.unwrap_or_default();
             warnings.into_iter().for_each(|warning| host.warn(warning));
         });
         let runs_tasks = setup.runs_tasks && self.tuning.concurrency > 0;
         let runs_here =
             |name: &str| runs_tasks && self.filter.as_ref().is_none_or(|filter| filter(name));
-        let tasks = tasks(setup, |name| self.drivers.tasks.is_some() && runs_here(name));
+        let tasks = tasks(setup, |name| self.keeps_tasks() && runs_here(name));
         let task_names = tasks.iter().map(|task| task.name().to_owned());
         self.locks
             .identity
             .serves(task_names.collect(), setup.jobs.iter().map(|&job| job.to_owned()).collect());
-        if let Some(driver) =
-            self.drivers.tasks.clone().filter(|_| setup.runs_tasks && setup.is_ticking)
-        {
-            setup.at_start(Ticker::new(driver, Arc::clone(setup.zone_rules), setup.host()).run());
+        for DurableEntry(task) in inventory::iter::<DurableEntry>() {
+            if let Some(retention) = setup.retention(&task.signature) {
+                self.retentions.set(task.signature.name, retention);
+            }
+        }
+        let backend = Arc::clone(&self.backend);
+        if self.keeps_tasks() && setup.runs_tasks && setup.is_ticking {
+            setup.at_start(
+                Ticker::new(Arc::clone(&backend), Arc::clone(setup.zone_rules), setup.host()).run(),
+            );
         }
         let first =
             inventory::iter::<DurableEntry>().find(|entry| runs_here(entry.0.signature.name))?;
-        let Some(driver) = self.drivers.tasks.clone() else {
+        if !self.keeps_tasks() {
             setup.host().warn(format_args!(
                 "durable tasks such as `{}` will not run here, since a Redis store keeps only locks",
                 first.0.signature.name
             ));
             return None;
-        };
-        Some(Box::pin(worker::run(driver, self.tuning, tasks, setup.host())))
+        }
+        Some(Box::pin(worker::run(
+            backend,
+            self.tuning,
+            tasks,
+            self.retentions.clone(),
+            setup.host(),
+        )))
     }
 
     fn ping(&self) -> Reply<'_, ()> {
-        Box::pin(async { Ok(self.drivers.database.ping().await?) })
+        Box::pin(async { Ok(self.backend.ping().await?) })
     }
 
     fn locks(&self) -> &dyn spi::Locks {
@@ -120,7 +131,7 @@ impl Backend for Store {
     }
 
     fn tasks(&self) -> Option<&dyn spi::Tasks> {
-        self.drivers.tasks.as_ref().map(|_| self as _)
+        self.keeps_tasks().then_some(self)
     }
 }
 

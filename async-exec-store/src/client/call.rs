@@ -1,4 +1,5 @@
 use std::fmt;
+use std::marker::PhantomData;
 use std::time::Duration;
 
 use async_exec_core::options::PRIORITIES;
@@ -6,33 +7,75 @@ use chrono::{DateTime, TimeZone};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{DurableHandle, Store};
-use crate::driver::statement::{Dialect, Statement};
-use crate::model::{Duplicate, NewTask, Result, Start, StoreError, check_key, json, limit_key};
+use super::{Dialect, DurableHandle, Statement, Store};
+use crate::model::keys::{check_key, limit_key, search_key};
+use crate::model::units::micros;
+use crate::model::{Duplicate, NewTask, Result, StoreError, json};
+use crate::worker::DurableDef;
 
-/// A call of a [`durable_task`](crate::durable_task) that has yet to be stored.
+/// A call of a [`durable_task`](crate::durable_task) that has yet to be stored. `T` is the task's
+/// value: the `T` of its `Ok`, or all that it returns.
 #[must_use = "a durable task runs only once it is enqueued; add `.enqueue(&store).await?`"]
-pub struct DurableCall {
-    name: &'static str,
-    limit_by: Option<&'static str>,
+pub struct DurableCall<T = ()> {
+    definition: &'static DurableDef,
     /// A JSON object without its closing brace, or why the arguments cannot be stored.
     arguments: Result<Vec<u8>, String>,
-    start: Start,
-    dedup_key: Option<String>,
-    on_duplicate: Duplicate,
-    priority: Option<i32>,
+    /// All but what is made from those two.
+    task: NewTask,
+    value: PhantomData<fn() -> T>,
 }
 
-impl DurableCall {
-    pub(crate) fn new(name: &'static str, limit_by: Option<&'static str>) -> Self {
-        Self {
-            name,
-            limit_by,
-            arguments: Ok(vec![b'{']),
-            start: Start::After(Duration::ZERO),
-            dedup_key: None,
-            on_duplicate: Duplicate::Skip,
-            priority: None,
+/// Holds only between a type and itself. It lets the compiler infer the type of a handle.
+#[doc(hidden)]
+#[diagnostic::on_unimplemented(
+    message = "this task's value is `{Self}`, and not `{T}`",
+    note = "`submit` needs no type argument"
+)]
+pub trait Is<T> {}
+
+#[diagnostic::do_not_recommend]
+impl<T> Is<T> for T {}
+
+/// Checks the calls of a batch.
+pub(super) fn check_all<T>(
+    calls: impl IntoIterator<Item = DurableCall<T>>,
+) -> Result<Vec<NewTask>> {
+    let checked = calls
+        .into_iter()
+        .enumerate()
+        .map(|(index, call)| call.check().map_err(|why| why.within(format_args!("call {index}"))));
+    checked.collect()
+}
+
+impl<T> DurableCall<T> {
+    pub(crate) fn new(definition: &'static DurableDef) -> Self {
+        Self { definition, arguments: Ok(vec![b'{']), task: NewTask::default(), value: PhantomData }
+    }
+
+    /// Forgets the type of its value, so that calls of different tasks can share a list.
+    ///
+    /// ```
+    /// # use async_exec_store::{Store, durable_task};
+    /// #[durable_task]
+    /// async fn render(report: u64) -> String {
+    ///     format!("report {report}")
+    /// }
+    ///
+    /// #[durable_task]
+    /// async fn reindex(report: u64) {}
+    ///
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> anyhow::Result<()> {
+    /// let ids = Store::in_memory().enqueue_all([render(7).erase(), reindex(7)]).await?;
+    /// assert_eq!(ids, [1, 2]);
+    /// # Ok(()) }
+    /// ```
+    pub fn erase(self) -> DurableCall {
+        DurableCall {
+            definition: self.definition,
+            arguments: self.arguments,
+            task: self.task,
+            value: PhantomData,
         }
     }
 
@@ -51,31 +94,34 @@ impl DurableCall {
 
     /// Starts it no sooner than this long after it is enqueued, by the database's clock.
     pub fn delay(self, delay: Duration) -> Self {
-        Self { start: Start::After(delay), ..self }
+        Self { task: NewTask { delay: micros(delay), run_at: None, ..self.task }, ..self }
     }
 
     /// Starts it no sooner than `time`, by the database's clock.
     pub fn run_at<Z: TimeZone>(self, time: DateTime<Z>) -> Self {
-        Self { start: Start::At(time.timestamp_micros()), ..self }
+        Self {
+            task: NewTask { delay: 0, run_at: Some(time.timestamp_micros()), ..self.task },
+            ..self
+        }
     }
 
     /// Stores nothing if a task with the same name and key is waiting or running. Enqueueing then
     /// returns that task's id. A key has up to 255 bytes, and no NUL.
     pub fn dedup_key(self, key: impl Into<String>) -> Self {
-        Self { dedup_key: Some(key.into()), ..self }
+        Self { task: NewTask { dedup_key: Some(key.into()), ..self.task }, ..self }
     }
 
     /// What happens instead if the `dedup_key` is taken.
     pub fn on_duplicate(self, rule: Duplicate) -> Self {
-        Self { on_duplicate: rule, ..self }
+        Self { task: NewTask { on_duplicate: rule, ..self.task }, ..self }
     }
 
     /// In place of the task's own, from -1,000 to 1,000. Higher starts first.
     pub fn priority(self, priority: i32) -> Self {
-        Self { priority: Some(priority), ..self }
+        Self { task: NewTask { priority: Some(priority.into()), ..self.task }, ..self }
     }
 
-    /// Enqueues it, and returns a handle for its value: the `T` of its `Ok`, or all that it returns.
+    /// Enqueues it, and returns a handle for its value.
     ///
     /// # Errors
     ///
@@ -84,13 +130,14 @@ impl DurableCall {
     /// # Cancel safety
     ///
     /// As for [`enqueue`](Self::enqueue).
-    pub async fn submit<T: DeserializeOwned + 'static>(
+    pub async fn submit<V: DeserializeOwned + 'static>(
         self,
         store: &Store,
-    ) -> Result<DurableHandle<T>, StoreError> {
-        let task = self.check()?;
-        store.migrated_driver("`submit`").await?;
-        Ok(store.handle(store.enqueue(task).await?))
+    ) -> Result<DurableHandle<V>, StoreError>
+    where
+        T: Is<V>,
+    {
+        Ok(store.handle(self.enqueue(store).await?))
     }
 
     /// Commits the task in a transaction of its own, and returns its id. This needs no `enable()`.
@@ -105,7 +152,7 @@ impl DurableCall {
     ///
     /// If the future is dropped, or the connection breaks, the task may or may not be stored.
     pub async fn enqueue(self, store: &Store) -> Result<i64, StoreError> {
-        store.enqueue(self.check()?).await
+        Ok(store.enqueue(&[self.check()?]).await?[0])
     }
 
     /// Stores the task in your own transaction, so that it runs if and only if that commits. Takes
@@ -123,16 +170,10 @@ impl DurableCall {
     pub fn enqueue_in<'a>(
         self,
         transaction: &'a mut dyn super::Outbox,
-    ) -> impl Future<Output = Result<i64, StoreError>> + Send + use<'a> {
-        let (connection, enqueued) = transaction.parts();
-        async move {
-            let task = self.check()?;
-            let id = connection.insert(&task).await?;
-            if let Some(enqueued) = enqueued {
-                enqueued.insert(task.announcement());
-            }
-            Ok(id)
-        }
+    ) -> impl Future<Output = Result<i64, StoreError>> + Send + use<'a, T> {
+        let stored =
+            super::tx::enqueue_in(transaction.parts(), self.check().map(|task| vec![task]));
+        async { Ok(stored.await?[0]) }
     }
 
     /// One statement with one text parameter that stores the task, for a transaction of any
@@ -148,35 +189,40 @@ impl DurableCall {
     ///
     /// # Errors
     ///
-    /// The call is past a limit, as for [`enqueue`](Self::enqueue), or it has a `dedup_key` and the
-    /// dialect is MySQL's.
+    /// The call is past a limit, as for [`enqueue`](Self::enqueue).
     pub fn statement(self, dialect: Dialect) -> Result<Statement, StoreError> {
-        Statement::new(&self.check()?, dialect)
+        Ok(Statement::new(&self.check()?, dialect))
     }
 
     pub(crate) fn check(self) -> Result<NewTask> {
-        let Self { name, limit_by, arguments, start, dedup_key, on_duplicate, priority } = self;
+        let Self { definition, arguments, task, .. } = self;
+        let name = definition.signature.name;
         let refuse = |why: String| {
             StoreError::refused(format_args!("durable task `{name}` was not enqueued: {why}"))
         };
         check_key("its name", name).map_err(refuse)?;
-        dedup_key.iter().try_for_each(|key| check_key("its `dedup_key`", key)).map_err(refuse)?;
-        if on_duplicate != Duplicate::Skip && dedup_key.is_none() {
-            return Err(refuse("`on_duplicate` does nothing without a `dedup_key`".into()));
+        match &task.dedup_key {
+            Some(key) => check_key("its `dedup_key`", key).map_err(refuse)?,
+            None if task.on_duplicate == Duplicate::Skip => {}
+            None => return Err(refuse("`on_duplicate` does nothing without a `dedup_key`".into())),
         }
-        if let Some(priority) = priority.filter(|priority| !PRIORITIES.contains(priority)) {
+        if let Some(priority) =
+            task.priority.filter(|&priority| !PRIORITIES.contains(&(priority as i32)))
+        {
             return Err(refuse(format!("its priority of {priority} is not within {PRIORITIES:?}")));
         }
         let payload = String::from_utf8(arguments.map_err(refuse)?);
         let payload = payload.map_err(|error| refuse(error.to_string()))? + "}";
-        let limit_key = limit_by.map(|argument| limit_key(&payload, argument)).unwrap_or_default();
-        let priority = priority.map(i64::from);
-        Ok(NewTask { name, payload, start, dedup_key, on_duplicate, priority, limit_key })
+        let limit_key = definition.limit_by.map(|argument| limit_key(&payload, argument));
+        let search_key = definition.search_by.and_then(|argument| search_key(&payload, argument));
+        Ok(NewTask { name: name.into(), payload, limit_key, search_key, ..task })
     }
 }
 
-impl fmt::Debug for DurableCall {
+impl<T> fmt::Debug for DurableCall<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("DurableCall").field("name", &self.name).finish_non_exhaustive()
+        f.debug_struct("DurableCall")
+            .field("name", &self.definition.signature.name)
+            .finish_non_exhaustive()
     }
 }

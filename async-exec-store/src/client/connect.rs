@@ -4,17 +4,19 @@ use std::time::Duration;
 
 use super::Store;
 use crate::model::{Result, StoreError};
+#[cfg(feature = "redis")]
+use crate::redis_store::{Link, Redis};
+#[cfg(feature = "_sql")]
+use crate::sql::SqlBackend;
 
 const DEADLINE: Duration = Duration::from_secs(10);
 
 pub(super) async fn open(url: &str) -> Result<Store> {
     let opened = tokio::time::timeout(DEADLINE, Box::pin(by_scheme(url))).await;
-    let why = match opened {
-        Ok(Ok(store)) => return Ok(store),
-        Ok(Err(error)) => without_password(error.to_string(), url),
-        Err(_) => format!("it gave no answer in {DEADLINE:?}"),
-    };
-    Err(StoreError::refused(format_args!("cannot open the store: {why}")))
+    opened.unwrap_or_else(|_| Err(StoreError::no_answer(DEADLINE))).map_err(|error| {
+        StoreError::new(error.kind(), without_password(error.to_string(), url))
+            .within("cannot open the store")
+    })
 }
 
 /// For the listener, for renewals and the health check, and three for all else.
@@ -26,34 +28,29 @@ impl From<sqlx::SqlitePool> for Store {
     fn from(pool: sqlx::SqlitePool) -> Self {
         // A writer and a reader. A second pool may not see a database in memory.
         let own_connections = if pool.connect_options().get_filename().is_file() { 2 } else { 0 };
-        Self::new(crate::driver::sql::drivers(pool, own_connections))
+        Self::new(SqlBackend::new(pool, own_connections))
     }
 }
 
 #[cfg(feature = "postgres")]
 impl From<sqlx::PgPool> for Store {
     fn from(pool: sqlx::PgPool) -> Self {
-        Self::new(crate::driver::sql::drivers(pool, OWN_CONNECTIONS))
+        Self::new(SqlBackend::new(pool, OWN_CONNECTIONS))
     }
 }
 
 #[cfg(feature = "mysql")]
 impl From<sqlx::MySqlPool> for Store {
     fn from(pool: sqlx::MySqlPool) -> Self {
-        Self::new(crate::driver::sql::drivers(pool, OWN_CONNECTIONS))
+        Self::new(SqlBackend::new(pool, OWN_CONNECTIONS))
     }
 }
 
 #[cfg(feature = "redis")]
 impl From<redis::aio::ConnectionManager> for Store {
     fn from(connection: redis::aio::ConnectionManager) -> Self {
-        on_redis(crate::driver::redis::Link::new(connection))
+        Self::new(Redis::new(Link::new(connection)))
     }
-}
-
-#[cfg(feature = "redis")]
-fn on_redis(link: crate::driver::redis::Link) -> Store {
-    Store::new(crate::driver::redis::drivers(link.into(), None))
 }
 
 async fn by_scheme(url: &str) -> Result<Store> {
@@ -82,7 +79,7 @@ async fn by_scheme(url: &str) -> Result<Store> {
     }
     #[cfg(feature = "redis")]
     if feature == "redis" {
-        return checked(on_redis(crate::driver::redis::Link::connect(url).await?)).await;
+        return checked(Store::new(Redis::new(Link::connect(url).await?))).await;
     }
     Err(StoreError::refused(format_args!("its URL needs async-exec-store's `{feature}` feature")))
 }
@@ -90,15 +87,15 @@ async fn by_scheme(url: &str) -> Result<Store> {
 /// Refuses a newer format. An older one is for `migrate` to mend.
 #[cfg(any(feature = "_sql", feature = "redis"))]
 async fn checked(store: Store) -> Result<Store> {
-    store.drivers.database.applied().await?;
+    store.backend.warnings().await?;
     Ok(store)
 }
 
 #[cfg(any(feature = "mysql", feature = "postgres"))]
-async fn server<DB: sqlx::Database>(url: &str) -> Result<sqlx::Pool<DB>> {
+async fn server<DB: crate::sql::Database>(url: &str) -> Result<sqlx::Pool<DB>> {
     use sqlx::Connection;
 
-    let options = url.parse()?;
+    let options = DB::own_options(url.parse()?);
     // A pool would keep trying, and then blame its own timeout instead of the cause.
     DB::Connection::connect_with(&options).await?.close().await?;
     Ok(sqlx::pool::PoolOptions::new().connect_lazy_with(options))
@@ -114,12 +111,12 @@ async fn sqlite(url: &str) -> Result<sqlx::SqlitePool> {
     let pool = SqlitePoolOptions::new().max_connections(1).test_before_acquire(false);
     let pool = pool.idle_timeout(None).max_lifetime(None);
     loop {
-        match pool.clone().connect_with(options.clone()).await {
+        match pool.clone().connect_with(options.clone()).await.map_err(StoreError::from) {
             // Switching the journal does not wait for another replica that is doing the same.
-            Err(sqlx::Error::Database(error)) if error.message().contains("is locked") => {
+            Err(error) if error.kind() == crate::model::ErrorKind::LockTimeout => {
                 tokio::time::sleep(Duration::from_millis(10)).await;
             }
-            opened => return Ok(opened?),
+            opened => return opened,
         }
     }
 }

@@ -1,13 +1,25 @@
 //! Looking at stored tasks, and changing them.
 
+use std::collections::BTreeMap;
+use std::time::Duration;
+
 use async_exec_runtime::{Backlog, DeadTask};
 use chrono::{DateTime, TimeZone};
+use tokio::time::{Instant, sleep};
 
 use super::Store;
+use crate::backend::{self, Edit, Edited};
+use crate::model::keys::check_key;
+use crate::model::units::duration;
 use crate::model::{
-    Edit, ErrorKind, MOST_LISTED, Result, StoreError, TaskQuery, TaskRecord, TaskState, check_key,
+    BATCH, ErrorKind, KeyRow, MOST_LISTED, Poll, Result, StoreError, TaskQuery, TaskQueue,
+    TaskRecord,
 };
 use crate::worker::announce;
+
+/// For how long an edit is tried again while another transaction has its task locked.
+const LONGEST_LOCK_WAIT: Duration = Duration::from_secs(2);
+const LOCKED_PAUSE: Duration = Duration::from_millis(10);
 
 pub(super) fn check_name(name: &str) -> Result<()> {
     check_key("the name", name).map_err(StoreError::refused)
@@ -27,8 +39,8 @@ impl Store {
     ///
     /// The store is Redis, or the database fails.
     pub async fn task(&self, id: i64) -> Result<Option<TaskRecord>, StoreError> {
-        let query = TaskQuery { after: id.saturating_sub(1), up_to: id, ..TaskQuery::default() };
-        Ok(self.task_driver()?.list(&query).await?.pop())
+        let query = TaskQuery::default().after(id.saturating_sub(1)).before(id.saturating_add(1));
+        Ok(self.list_tasks(query).await?.pop())
     }
 
     /// One page of the stored tasks, by rising id.
@@ -39,7 +51,7 @@ impl Store {
     pub async fn list_tasks(&self, query: TaskQuery) -> Result<Vec<TaskRecord>, StoreError> {
         check_page(query.limit)?;
         query.name.iter().chain(&query.name_part).try_for_each(|name| check_name(name))?;
-        self.task_driver()?.list(&query).await
+        self.inspect().await?.list(&query).await
     }
 
     /// Counts the durable tasks of every name: exactly up to 100,000 in a state, and from a sample
@@ -49,7 +61,39 @@ impl Store {
     ///
     /// The store is Redis, or the database fails.
     pub async fn backlog(&self) -> Result<Backlog, StoreError> {
-        self.task_driver()?.backlog().await
+        let mut backlog = self.inspect().await?.counts().await?;
+        let waits = self.queues().await?.into_values().filter_map(|queue| queue.longest_wait);
+        backlog.oldest_ready = waits.max().unwrap_or_default();
+        Ok(backlog)
+    }
+
+    /// The stored names that are paused, or have a task that waits for a worker or for its time.
+    ///
+    /// # Errors
+    ///
+    /// The store is Redis, or the database fails.
+    pub async fn queues(&self) -> Result<BTreeMap<String, TaskQueue>, StoreError> {
+        let mut session = self.inspect().await?;
+        let Poll { now, heads, delayed: mut due_times, paused } =
+            session.poll(&Poll::default()).await?;
+        for head in heads {
+            // The first of those with a priority need not be the oldest.
+            let earliest = if head.priority.is_some() {
+                session.earliest_due(&head.queue()).await?
+            } else {
+                None
+            };
+            due_times.push((head.name, earliest.unwrap_or(head.due_at)));
+        }
+        let mut queues = BTreeMap::<_, TaskQueue>::new();
+        for (name, due_at) in due_times {
+            let wait = &mut queues.entry(name).or_default().longest_wait;
+            *wait = (*wait).max((due_at <= now).then(|| duration(now.saturating_sub(due_at))));
+        }
+        for name in paused {
+            queues.entry(name).or_default().is_paused = true;
+        }
+        Ok(queues)
     }
 
     /// Up to `limit` dead tasks, the latest first.
@@ -58,18 +102,19 @@ impl Store {
     ///
     /// The store is Redis, or the database fails.
     pub async fn dead_tasks(&self, limit: usize) -> Result<Vec<DeadTask>, StoreError> {
-        self.task_driver()?.dead_tasks(limit).await
+        self.inspect().await?.dead_tasks(limit).await
     }
 
     /// Cancels a task that waits or runs, and any run that was to follow it. Returns whether there
-    /// was one. Its key is free at once. On whichever replica it runs, it is stopped within about two
-    /// seconds as by `TaskHandle::cancel`, and is then [`Cancelled`](TaskState::Cancelled).
+    /// was one. On whichever replica it runs, it is stopped within about two seconds as by
+    /// `TaskHandle::cancel`, and is then [`Cancelled`](crate::TaskState::Cancelled), unless it has succeeded
+    /// by then. It keeps its key until it has stopped.
     ///
     /// # Errors
     ///
     /// The store is Redis, or the database fails.
     pub async fn cancel(&self, id: i64) -> Result<bool, StoreError> {
-        self.edit_one(Edit::Cancel(id)).await
+        self.edit(id, Edit::Cancel).await
     }
 
     /// The same for the task of this stored name that has this `dedup_key`.
@@ -80,7 +125,19 @@ impl Store {
     pub async fn cancel_by_key(&self, name: &str, key: &str) -> Result<bool, StoreError> {
         check_name(name)?;
         check_key("the key", key).map_err(StoreError::refused)?;
-        self.edit_one(Edit::CancelByKey { name, key }).await
+        let wanted = Vec::from_iter(KeyRow::held_by(0, name, Some(key)));
+        let mut tried = None;
+        // The key may pass to a follower meanwhile.
+        loop {
+            let holder = self.inspect().await?.key_rows(&wanted, false).await?.pop();
+            let Some(id) = holder.map(|key| key.task_id).filter(|&id| Some(id) != tried) else {
+                return Ok(false);
+            };
+            if self.cancel(id).await? {
+                return Ok(true);
+            }
+            tried = Some(id);
+        }
     }
 
     /// Moves the start of a task that waits to `time`, or to now if that is past. Returns whether it
@@ -94,8 +151,7 @@ impl Store {
         id: i64,
         time: DateTime<Z>,
     ) -> impl Future<Output = Result<bool, StoreError>> + Send + use<'_, Z> {
-        let edit = Edit::Reschedule(id, time.timestamp_micros());
-        async move { self.edit_one(edit).await.inspect(|_| announce(None)) }
+        self.edit(id, Edit::Reschedule(time.timestamp_micros()))
     }
 
     /// Removes a task and all trace of it. Returns whether there was one.
@@ -104,20 +160,7 @@ impl Store {
     ///
     /// The task is running, the store is Redis, or the database fails.
     pub async fn delete(&self, id: i64) -> Result<bool, StoreError> {
-        loop {
-            if self.edit_one(Edit::Delete(id)).await? {
-                return Ok(true);
-            }
-            match self.task(id).await?.map(|task| task.state) {
-                None => return Ok(false),
-                Some(TaskState::Running) => {
-                    return Err(StoreError::conflict(format_args!(
-                        "task {id} is running; cancel it, and delete it once it has stopped"
-                    )));
-                }
-                Some(_) => {}
-            }
-        }
+        self.edit(id, Edit::Delete).await
     }
 
     /// Makes a dead task ready again, with all its attempts and its `dedup_key`. Returns whether there
@@ -128,21 +171,7 @@ impl Store {
     /// Another task, which the message names, has its key now. Or the store is Redis, or the
     /// database fails.
     pub async fn retry_dead(&self, id: i64) -> Result<bool, StoreError> {
-        match self.edit_one(Edit::RetryDead(&[id])).await {
-            Err(error) if error.kind() == ErrorKind::KeyTaken => {}
-            done => return done.inspect(|_| announce(None)),
-        }
-        let Some(TaskRecord { name, dedup_key, .. }) = self.task(id).await? else {
-            return Ok(false);
-        };
-        let twins =
-            self.list_tasks(TaskQuery { dedup_key, ..TaskQuery::default().name(name) }).await?;
-        let twin = twins
-            .first()
-            .map_or("a task that has just ended".into(), |twin| format!("task {}", twin.id));
-        Err(StoreError::conflict(format_args!(
-            "task {id} was not retried, since its `dedup_key` is taken by {twin}"
-        )))
+        self.edit(id, Edit::RetryDead).await
     }
 
     /// Retries every dead task, or those of one stored name, and returns how many. One whose
@@ -152,7 +181,7 @@ impl Store {
     ///
     /// The store is Redis, or the database fails. Some may have been retried by then.
     pub async fn retry_all_dead(&self, name: Option<&str>) -> Result<u64, StoreError> {
-        self.edit_all_dead(name, |ids| Edit::RetryDead(ids)).await.inspect(|_| announce(None))
+        self.edit_all_dead(name, Edit::RetryDead).await
     }
 
     /// Deletes every dead task, or those of one stored name, and returns how many.
@@ -161,31 +190,70 @@ impl Store {
     ///
     /// The store is Redis, or the database fails. Some may have been deleted by then.
     pub async fn delete_all_dead(&self, name: Option<&str>) -> Result<u64, StoreError> {
-        self.edit_all_dead(name, |ids| Edit::DeleteDead(ids)).await
+        self.edit_all_dead(name, Edit::DeleteDead).await
     }
 
-    async fn edit_one(&self, edit: Edit<'_>) -> Result<bool> {
-        Ok(self.task_driver()?.edit(edit).await? > 0)
-    }
-
-    /// By rising id, so that one that dies again meanwhile is not met twice.
-    async fn edit_all_dead(&self, name: Option<&str>, edit: fn(&[i64]) -> Edit<'_>) -> Result<u64> {
-        name.map_or(Ok(()), check_name)?;
-        let (driver, mut after, mut count) = (self.task_driver()?, 0, 0);
+    /// Returns whether it has changed the task.
+    async fn edit(&self, id: i64, edit: Edit) -> Result<bool> {
+        let began = Instant::now();
         loop {
-            let ids = driver.dead_ids(name, after).await?;
-            let Some(&last) = ids.last() else { return Ok(count) };
-            let mut parts = vec![&ids[..]];
-            while let Some(part) = parts.pop() {
-                match driver.edit(edit(part)).await {
-                    Err(error) if error.kind() == ErrorKind::KeyTaken => {
-                        let (first, second) = part.split_at(part.len() / 2);
-                        parts.extend([second, first].into_iter().filter(|_| part.len() > 1));
+            // An edit is not safe to repeat, so whoever sends a batch of them must not be dropped.
+            let store = self.clone();
+            let asked = tokio::spawn(async move {
+                store.edits.ask((id, edit), |edits| store.apply_edits(edits)).await
+            });
+            let why =
+                match asked.await.map_err(|error| StoreError::bad_reply(error).at_commit())?? {
+                    Edited::Changed => return Ok(true),
+                    Edited::NotFound => return Ok(false),
+                    Edited::Locked if began.elapsed() < LONGEST_LOCK_WAIT => {
+                        sleep(LOCKED_PAUSE.max(began.elapsed() / 4)).await;
+                        continue;
                     }
-                    changed => count += changed?,
-                }
+                    Edited::Locked => {
+                        return Err(StoreError::locked(format_args!("the row of task {id}")));
+                    }
+                    Edited::Running => format!(
+                        "task {id} is running; cancel it, and delete it once it has stopped"
+                    ),
+                    Edited::KeyTakenBy(holder) => format!(
+                        "task {id} was not retried, since its `dedup_key` is taken by task {holder}"
+                    ),
+                };
+            return Err(StoreError::conflict(why));
+        }
+    }
+
+    async fn apply_edits(&self, edits: Vec<(i64, Edit)>) -> Result<Vec<Edited>> {
+        let results =
+            backend::edit(&*self.backend, &edits, &|name| self.retentions.of(name)).await?;
+        if results.contains(&Edited::Changed) {
+            announce(None);
+        }
+        Ok(results)
+    }
+
+    /// It goes by rising id, so that one that dies again meanwhile is not met twice.
+    async fn edit_all_dead(&self, name: Option<&str>, edit: Edit) -> Result<u64> {
+        name.map_or(Ok(()), check_name)?;
+        let (mut after, mut count) = (0, 0);
+        let batches = async {
+            loop {
+                let ids = self.inspect().await?.dead_ids(name, after, BATCH).await?;
+                let Some(&last) = ids.last() else { return Ok(()) };
+                let results =
+                    self.apply_edits(ids.into_iter().map(|id| (id, edit)).collect()).await?;
+                count +=
+                    results.into_iter().filter(|result| *result == Edited::Changed).count() as u64;
+                after = last;
             }
-            after = last;
+        };
+        match batches.await {
+            Err(error) if count > 0 => Err(StoreError::new(
+                ErrorKind::OutcomeUnknown,
+                format_args!("after {count} tasks: {error}"),
+            )),
+            done => done.map(|()| count),
         }
     }
 }

@@ -1,5 +1,7 @@
 //! Waiting for a durable task's value.
 
+use std::any::TypeId;
+use std::collections::HashMap;
 use std::fmt;
 use std::pin::Pin;
 use std::task::{Context, Poll};
@@ -7,7 +9,6 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use serde::de::DeserializeOwned;
-use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
 
 use super::Store;
@@ -15,6 +16,8 @@ use crate::model::{Progress, StoreError, TaskState};
 
 /// The pause between two looks grows from the first to the second.
 const PAUSES: [Duration; 2] = [Duration::from_millis(2), Duration::from_millis(250)];
+/// A longer value is read by itself, so that it holds up no other handle.
+const LONGEST_SHARED_VALUE: usize = 16 << 10;
 const LONGEST_OUTAGE: Duration = Duration::from_secs(60);
 
 /// Resolves with a durable task's value or its final error, whichever replica runs it. From
@@ -51,7 +54,7 @@ impl<T> fmt::Debug for DurableHandle<T> {
 
 impl Store {
     /// A handle for the task with this id, however it was enqueued. `T` is what its `Ok` holds, or
-    /// all that it returns.
+    /// all that it returns. With `()`, any value is ignored.
     pub fn handle<T: DeserializeOwned + 'static>(&self, id: i64) -> DurableHandle<T> {
         let store = self.clone();
         let value = async move {
@@ -63,46 +66,53 @@ impl Store {
 
     /// `None` if there is no such task.
     async fn until_ended(&self, id: i64) -> Result<Option<Progress>, StoreError> {
-        let (driver, changed) = (self.migrated_driver("a handle").await?, Notify::new());
-        let look = async {
-            let (mut pause, mut answered) = (PAUSES[0], Instant::now());
-            loop {
-                match self.progress.ask(id, driver, |driver, ids| driver.progress(ids)).await {
-                    Ok(Some(Progress { state: TaskState::Ready | TaskState::Running, .. })) => {
-                        answered = Instant::now()
-                    }
-                    Err(_) if answered.elapsed() < LONGEST_OUTAGE => {}
-                    ended => return ended,
-                }
-                match driver.announces_everything() {
-                    true => changed.notified().await,
-                    false => sleep(pause).await,
-                }
-                pause = (pause * 3 / 2).min(PAUSES[1]);
+        if !self.keeps_tasks() {
+            self.inspect().await?;
+        }
+        let mut changes = self.backend.watches().map(|watches| watches.tasks.subscribe());
+        let (mut pause, mut answered) = (PAUSES[0], Instant::now());
+        loop {
+            match self.progress(id).await {
+                Ok(Some(progress)) if !progress.state.has_ended() => answered = Instant::now(),
+                Err(_) if answered.elapsed() < LONGEST_OUTAGE => {}
+                ended => return ended,
             }
+            match &mut changes {
+                Some(changes) => drop(changes.changed().await),
+                None => sleep(pause).await,
+            }
+            pause = (pause * 3 / 2).min(PAUSES[1]);
+        }
+    }
+
+    async fn progress(&self, id: i64) -> Result<Option<Progress>, StoreError> {
+        let send = |ids: Vec<i64>| async move {
+            let found = self.inspect().await?.progress(&ids, LONGEST_SHARED_VALUE).await?;
+            let found = HashMap::<_, _>::from_iter(
+                found.into_iter().map(|progress| (progress.id, progress)),
+            );
+            Ok(ids.iter().map(|id| found.get(id).cloned()).collect())
         };
-        let hint = |_: Option<&str>| changed.notify_one();
-        tokio::select! {
-            ended = look => ended,
-            Err(error) = driver.listen(&hint), if driver.announces_everything() => Err(error),
+        match self.progress.ask(id, send).await? {
+            Some(Progress { has_value: true, value: None, .. }) => {
+                Ok(self.inspect().await?.progress(&[id], i32::MAX as usize).await?.pop())
+            }
+            progress => Ok(progress),
         }
     }
 }
 
-fn value_of<T: DeserializeOwned>(ended: Option<Progress>) -> Result<T, Cause> {
-    let Progress { state, value, error } = ended.ok_or(Cause::Expired)?;
-    match (state, value) {
+fn value_of<T: DeserializeOwned + 'static>(ended: Option<Progress>) -> Result<T, Cause> {
+    let Progress { state, value, value_error, error, .. } = ended.ok_or(Cause::Expired)?;
+    let is_wanted = TypeId::of::<T>() != TypeId::of::<()>();
+    match (state, value.map(Ok).or(value_error.map(Err)).filter(|_| is_wanted)) {
         (TaskState::Dead, _) => Err(Cause::Failed(error.unwrap_or_default())),
         (TaskState::Cancelled, _) => Err(Cause::Cancelled),
         (_, None) => serde_json::from_str("null").map_err(|_| {
             Cause::NoValue("it returned nothing, a value that JSON has as `null`, or a type that lacks `Serialize`".to_owned())
         }),
-        (_, Some(value)) => match value.strip_prefix('!') {
-            Some(why) => Err(Cause::NoValue(why.to_owned())),
-            None => serde_json::from_str(&value).map_err(|why| {
-                Cause::NoValue(format!("it is no `{}`: {why}", std::any::type_name::<T>()))
-            }),
-        },
+        (_, Some(value)) => serde_json::from_str(&value.map_err(Cause::NoValue)?)
+            .map_err(|why| Cause::NoValue(format!("it is no `{}`: {why}", std::any::type_name::<T>()))),
     }
 }
 

@@ -4,15 +4,19 @@ mod backend;
 mod call;
 mod connect;
 mod control;
+mod definition;
 mod handle;
 mod schedules;
 mod service;
+mod statement;
 mod store;
 #[cfg(feature = "_sql")]
 mod tx;
 
 pub use self::call::DurableCall;
+pub use self::definition::TaskDefinition;
 pub use self::handle::{DurableError, DurableHandle};
+pub use self::statement::{Dialect, Statement};
 pub use self::store::Store;
 #[cfg(feature = "_sql")]
 pub use self::tx::{Outbox, SqlDatabase, Tx};

@@ -9,35 +9,16 @@ use async_exec_runtime::Schedule;
 
 use super::control::{check_name, check_page};
 use super::{DurableCall, Store};
-use crate::model::units::{Micros, date, duration, micros};
-use crate::model::{
-    Advance, Advanced, ErrorKind, NewTask, Result, ScheduleRecord, ScheduleRow, Start, StoreError,
-    TaskTemplate, Timing, new_revision,
-};
+use crate::backend::{self, Purpose};
+use crate::model::units::{Micros, date, duration, micros, random_id};
+use crate::model::{Advance, NewTask, Result, ScheduleRecord, ScheduleRow, StoreError};
 use crate::worker::announce;
 
 /// Between tries to change a row that others keep changing or locked. They add up to five seconds.
 const PAUSES: [u64; 12] = [0, 0, 5, 10, 25, 60, 150, 250, 500, 1000, 1000, 2000];
 
-fn template(task: NewTask) -> Result<TaskTemplate, &'static str> {
-    let NewTask { name, payload, start, dedup_key, priority, limit_key, .. } = task;
-    match (start, dedup_key) {
-        (_, Some(_)) => {
-            Err("its call has a `dedup_key`, where the schedule's `overlap` is to decide")
-        }
-        (Start::At(_), _) => Err("its call has a `run_at`, where the ticks are to decide"),
-        (Start::After(delay), _) => Ok(TaskTemplate {
-            name: name.to_owned(),
-            payload,
-            priority,
-            limit_key,
-            delay: micros(delay),
-        }),
-    }
-}
-
 fn parse(row: &ScheduleRow) -> Option<StoredSchedule> {
-    StoredSchedule::parse(&row.text, &ZoneRules::Bundled)
+    StoredSchedule::parse(&row.schedule, &ZoneRules::Bundled)
 }
 
 /// The next tick of a row that is to have this schedule from `now` on.
@@ -46,33 +27,30 @@ fn next_tick(new: &StoredSchedule, old: Option<&ScheduleRow>, now: Duration) -> 
     else {
         return new.first_tick(now);
     };
-    let planned = duration(old.timing.next_tick?);
+    let planned = duration(old.next_tick?);
     // New rules do not reach back to the ticks that were missed under the old.
-    if old.text == new.text() {
+    if old.schedule == new.text() {
         Some(planned)
     } else {
         new.first_to_come(planned, now.saturating_sub(GRACE))
     }
 }
 
-fn record((row, task): (ScheduleRow, TaskTemplate)) -> ScheduleRecord {
+fn record((row, task): (ScheduleRow, NewTask)) -> ScheduleRecord {
     ScheduleRecord {
         schedule: parse(&row).map(|stored| stored.schedule().clone()),
         name: row.name,
-        task: task.name,
+        task: task.name.into(),
         arguments: task.payload,
-        paused: row.timing.is_paused,
-        next_tick: row.timing.next_tick.filter(|_| !row.timing.is_paused).map(date),
-        last_tick: row.timing.last_tick.map(date),
-        last_task: row.last_task.map(|task| task.id),
+        paused: row.is_paused,
+        next_tick: row.next_tick.filter(|_| !row.is_paused).map(date),
+        last_tick: row.last_tick.map(date),
+        last_task: row.last_task,
     }
 }
 
 fn contended(name: &str) -> StoreError {
-    StoreError::new(
-        ErrorKind::LockTimeout,
-        format_args!("others keep schedule `{name}` locked, or changing"),
-    )
+    StoreError::locked(format_args!("others keep schedule `{name}` locked, or changing"))
 }
 
 async fn pause(millis: u64) {
@@ -93,11 +71,11 @@ impl Store {
     ///
     /// The schedule is of another kind, the call has a `dedup_key` or a `run_at`, or as for
     /// [`DurableCall::enqueue`].
-    pub async fn schedule(
+    pub async fn schedule<T>(
         &self,
         name: &str,
         schedule: Schedule,
-        call: DurableCall,
+        call: DurableCall<T>,
     ) -> Result<(), StoreError> {
         check_name(name)?;
         let refuse = |why: &str| {
@@ -108,26 +86,33 @@ impl Store {
         }
         let schedule =
             StoredSchedule::new(schedule, &ZoneRules::Bundled).map_err(|why| refuse(&why))?;
-        let (task, text) = (template(call.check()?).map_err(refuse)?, schedule.text());
+        let (task, text) = (call.check()?, schedule.text());
+        if task.dedup_key.is_some() {
+            return Err(refuse(
+                "its call has a `dedup_key`, where the schedule's `overlap` is to decide",
+            ));
+        }
+        if task.run_at.is_some() {
+            return Err(refuse("its call has a `run_at`, where the ticks are to decide"));
+        }
         for millis in PAUSES {
             pause(millis).await;
             let (now, found) = self.schedule_row(name).await?;
-            if found.as_ref().is_some_and(|(row, stored)| row.text == text && *stored == task) {
+            if found.as_ref().is_some_and(|(row, stored)| row.schedule == text && *stored == task) {
                 return Ok(());
             }
             let old = found.map(|(row, _)| row);
-            let timing = old.as_ref().map(|old| old.timing).unwrap_or_default();
+            let seen = old.as_ref().map(|old| old.revision);
+            let next_tick = next_tick(&schedule, old.as_ref(), duration(now)).map(micros);
             let row = ScheduleRow {
                 name: name.to_owned(),
-                revision: new_revision(),
-                text: text.clone(),
-                timing: timing
-                    .with_next_tick(next_tick(&schedule, old.as_ref(), duration(now)).map(micros)),
-                last_task: old.as_ref().and_then(|old| old.last_task),
-                as_given: Some(schedule.clone()),
+                revision: random_id(),
+                schedule: text.clone(),
+                ..old.unwrap_or_default()
             };
-            if self.task_driver()?.put_schedule(&row, &task, old.map(|old| old.revision)).await? {
-                return Ok(());
+            let mut session = self.backend.tasks(Purpose::Control).await?;
+            if session.put_schedule(&row.with_next_tick(next_tick), &task, seen, &schedule).await? {
+                return session.commit().await;
             }
         }
         Err(contended(name))
@@ -140,7 +125,9 @@ impl Store {
     /// The name is one that no schedule can have, the store is Redis, or the database fails.
     pub async fn unschedule(&self, name: &str) -> Result<bool, StoreError> {
         check_name(name)?;
-        self.migrated_driver("a stored schedule").await?.remove_schedule(name).await
+        let mut session = self.backend.tasks(Purpose::Control).await?;
+        let was_there = session.remove_schedule(name).await?;
+        session.commit().await.map(|()| was_there)
     }
 
     /// The stored schedule with this name.
@@ -164,20 +151,21 @@ impl Store {
         limit: usize,
     ) -> Result<Vec<ScheduleRecord>, StoreError> {
         after.map_or(Ok(()), check_name)?;
+        check_page(limit)?;
         // No name has a lower character.
-        self.schedules_from(&after.map(|after| format!("{after}\u{1}")).unwrap_or_default(), limit)
-            .await
+        let from = after.map(|after| format!("{after}\u{1}")).unwrap_or_default();
+        Ok(self.inspect().await?.schedules(&from, limit).await?.into_iter().map(record).collect())
     }
 
-    pub(crate) async fn schedules_from(
-        &self,
-        from: &str,
-        limit: usize,
-    ) -> Result<Vec<ScheduleRecord>> {
-        check_page(limit)?;
-        let (_, found) =
-            self.migrated_driver("a stored schedule").await?.schedules(from, limit).await?;
-        Ok(found.into_iter().map(record).collect())
+    /// The stored schedule that has waited longest for a replica to tick it, and for how long.
+    ///
+    /// # Errors
+    ///
+    /// The store is Redis, or the database fails.
+    pub async fn overdue_schedule(&self) -> Result<Option<(String, Duration)>, StoreError> {
+        let mut session = self.inspect().await?;
+        let (first, now) = (session.due_schedules((-1, ""), 1).await?.pop(), session.now().await?);
+        Ok(first.and_then(|row| Some((row.name, duration(now - row.due_at?)))))
     }
 
     /// Skips its ticks until it is resumed, and any that it still owes. Returns whether there is such a schedule.
@@ -186,10 +174,9 @@ impl Store {
     ///
     /// As for [`unschedule`](Self::unschedule).
     pub async fn pause_schedule(&self, name: &str) -> Result<bool, StoreError> {
-        let paused = |row: &ScheduleRow, _| {
-            Ok(row.advance(Timing { is_paused: true, due_at: None, ..row.timing }, None))
-        };
-        Ok(self.advance_schedule(name, paused).await? != Advanced::No)
+        let paused =
+            |row, _| Ok(ScheduleRow { is_paused: true, due_at: None, ..row }.into_advance(None));
+        Ok(self.advance_schedule(name, paused).await?.is_some())
     }
 
     /// Goes on with its next tick. Returns whether there is such a schedule.
@@ -198,17 +185,16 @@ impl Store {
     ///
     /// As for [`unschedule`](Self::unschedule).
     pub async fn resume_schedule(&self, name: &str) -> Result<bool, StoreError> {
-        let resumed = |row: &ScheduleRow, now| {
-            let mut next_tick = row.timing.next_tick;
-            if let Some((schedule, tick)) =
-                parse(row).zip(next_tick).filter(|_| row.timing.is_paused)
-            {
-                next_tick = schedule.first_to_come(duration(tick), duration(now)).map(micros);
-            }
-            Ok(row
-                .advance(Timing { is_paused: false, ..row.timing }.with_next_tick(next_tick), None))
+        let resumed = |row: ScheduleRow, now| {
+            let next_tick = match parse(&row).zip(row.next_tick).filter(|_| row.is_paused) {
+                Some((schedule, tick)) => {
+                    schedule.first_to_come(duration(tick), duration(now)).map(micros)
+                }
+                None => row.next_tick,
+            };
+            Ok(ScheduleRow { is_paused: false, ..row }.with_next_tick(next_tick).into_advance(None))
         };
-        Ok(self.advance_schedule(name, resumed).await? != Advanced::No)
+        Ok(self.advance_schedule(name, resumed).await?.is_some())
     }
 
     /// Stores its task now, even while it is paused, and leaves its ticks alone. Returns the task's
@@ -219,47 +205,43 @@ impl Store {
     /// Its last task has not ended and its `overlap` is not `Allow`, or as for
     /// [`unschedule`](Self::unschedule).
     pub async fn run_schedule(&self, name: &str) -> Result<Option<i64>, StoreError> {
-        let run = |row: &ScheduleRow, _| match row.unfinished_task() {
-            Some(task) if !parse(row).is_some_and(|stored| stored.allows_overlap()) => {
+        let run = |row: ScheduleRow, _| match row.last_task {
+            Some(id)
+                if row.is_busy && !parse(&row).is_some_and(|stored| stored.allows_overlap()) =>
+            {
                 Err(StoreError::conflict(format_args!(
-                    "task {} of schedule `{name}` has not ended yet",
-                    task.id
+                    "task {id} of schedule `{name}` has not ended yet"
                 )))
             }
-            _ => Ok(row.advance(row.timing, Some(0))),
+            _ => Ok(row.into_advance(Some(0))),
         };
-        let Advanced::Yes { last_task } = self.advance_schedule(name, run).await? else {
-            return Ok(None);
-        };
+        let advanced = self.advance_schedule(name, run).await?;
         announce(None);
-        Ok(last_task)
+        Ok(advanced.and_then(|row| row.last_task))
     }
 
-    async fn schedule_row(
-        &self,
-        name: &str,
-    ) -> Result<(Micros, Option<(ScheduleRow, TaskTemplate)>)> {
+    async fn schedule_row(&self, name: &str) -> Result<(Micros, Option<(ScheduleRow, NewTask)>)> {
         check_name(name)?;
-        let (now, mut found) =
-            self.migrated_driver("a stored schedule").await?.schedules(name, 1).await?;
-        Ok((now, found.pop().filter(|(row, _)| row.name == name)))
+        let mut session = self.inspect().await?;
+        let found = session.schedules(name, 1).await?.pop();
+        Ok((session.now().await?, found.filter(|(row, _)| row.name == name)))
     }
 
-    /// `Advanced::No` if there is no such schedule.
+    /// Returns the new row, or `None` if there is no such schedule.
     async fn advance_schedule(
         &self,
         name: &str,
-        change: impl Fn(&ScheduleRow, Micros) -> Result<Advance>,
-    ) -> Result<Advanced> {
+        change: impl Fn(ScheduleRow, Micros) -> Result<Advance>,
+    ) -> Result<Option<ScheduleRow>> {
         for millis in PAUSES {
             pause(millis).await;
-            let (now, Some((row, _))) = self.schedule_row(name).await? else {
-                return Ok(Advanced::No);
-            };
-            if let [made @ Advanced::Yes { .. }] =
-                self.task_driver()?.advance(&[change(&row, now)?]).await?[..]
+            let (now, Some((row, _))) = self.schedule_row(name).await? else { return Ok(None) };
+            if let Some(row) =
+                backend::advance(&*self.backend, Purpose::Control, &[change(row, now)?])
+                    .await?
+                    .pop()
             {
-                return Ok(made);
+                return Ok(Some(row));
             }
         }
         Err(contended(name))

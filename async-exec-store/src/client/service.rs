@@ -2,6 +2,7 @@
 
 use super::Store;
 use super::control::check_name;
+use crate::backend::Purpose;
 use crate::model::{JobRun, MOST_RUNS, Pausable, Replica, Result, StoreError};
 use crate::worker::announce;
 
@@ -48,10 +49,23 @@ impl Store {
 
     async fn set_paused(&self, kind: Pausable, name: &str, is_paused: bool) -> Result<()> {
         check_name(name)?;
-        if kind == Pausable::Task {
-            self.task_driver()?;
+        if kind == Pausable::Task && !self.keeps_tasks() {
+            self.inspect().await?;
         }
-        self.drivers.locks.set_paused(kind, name, is_paused).await.inspect(|()| announce(None))
+        self.backend.locks(Purpose::Control).await?.set_paused(kind, name, is_paused).await?;
+        announce(None);
+        Ok(())
+    }
+
+    /// The jobs that are paused on every replica, by name.
+    ///
+    /// # Errors
+    ///
+    /// The database fails.
+    pub async fn paused_jobs(&self) -> Result<Vec<String>, StoreError> {
+        let mut jobs = self.locks.paused(Purpose::Inspection).await?;
+        jobs.sort();
+        Ok(jobs)
     }
 
     /// Up to `limit` runs of the locked job with this name, on any replica, the latest first. The
@@ -61,8 +75,36 @@ impl Store {
     ///
     /// The name has more than 255 bytes or a NUL, or the database fails.
     pub async fn job_runs(&self, job: &str, limit: usize) -> Result<Vec<JobRun>, StoreError> {
-        check_name(job)?;
-        Ok(self.locks.runs(&[job], limit.min(MOST_RUNS)).await?.concat())
+        Ok(self.runs_of_jobs(&[job], limit).await?.concat())
+    }
+
+    /// The same for each of these jobs, in one request.
+    ///
+    /// # Errors
+    ///
+    /// As for [`job_runs`](Self::job_runs).
+    pub async fn runs_of_jobs(
+        &self,
+        jobs: &[&str],
+        limit: usize,
+    ) -> Result<Vec<Vec<JobRun>>, StoreError> {
+        jobs.iter().try_for_each(|job| check_name(job))?;
+        self.locks.runs(jobs, limit.min(MOST_RUNS)).await
+    }
+
+    /// What this replica is called in [`replicas`](Self::replicas). Settings count only on the store that
+    /// an instance hands out.
+    pub fn this_replica(&self) -> &str {
+        &self.locks.identity.name
+    }
+
+    /// Tries to write, and changes nothing.
+    ///
+    /// # Errors
+    ///
+    /// The database is read-only, its role lacks a right, or it fails.
+    pub async fn check_writable(&self) -> Result<(), StoreError> {
+        self.backend.check_writable().await
     }
 
     /// The replicas that are up, by name. One that dies is listed for 15 seconds more.
@@ -71,7 +113,7 @@ impl Store {
     ///
     /// The database fails.
     pub async fn replicas(&self) -> Result<Vec<Replica>, StoreError> {
-        let mut replicas = self.drivers.locks.replicas().await?;
+        let mut replicas = self.backend.locks(Purpose::Inspection).await?.replicas().await?;
         replicas.sort_by_cached_key(|replica| (replica.name.clone(), replica.started_at));
         Ok(replicas)
     }

@@ -3,14 +3,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::DurableCall;
-use crate::driver::batcher::Batcher;
-use crate::driver::memory::Memory;
-use crate::driver::{Drivers, Options, TaskDriver};
+use super::call::check_all;
+use crate::backend::{Backend, Batcher, Edit, Edited, Options, Purpose, TaskSession};
 use crate::locks::Locks;
+use crate::memory::Memory;
 use crate::model::units::LONGEST;
 use crate::model::{NewTask, Progress, Result, StoreError};
-use crate::schema;
-use crate::worker::{Tuning, announce};
+use crate::worker::{Retentions, Tuning, announce};
 
 /// Where job locks and durable tasks are kept. Give a clone to `builder().with(…)`; clones share
 /// their connections.
@@ -20,14 +19,16 @@ use crate::worker::{Tuning, announce};
 /// that leases are renewed even while the application uses every connection.
 #[derive(Clone)]
 pub struct Store {
-    pub(crate) drivers: Drivers,
-    pub(crate) locks: Locks,
+    pub(super) backend: Arc<dyn Backend>,
+    pub(super) locks: Locks,
     pub(super) tuning: Tuning,
     options: Options,
     pub(super) filter: Option<Filter>,
     pub(super) replica_name: Option<String>,
-    /// Handles that wait share their requests.
+    pub(super) retentions: Retentions,
+    /// Handles that wait share their requests, and so do edits.
     pub(super) progress: Arc<Batcher<i64, Option<Progress>>>,
+    pub(super) edits: Arc<Batcher<(i64, Edit), Edited>>,
 }
 
 type Filter = Arc<dyn Fn(&str) -> bool + Send + Sync>;
@@ -41,15 +42,26 @@ const DEFAULT_TUNING: Tuning = Tuning {
 };
 
 impl Store {
-    pub(super) fn new(drivers: Drivers) -> Self {
-        let locks = Locks::new(drivers.locks.clone());
-        let (options, filter, replica_name, progress) = Default::default();
-        Self { drivers, locks, tuning: DEFAULT_TUNING, options, filter, replica_name, progress }
+    pub(super) fn new(backend: impl Backend + 'static) -> Self {
+        let backend: Arc<dyn Backend> = Arc::new(backend);
+        let (locks, retentions) = (Locks::new(Arc::clone(&backend)), Retentions::new());
+        let (options, filter, replica_name, progress, edits) = Default::default();
+        Self {
+            backend,
+            locks,
+            tuning: DEFAULT_TUNING,
+            options,
+            filter,
+            replica_name,
+            retentions,
+            progress,
+            edits,
+        }
     }
 
-    fn with_new_drivers(self) -> Self {
-        let drivers = self.drivers.database.with(&self.options);
-        Self { locks: Locks::new(drivers.locks.clone()), drivers, ..self }
+    fn with_new_backend(self) -> Self {
+        let backend = self.backend.with(&self.options);
+        Self { locks: Locks::new(Arc::clone(&backend)), backend, ..self }
     }
 
     /// Connects to a `sqlite:`, `postgres:`, `mysql:`, `mariadb:` or `redis:` URL. A SQLite file is
@@ -67,17 +79,18 @@ impl Store {
     /// migrate. Give clones to several instances to make them replicas. It follows the clock of a
     /// `TestKit` that is started with it.
     pub fn in_memory() -> Self {
-        Self::new(Memory::default().drivers())
+        Self::new(Memory::default())
     }
 
     /// Creates or upgrades the tables. Replicas may call it at the same time. It leaves sqlx's own
-    /// migration history alone, and only reads if there is nothing to do.
+    /// migration history alone, and only reads if there is nothing to do. It switches an SQLite file to
+    /// write-ahead logging. Stop the replicas of earlier releases first.
     ///
     /// # Errors
     ///
-    /// The store has a newer format, or the database fails.
+    /// The store has a newer format, the database's encoding is not UTF-8, or the database fails.
     pub async fn migrate(&self) -> Result<(), StoreError> {
-        schema::migrate(&*self.drivers.database).await
+        self.backend.migrate().await
     }
 
     /// How long a durable task stays claimed after its worker has died: 30 seconds by default, and
@@ -130,7 +143,8 @@ impl Store {
         self
     }
 
-    /// How long a task that succeeded or was cancelled is kept, with its value: an hour by default.
+    /// How long a task that succeeded or was cancelled is kept, with its value, unless it has a
+    /// `retention` of its own: an hour by default.
     #[must_use]
     pub fn retention(mut self, retention: Duration) -> Self {
         self.tuning.retention = retention;
@@ -143,7 +157,7 @@ impl Store {
     #[must_use]
     pub fn connections(mut self, count: u32) -> Self {
         self.options.connections = Some(count.max(1));
-        self.with_new_drivers()
+        self.with_new_backend()
     }
 
     /// What comes before `:<lock name>` in a Redis key: ShedLock's prefix and environment. The
@@ -152,7 +166,7 @@ impl Store {
     #[must_use]
     pub fn redis_key_prefix(mut self, prefix: impl Into<String>) -> Self {
         self.options.key_prefix = Some(prefix.into());
-        self.with_new_drivers()
+        self.with_new_backend()
     }
 
     /// Commits all of these calls or none, and returns their ids in order. A call whose
@@ -160,40 +174,35 @@ impl Store {
     ///
     /// # Errors
     ///
-    /// As for [`DurableCall::enqueue`], with 30 seconds for each 5,000 calls or 4 MiB.
+    /// As for [`DurableCall::enqueue`], with 30 seconds for each mebibyte.
     ///
     /// # Cancel safety
     ///
     /// If the future is dropped, or the connection breaks, all or none may be stored.
-    pub fn enqueue_all<I: IntoIterator<Item = DurableCall>>(
+    pub fn enqueue_all<T, I: IntoIterator<Item = DurableCall<T>>>(
         &self,
         calls: I,
-    ) -> impl Future<Output = Result<Vec<i64>, StoreError>> + Send + use<'_, I> {
-        let checked = calls.into_iter().enumerate().map(|(index, call)| {
-            call.check().map_err(|why| StoreError::refused(format_args!("call {index}: {why}")))
-        });
-        let tasks = checked.collect::<Result<Vec<_>>>();
-        async move {
-            let (tasks, driver) = (tasks?, self.task_driver()?);
-            if tasks.is_empty() {
-                return Ok(Vec::new());
-            }
-            driver.enqueue_all(&tasks).await.inspect(|_| announce(None))
+    ) -> impl Future<Output = Result<Vec<i64>, StoreError>> + Send + use<'_, T, I> {
+        let tasks = check_all(calls);
+        async { self.enqueue(&tasks?).await }
+    }
+
+    pub(super) async fn enqueue(&self, tasks: &[NewTask]) -> Result<Vec<i64>> {
+        if tasks.is_empty() && self.keeps_tasks() {
+            return Ok(Vec::new());
         }
+        let ids = self.backend.enqueue(tasks).await?;
+        announce(if let [task] = tasks { task.announcement() } else { None });
+        Ok(ids)
     }
 
-    pub(super) async fn enqueue(&self, task: NewTask) -> Result<i64> {
-        self.task_driver()?.enqueue(&task).await.inspect(|_| announce(task.announcement()))
+    /// Whether it keeps durable tasks and stored schedules, as all but Redis do.
+    pub fn keeps_tasks(&self) -> bool {
+        self.backend.keeps_tasks()
     }
 
-    pub(super) async fn migrated_driver(&self, what: &str) -> Result<&dyn TaskDriver> {
-        let driver = self.task_driver()?;
-        driver.is_migrated().await?.then_some(driver).ok_or_else(|| StoreError::not_migrated(what))
-    }
-
-    pub(crate) fn task_driver(&self) -> Result<&dyn TaskDriver> {
-        let why = "a Redis store keeps only locks; durable tasks need SQLite, PostgreSQL or MySQL";
-        self.drivers.tasks.as_deref().ok_or_else(|| StoreError::refused(why))
+    pub(super) async fn inspect(&self) -> Result<Box<dyn TaskSession>> {
+        self.backend.tasks(Purpose::Inspection).await
     }
 }
 

@@ -1,17 +1,20 @@
 use std::collections::BTreeSet;
 use std::fmt;
 use std::ops::{Deref, DerefMut};
+use std::time::Duration;
 
 use async_exec_runtime::AfterCommit;
+use futures_util::future::BoxFuture;
 use sqlx::pool::PoolConnection;
 use sqlx::{Pool, Transaction};
 
-use crate::driver::Answer;
-use crate::driver::sql::{self, Dialect};
-use crate::model::{ErrorKind, NewTask, StoreError};
-use crate::worker::announce;
+use super::DurableCall;
+use super::call::check_all;
+use crate::model::{ErrorKind, NewTask, Result, StoreError};
+use crate::sql::{self, Database, Wire};
+use crate::worker::{Announcement, announce};
 
-type Names = BTreeSet<Option<&'static str>>;
+type Names = BTreeSet<Announcement>;
 
 /// A sqlx transaction that can start tasks once it has committed. Dropping it rolls it back.
 ///
@@ -46,15 +49,24 @@ impl<DB: SqlDatabase> Tx<DB> {
         // Apart, since sqlx leaves the connection inside the transaction if this is dropped half-way.
         let pool = pool.clone();
         let begin = tokio::spawn(async move {
-            let mut transaction = match DB::IS_EMBEDDED {
-                true => pool.begin_with(DB::SQL.begin).await?,
-                false => pool.begin().await?,
-            };
-            run_if_any::<DB>(&mut transaction, DB::SQL.after_begin).await.map(|()| transaction)
+            let mut transaction = pool.begin_with(DB::BEGIN).await?;
+            DB::connection(&mut transaction).check(0).await.map(|()| transaction)
         });
         let transaction =
             begin.await.map_err(|error| StoreError::new(ErrorKind::Unreachable, error))??;
         Ok(Self { transaction, after: AfterCommit::new(), enqueued: Names::new() })
+    }
+
+    /// Stores all of these calls in this transaction or none, and returns their ids in order.
+    ///
+    /// # Errors
+    ///
+    /// As for [`DurableCall::enqueue_in`].
+    pub fn enqueue_all<T, I: IntoIterator<Item = DurableCall<T>>>(
+        &mut self,
+        calls: I,
+    ) -> impl Future<Output = Result<Vec<i64>, StoreError>> + Send + use<'_, DB, T, I> {
+        enqueue_in(sealed::Outbox::parts(self), check_all(calls))
     }
 
     /// Makes `call` after the commit, and never after a rollback. What it returns is dropped. It is
@@ -74,8 +86,9 @@ impl<DB: SqlDatabase> Tx<DB> {
     ///
     /// If the future is dropped the calls are not made, though the commit may have gone through.
     pub async fn commit(mut self) -> Result<(), StoreError> {
-        run_if_any::<DB>(&mut self.transaction, DB::SQL.before_commit).await?;
-        self.after.commit(self.transaction.commit()).await?;
+        DB::connection(&mut self.transaction).check(1).await?;
+        let committed = self.after.commit(self.transaction.commit()).await;
+        committed.map_err(|error| StoreError::from(error).at_commit())?;
         self.enqueued.into_iter().for_each(announce);
         Ok(())
     }
@@ -90,12 +103,16 @@ impl<DB: SqlDatabase> Tx<DB> {
     }
 }
 
-async fn run_if_any<DB: Dialect>(
-    connection: &mut DB::Connection,
-    sql: Option<&str>,
-) -> Result<(), StoreError> {
-    let Some(sql) = sql else { return Ok(()) };
-    DB::run(connection, sql.to_owned()).await.map(drop)
+pub(super) async fn enqueue_in(
+    (connection, enqueued): sealed::Parts<'_>,
+    tasks: Result<Vec<NewTask>>,
+) -> Result<Vec<i64>> {
+    let tasks = tasks?;
+    let ids = connection.insert(&tasks).await?;
+    if let Some(enqueued) = enqueued {
+        enqueued.extend(tasks.iter().map(NewTask::announcement));
+    }
+    Ok(ids)
 }
 
 impl<DB: SqlDatabase> Deref for Tx<DB> {
@@ -123,22 +140,44 @@ pub trait SqlDatabase: sealed::Database {}
 
 /// What [`enqueue_in`](crate::DurableCall::enqueue_in) writes to: a sqlx transaction or connection,
 /// or a [`Tx`]. Sealed.
-pub trait Outbox: sealed::Outbox {}
+pub trait Outbox: sealed::Outbox {
+    /// Stores all of these calls in the transaction or none, and returns their ids in order.
+    ///
+    /// # Errors
+    ///
+    /// As for [`DurableCall::enqueue_in`].
+    fn enqueue_all<T>(
+        &mut self,
+        calls: impl IntoIterator<Item = DurableCall<T>>,
+    ) -> BoxFuture<'_, Result<Vec<i64>, StoreError>>
+    where
+        Self: Sized,
+    {
+        Box::pin(enqueue_in(self.parts(), check_all(calls)))
+    }
+}
 
 mod sealed {
-    use super::{Answer, Dialect, Names, NewTask};
+    use super::{BoxFuture, Names, NewTask, Result};
 
-    pub trait Database: Dialect {
+    pub trait Database: sqlx::Database {
+        const BEGIN: &'static str;
+
         fn connection(connection: &mut Self::Connection) -> &mut dyn Connection;
     }
 
     pub trait Connection: Send {
-        fn insert<'a>(&'a mut self, task: &'a NewTask) -> Answer<'a, i64>;
+        fn insert<'a>(&'a mut self, tasks: &'a [NewTask]) -> BoxFuture<'a, Result<Vec<i64>>>;
+
+        /// Runs the first or the second half of the check that the transaction is still alive.
+        fn check(&mut self, half: usize) -> BoxFuture<'_, Result<()>>;
     }
 
+    /// A connection and, if its owner will learn of the commit, what to announce then.
+    pub type Parts<'a> = (&'a mut dyn Connection, Option<&'a mut Names>);
+
     pub trait Outbox {
-        /// Its connection and, if it will learn of the commit, the names to announce then.
-        fn parts(&mut self) -> (&mut dyn Connection, Option<&mut Names>);
+        fn parts(&mut self) -> Parts<'_>;
     }
 }
 
@@ -150,21 +189,32 @@ macro_rules! database {
         const _: () = {
             impl SqlDatabase for $database {}
             impl sealed::Database for $database {
+                const BEGIN: &'static str = <$database as Database>::BEGIN;
+
                 fn connection(connection: &mut $connection) -> &mut dyn Connection {
                     connection
                 }
             }
 
             impl Connection for $connection {
-                // Cached as the application's own statements are, which its pooler must allow.
-                fn insert<'a>(&'a mut self, task: &'a NewTask) -> Answer<'a, i64> {
-                    Box::pin(sql::insert::<$database>(self, task, true))
+                fn insert<'a>(
+                    &'a mut self,
+                    tasks: &'a [NewTask],
+                ) -> BoxFuture<'a, Result<Vec<i64>>> {
+                    Box::pin(sql::enqueue_in::<$database>(self, tasks))
+                }
+
+                fn check(&mut self, half: usize) -> BoxFuture<'_, Result<()>> {
+                    Box::pin(async move {
+                        let Some(sql) = <$database>::COMMIT_CHECK[half] else { return Ok(()) };
+                        Wire::<$database>::new(self, Duration::MAX).script(sql).await.map(drop)
+                    })
                 }
             }
 
             impl Outbox for $connection {}
             impl sealed::Outbox for $connection {
-                fn parts(&mut self) -> (&mut dyn Connection, Option<&mut Names>) {
+                fn parts(&mut self) -> sealed::Parts<'_> {
                     (self, None)
                 }
             }
@@ -178,28 +228,28 @@ database!("mysql", sqlx::MySql, sqlx::MySqlConnection);
 
 impl<DB: SqlDatabase> Outbox for Transaction<'_, DB> {}
 impl<DB: SqlDatabase> sealed::Outbox for Transaction<'_, DB> {
-    fn parts(&mut self) -> (&mut dyn Connection, Option<&mut Names>) {
+    fn parts(&mut self) -> sealed::Parts<'_> {
         (DB::connection(self), None)
     }
 }
 
 impl<DB: SqlDatabase> Outbox for PoolConnection<DB> {}
 impl<DB: SqlDatabase> sealed::Outbox for PoolConnection<DB> {
-    fn parts(&mut self) -> (&mut dyn Connection, Option<&mut Names>) {
+    fn parts(&mut self) -> sealed::Parts<'_> {
         (DB::connection(self), None)
     }
 }
 
 impl<DB: SqlDatabase> Outbox for Tx<DB> {}
 impl<DB: SqlDatabase> sealed::Outbox for Tx<DB> {
-    fn parts(&mut self) -> (&mut dyn Connection, Option<&mut Names>) {
+    fn parts(&mut self) -> sealed::Parts<'_> {
         (DB::connection(&mut self.transaction), Some(&mut self.enqueued))
     }
 }
 
 impl<T: Outbox + ?Sized> Outbox for &mut T {}
 impl<T: Outbox + ?Sized> sealed::Outbox for &mut T {
-    fn parts(&mut self) -> (&mut dyn Connection, Option<&mut Names>) {
+    fn parts(&mut self) -> sealed::Parts<'_> {
         (**self).parts()
     }
 }

@@ -3,8 +3,8 @@
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use crate::model::About;
 use crate::model::units::Micros;
-use crate::model::{About, json};
 
 pub(crate) struct Identity {
     pub(crate) name: String,
@@ -31,7 +31,7 @@ impl Identity {
         (!self.is_described.load(Relaxed)).then(|| {
             let [tasks, jobs] = self.tasks_and_jobs.get().cloned().unwrap_or_default();
             let about = About { name: self.name.clone(), started_at, tasks, jobs };
-            json::as_ascii(&serde_json::to_string(&about).expect("it is all text and numbers"))
+            serde_json::to_string(&about).expect("it is all text and numbers")
         })
     }
 

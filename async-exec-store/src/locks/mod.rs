@@ -10,7 +10,7 @@
 mod history;
 mod identity;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -20,12 +20,11 @@ use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep};
 
 pub(crate) use self::identity::Identity;
-use crate::driver::LockDriver;
-use crate::driver::batcher::Batcher;
+use crate::backend::{Backend, Batcher, Purpose};
+use crate::model::keys::check_key;
 use crate::model::units::{Micros, duration, micros};
 use crate::model::{
-    Change, Decision, ErrorKind, Heartbeats, Lock, Pausable, Result, RunEnd, RunStart, StoreError,
-    check_key,
+    Change, Decision, ErrorKind, Heartbeats, Lock, Result, RunEnd, RunStart, StoreError,
 };
 
 /// Skewed replicas can reach different ticks at one moment. The later to ask waits a little for
@@ -42,7 +41,7 @@ pub(crate) struct Locks {
 }
 
 struct Shared {
-    driver: Arc<dyn LockDriver>,
+    backend: Arc<dyn Backend>,
     reads: Batcher<String, Lock>,
     changes: Batcher<(String, Change), bool>,
     /// Apart, so that no burst of ticks comes before them.
@@ -88,25 +87,47 @@ fn row_is_locked(name: &str) -> StoreError {
 }
 
 impl Locks {
-    pub(crate) fn new(driver: Arc<dyn LockDriver>) -> Self {
+    pub(crate) fn new(backend: Arc<dyn Backend>) -> Self {
         let (reads, changes, renewals, heartbeats, resumptions) = Default::default();
-        let shared = Arc::new(Shared { driver, reads, changes, renewals, heartbeats, resumptions });
+        let shared =
+            Arc::new(Shared { backend, reads, changes, renewals, heartbeats, resumptions });
         Self { shared, identity: Arc::new(Identity::new(None)) }
     }
 
     async fn read(&self, name: &str) -> Result<Lock> {
-        self.shared
-            .reads
-            .ask(name.to_owned(), &*self.shared.driver, |driver, names| driver.read(names))
-            .await
+        self.shared.reads.ask(name.to_owned(), |names| self.read_all(names)).await
+    }
+
+    /// Creates those that are new.
+    async fn read_all(&self, names: Vec<String>) -> Result<Vec<Lock>> {
+        let backend = &self.shared.backend;
+        let mut locks = backend.locks(Purpose::Read).await?.read_locks(&names).await?;
+        // In one order on every replica, or two that create the same locks would deadlock.
+        let new = BTreeSet::from_iter(
+            names
+                .iter()
+                .zip(&locks)
+                .filter(|(_, lock)| lock.is_none())
+                .map(|(name, _)| name.clone()),
+        );
+        if !new.is_empty() {
+            let mut session = backend.locks(Purpose::Write).await?;
+            session.create_locks(&Vec::from_iter(new)).await?;
+            locks = session.read_locks(&names).await?;
+        }
+        let locks: Option<Vec<Lock>> = locks.into_iter().collect();
+        locks.ok_or_else(|| StoreError::refused("the `shedlock` table did not accept its row"))
     }
 
     async fn change(&self, name: &str, change: Change) -> Result<bool> {
-        let is_renewal = matches!(change, Change::Renew { .. });
-        let batcher = if is_renewal { &self.shared.renewals } else { &self.shared.changes };
-        batcher
-            .ask((name.to_owned(), change), &*self.shared.driver, |driver, all| driver.change(all))
-            .await
+        let (batcher, purpose) = match change {
+            Change::Renew { .. } => (&self.shared.renewals, Purpose::Renewal),
+            _ => (&self.shared.changes, Purpose::Write),
+        };
+        let send = |all: Vec<_>| async move {
+            self.shared.backend.locks(purpose).await?.change_locks(&all).await
+        };
+        batcher.ask((name.to_owned(), change), send).await
     }
 
     /// `is_wanted` says whether anyone still waits for the answer. `Grant::Held` comes without its
@@ -134,26 +155,26 @@ impl Locks {
                     }
                 }
                 Decision::Refuse(refusal) => return Ok(refusal),
-                Decision::Concede(notes) => {
-                    self.change(name, Change::Note { revision: seen.revision, notes }).await?;
+                Decision::Concede(jobs) => {
+                    self.change(name, Change::Note { revision: seen.revision, jobs }).await?;
                     return Ok(Grant::Taken);
                 }
                 Decision::Take(_) if attempts == MOST_BLOCKED_TRIES => {
                     return Err(row_is_locked(name));
                 }
-                Decision::Take(notes) => {
+                Decision::Take(jobs) => {
                     if last_revision.replace(seen.revision) == Some(seen.revision) {
                         sleep(pause(attempts)).await;
                         attempts += 1;
                     }
                     let token = pending
                         .token
-                        .get_or_insert_with(|| self.shared.driver.token(&seen))
+                        .get_or_insert_with(|| self.shared.backend.token(&seen))
                         .clone();
                     match self
                         .change(
                             name,
-                            Change::Take { seen, notes, token, lease: *lease, run: run.clone() },
+                            Change::Take { seen, jobs, token, lease: *lease, run: run.clone() },
                         )
                         .await
                     {
@@ -173,27 +194,32 @@ impl Locks {
         if replicas.is_empty() {
             return Ok(Arc::default());
         }
-        let ask = self.shared.heartbeats.ask(replicas, &*self.shared.driver, |driver, lists| {
-            Box::pin(async {
-                let replicas = Vec::from_iter(BTreeSet::from_iter(lists.concat()));
-                let found = driver.heartbeats(&replicas).await?;
-                let found =
-                    Heartbeats::from_iter(found.into_iter().map(|beat| (beat.replica, beat)));
-                Ok(std::iter::repeat_n(Arc::new(found), lists.len()).collect())
-            })
-        });
-        ask.await
+        let send = |lists: Vec<Vec<i64>>| async move {
+            let replicas = Vec::from_iter(BTreeSet::from_iter(lists.concat()));
+            let found =
+                self.shared.backend.locks(Purpose::Read).await?.heartbeats(&replicas).await?;
+            let found = Heartbeats::from_iter(found.into_iter().map(|beat| (beat.replica, beat)));
+            Ok(vec![Arc::new(found); lists.len()])
+        };
+        self.shared.heartbeats.ask(replicas, send).await
     }
 
     async fn resumed_at(&self, job: &str) -> Result<Option<Micros>> {
-        let ask =
-            self.shared.resumptions.ask(job.to_owned(), &*self.shared.driver, |driver, jobs| {
-                Box::pin(async {
-                    let times = driver.resumed_jobs().await?;
-                    Ok(jobs.iter().map(|job| times.get(job).copied()).collect())
-                })
-            });
-        ask.await
+        let send = |jobs: Vec<String>| async move {
+            let pauses = self.shared.backend.locks(Purpose::Read).await?.job_pauses().await?;
+            let times = HashMap::<_, _>::from_iter(pauses);
+            Ok(jobs.iter().map(|job| times.get(job).copied().flatten()).collect())
+        };
+        self.shared.resumptions.ask(job.to_owned(), send).await
+    }
+
+    pub(crate) async fn paused(&self, purpose: Purpose) -> Result<Vec<String>> {
+        let pauses = self.shared.backend.locks(purpose).await?.job_pauses().await?;
+        Ok(pauses
+            .into_iter()
+            .filter(|(_, resumed_at)| resumed_at.is_none())
+            .map(|(job, _)| job)
+            .collect())
     }
 
     /// Its caller limits how long this may take.
@@ -204,9 +230,9 @@ impl Locks {
         loop {
             let seen = self.read(&declaration.lock).await?;
             let heartbeats = self.heartbeats(seen.replicas_of(&declaration.job)?).await?;
-            let (history, notes) = seen.declare(declaration, &heartbeats)?;
-            let note = Change::Note { revision: seen.revision, notes };
-            if seen.jobs.is_none() || self.change(&declaration.lock, note).await? {
+            let (history, jobs) = seen.declare(declaration, &heartbeats)?;
+            let note = Change::Note { revision: seen.revision, jobs };
+            if self.change(&declaration.lock, note).await? {
                 return Ok(History {
                     settled_until: history.settled_until.max(resumed_at),
                     ..history
@@ -224,7 +250,7 @@ impl Locks {
             let LockRequest { name, job, lease, at_least, run, .. } = request;
             let (outcome, error) = run.ending.unzip();
             let error = error.flatten().unwrap_or_default().replace('\0', "\u{fffd}");
-            let mut run = has_history(&job).then_some(RunEnd { job, outcome, error });
+            let run = has_history(&job).then_some(RunEnd { job, outcome, error });
             for attempt in 0.. {
                 let release = Change::Release { token: token.clone(), at_least, run: run.clone() };
                 let released = match locks.change(&name, release).await {
@@ -233,11 +259,6 @@ impl Locks {
                 };
                 if released.is_ok() || began.elapsed() > lease {
                     return released;
-                }
-                // The database's encoding may lack a character, and would refuse it for ever.
-                let is_refused = released.is_err_and(|error| error.kind() == ErrorKind::Refused);
-                if let Some(run) = run.as_mut().filter(|run| is_refused && !run.error.is_ascii()) {
-                    run.error = run.error.escape_default().to_string();
                 }
                 sleep(pause(attempt)).await;
             }
@@ -302,8 +323,8 @@ impl spi::Locks for Locks {
     fn heartbeat(&self, heartbeat: Heartbeat) -> Reply<'_, ()> {
         Box::pin(async move {
             let about = self.identity.about(micros(heartbeat.seen_at));
-            self.identity
-                .set_described(self.shared.driver.beat(heartbeat, about.as_deref()).await?);
+            let mut session = self.shared.backend.locks(Purpose::Write).await?;
+            self.identity.set_described(session.beat(heartbeat, about.as_deref()).await?);
             Ok(())
         })
     }
@@ -313,10 +334,10 @@ impl spi::Locks for Locks {
     }
 
     fn paused_jobs(&self) -> Reply<'_, Vec<String>> {
-        Box::pin(async { Ok(self.shared.driver.paused(Pausable::Job).await?) })
+        Box::pin(async { Ok(self.paused(Purpose::Read).await?) })
     }
 
     fn pause_changes(&self) -> Option<watch::Receiver<()>> {
-        self.shared.driver.pause_changes()
+        self.shared.backend.watches().map(|watches| watches.pauses.subscribe())
     }
 }

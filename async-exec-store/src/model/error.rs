@@ -5,10 +5,13 @@ use async_exec_runtime::StoreFailure;
 
 pub(crate) type Result<T, E = StoreError> = std::result::Result<T, E>;
 
-/// The version in `async_exec_schema`. It rises only if older releases can no longer use the store.
-pub(crate) const FORMAT: i64 = 1;
+/// The one stored format that this release runs on.
+pub(crate) const FORMAT: i64 = 3;
 
 /// Why a store could not do what was asked. The message never shows a URL's password.
+///
+/// Exactly one of [`is_refused`](Self::is_refused), [`is_unreachable`](Self::is_unreachable) and
+/// [`is_outcome_unknown`](Self::is_outcome_unknown) is true. Only after the last may something have changed.
 #[derive(Clone)]
 pub struct StoreError {
     kind: ErrorKind,
@@ -19,20 +22,20 @@ pub struct StoreError {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum ErrorKind {
-    /// The connection failed or the deadline passed. The request may have taken effect.
+    /// The connection failed or went silent before anything could take effect.
     Unreachable,
+    /// The same happened later, so the request may have taken effect.
+    OutcomeUnknown,
     /// A deadlock or a serialization failure. The request changed nothing, and can be repeated.
     LostRace,
     /// A transaction of someone else's keeps a row or a table locked.
     LockTimeout,
-    /// The database, or our own check, turned the request down.
-    Refused,
-    /// Another task has the `dedup_key`.
-    KeyTaken,
-    /// What was asked does not fit the state that the task is in.
+    /// The server would not take a request of this size.
+    TooLarge,
+    /// What was asked does not fit the state that its subject is in.
     Conflict,
-    /// The reply is not what the statement can return.
-    BadReply,
+    /// The database, or our own check, turned the request down for another reason.
+    Refused,
 }
 
 impl StoreError {
@@ -53,22 +56,59 @@ impl StoreError {
         Self::new(ErrorKind::Conflict, message)
     }
 
-    pub(crate) fn bad_reply(what: impl fmt::Display) -> Self {
-        Self::new(ErrorKind::BadReply, format_args!("the store gave an odd reply: {what}"))
+    pub(crate) fn locked(what: impl fmt::Display) -> Self {
+        let message = format_args!("another transaction holds a lock that this needs ({what})");
+        Self::new(ErrorKind::LockTimeout, message)
     }
 
-    pub(crate) fn not_migrated(what: impl fmt::Display) -> Self {
-        Self::refused(format_args!(
-            "{what} needs the store's second migration; call `Store::migrate` first"
-        ))
+    pub(crate) fn bad_reply(what: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Unreachable, format_args!("the store gave an odd reply: {what}"))
     }
 
     pub(crate) fn no_answer(limit: Duration) -> Self {
         Self::new(ErrorKind::Unreachable, format_args!("the store gave no answer in {limit:?}"))
     }
 
+    #[cfg(feature = "_sql")]
+    pub(crate) fn caused_by(self, error: sqlx::Error) -> Self {
+        Self { sqlx: Some(error.into()), ..self }
+    }
+
+    /// Puts `context` before the message.
+    pub(crate) fn within(self, context: impl fmt::Display) -> Self {
+        Self { message: format!("{context}: {}", self.message), ..self }
+    }
+
+    /// For the failure of a request that would have committed something.
+    pub(crate) fn at_commit(self) -> Self {
+        match self.kind {
+            ErrorKind::Unreachable => Self { kind: ErrorKind::OutcomeUnknown, ..self },
+            _ => self,
+        }
+    }
+
     pub(crate) fn kind(&self) -> ErrorKind {
         self.kind
+    }
+
+    /// The store, or a check before it, turned the request down. Nothing was changed.
+    pub fn is_refused(&self) -> bool {
+        !self.is_unreachable() && !self.is_outcome_unknown()
+    }
+
+    /// It was refused because of the state that the task or schedule is in.
+    pub fn is_conflict(&self) -> bool {
+        self.kind == ErrorKind::Conflict
+    }
+
+    /// The store could not be reached, or stopped answering. Nothing was changed.
+    pub fn is_unreachable(&self) -> bool {
+        self.kind == ErrorKind::Unreachable
+    }
+
+    /// The answer to a commit was lost, so the change may or may not have been made.
+    pub fn is_outcome_unknown(&self) -> bool {
+        self.kind == ErrorKind::OutcomeUnknown
     }
 
     /// The driver's own error, if a statement failed: to tell a serialization failure, say.
@@ -79,57 +119,18 @@ impl StoreError {
 }
 
 pub(crate) fn check_format(found: i64) -> Result<()> {
-    let advice = match found {
+    let why = match found {
         FORMAT => return Ok(()),
-        ..FORMAT => "call `Store::migrate` first",
-        _ => "it was written by a newer release, so upgrade async-exec-store",
+        ..FORMAT => format!(
+            "the store has an older format than version {FORMAT}, which this program needs; stop the \
+             replicas of earlier releases, and call `Store::migrate`"
+        ),
+        _ => format!(
+            "the store has format version {found}, and this program needs version {FORMAT}; it was \
+             written by a newer release, so upgrade async-exec-store"
+        ),
     };
-    Err(StoreError::refused(format_args!(
-        "the store has format version {found}, and this program needs version {FORMAT}; {advice}"
-    )))
-}
-
-#[cfg(feature = "_sql")]
-impl From<sqlx::Error> for StoreError {
-    fn from(error: sqlx::Error) -> Self {
-        let kind = match error.as_database_error().map(|error| (error.code(), error.message())) {
-            None => ErrorKind::Unreachable,
-            Some((code, message)) => match code.as_deref() {
-                Some("40001" | "40P01") => ErrorKind::LostRace,
-                _ if error.as_database_error().is_some_and(|error| error.is_unique_violation()) => {
-                    ErrorKind::KeyTaken
-                }
-                Some("55P03") => ErrorKind::LockTimeout,
-                _ if message.starts_with("Lock wait timeout")
-                    || message == "database is locked" =>
-                {
-                    ErrorKind::LockTimeout
-                }
-                _ => ErrorKind::Refused,
-            },
-        };
-        let is_unmigrated = error.as_database_error().is_some_and(|error| {
-            matches!(error.code().as_deref(), Some("42P01" | "42S02" | "42703" | "42S22"))
-                || ["no such table", "no such column", "no column named"]
-                    .iter()
-                    .any(|words| error.message().contains(words))
-        });
-        let message = match is_unmigrated {
-            true => {
-                format!(
-                    "the store's tables are missing or out of date; call `Store::migrate` first ({error})"
-                )
-            }
-            false if kind == ErrorKind::LockTimeout => {
-                format!("another transaction holds a lock that this needs ({error})")
-            }
-            false => async_exec_runtime::__private::with_causes(
-                &error,
-                std::error::Error::source(&error),
-            ),
-        };
-        Self { kind, message, sqlx: Some(error.into()) }
-    }
+    Err(StoreError::refused(why))
 }
 
 impl From<StoreError> for StoreFailure {

@@ -73,13 +73,3 @@ impl Formatter for Shallow {
         self.close(writer, b'}')
     }
 }
-
-/// JSON that means the same, in any encoding.
-pub(crate) fn as_ascii(json: &str) -> String {
-    let escape = |unit| {
-        char::from_u32(u32::from(unit))
-            .filter(char::is_ascii)
-            .map_or_else(|| format!("\\u{unit:04x}"), String::from)
-    };
-    json.encode_utf16().map(|unit: u16| escape(unit)).collect()
-}

@@ -1,7 +1,7 @@
 //! A job's lock, and whether a replica may take it.
 //!
 //! A lock has two parts. Its *lease* is in ShedLock's table or key, where Java sees it too. Its
-//! *history* is ours: the ticks that were claimed, the last finish, a record of each job, and a
+//! *history* is ours: the last finish, a record of each job with the ticks that were claimed, and a
 //! revision that every change raises. Only the server's clock is compared with the lease.
 
 use std::time::Duration;
@@ -18,34 +18,28 @@ const MARK: &str = "async-exec:";
 const MAX_SKEW: Duration = Duration::from_secs(24 * 3600);
 
 /// A lock as it was at `now`.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Lock {
     pub(crate) now: Micros,
     /// The latest holder, if the store remembers one, and when its lease ends or ended.
     pub(crate) holder: String,
     pub(crate) held_until: Micros,
     pub(crate) revision: i64,
-    pub(crate) first_seen: Micros,
+    /// When the job that held it last released it.
     pub(crate) finished_at: Option<Micros>,
-    pub(crate) ticks: String,
-    /// JSON, or empty. `None` until the store is migrated.
-    pub(crate) jobs: Option<String>,
-}
-
-/// The new values of a lock's `ticks` and `jobs`.
-#[derive(Clone, Debug)]
-pub(crate) struct Notes {
-    pub(crate) ticks: String,
-    pub(crate) jobs: Option<String>,
+    /// The ticks that count as claimed for every job. Only a migration writes them.
+    pub(crate) common_ticks: String,
+    /// The record of each job as JSON, or empty.
+    pub(crate) jobs: String,
 }
 
 /// One atomic step. It changes nothing if its condition fails, or a transaction has the row locked.
 #[derive(Clone, Debug)]
 pub(crate) enum Change {
-    /// If nothing has changed since `seen`, stores `notes` and the run, and takes the lease.
-    Take { seen: Lock, notes: Notes, token: String, lease: Duration, run: Option<RunStart> },
-    /// If the history has not changed, stores `notes` and leaves the lease alone.
-    Note { revision: i64, notes: Notes },
+    /// If nothing has changed since `seen`, stores `jobs` and the run, and takes the lease.
+    Take { seen: Lock, jobs: String, token: String, lease: Duration, run: Option<RunStart> },
+    /// If the history has not changed, stores `jobs` and leaves the lease alone.
+    Note { revision: i64, jobs: String },
     /// If the token still holds the lease.
     Renew { token: String, lease: Duration },
     /// If the token was the latest to hold the lease. The run is ended either way.
@@ -53,9 +47,9 @@ pub(crate) enum Change {
 }
 
 pub(crate) enum Decision {
-    Take(Notes),
+    Take(String),
     /// The tick counts as a ShedLock client's.
-    Concede(Notes),
+    Concede(String),
     Refuse(Grant),
 }
 
@@ -87,7 +81,7 @@ impl Lock {
                 }
                 // ShedLock names no ticks, so one that fell in or before its hold counts as its.
                 if self.foreign_until().is_some_and(|until| self.is_held() || tick <= until) {
-                    return Ok(Decision::Concede(history.into_notes()));
+                    return Ok(Decision::Concede(history.into_json()));
                 }
                 if self.is_held() {
                     let busy =
@@ -109,7 +103,7 @@ impl Lock {
             }
             Turn::Unscheduled => {}
         }
-        Ok(Decision::Take(history.into_notes_of_holder()))
+        Ok(Decision::Take(history.into_json_of_holder()))
     }
 
     /// The latest tick that was claimed for the job, or the end of its last run if that is later.
@@ -128,12 +122,10 @@ impl Lock {
         &self,
         declaration: &Declaration,
         heartbeats: &Heartbeats,
-    ) -> Result<(History, Notes)> {
+    ) -> Result<(History, String)> {
         let mut history = JobHistory::open(self, &declaration.job)?;
-        // With no record of jobs, the lock's age is all there is to go by.
         let tick = history.latest_tick();
-        let first_seen = (tick.is_none() && self.jobs.is_none()).then_some(self.first_seen);
-        let unscheduled = self.foreign_until().map(|until| until.min(self.now)).max(first_seen);
+        let unscheduled = self.foreign_until().map(|until| until.min(self.now));
         let last_run = match unscheduled > tick {
             true => unscheduled.map(|time| LastRun::Around(duration(time))),
             false => tick
@@ -143,7 +135,7 @@ impl Lock {
         let (settled_until, own) = (tick.max(unscheduled).unwrap_or(0), &mut history.own.periods);
         let periods = own.declare(declaration, heartbeats, settled_until);
         let settled_until = duration(settled_until.max(own.forgotten_until));
-        Ok((History { settled_until, last_run, periods }, history.into_notes()))
+        Ok((History { settled_until, last_run, periods }, history.into_json()))
     }
 }
 

@@ -1,6 +1,7 @@
 //! Stored tasks as an application or an operator sees them.
 
 use std::fmt;
+use std::time::Duration;
 
 use chrono::{DateTime, Utc};
 use serde::de::DeserializeOwned;
@@ -14,7 +15,7 @@ pub(crate) const MOST_LISTED: usize = 1000;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum TaskState {
-    /// It waits for a worker, for its start time or for its next attempt.
+    /// It waits for a worker, for its start time, for its next attempt or for the run that it follows.
     Ready,
     /// A worker has claimed it.
     Running,
@@ -24,6 +25,23 @@ pub enum TaskState {
     Dead,
     /// It was cancelled, and has stopped.
     Cancelled,
+}
+
+impl TaskState {
+    /// Its spelling in the `state` columns.
+    pub(crate) fn stored(self) -> &'static str {
+        match self {
+            Self::Ready => "ready",
+            Self::Running => "running",
+            Self::Done => "done",
+            Self::Dead => "dead",
+            Self::Cancelled => "cancelled",
+        }
+    }
+
+    pub(crate) fn has_ended(self) -> bool {
+        matches!(self, Self::Done | Self::Dead | Self::Cancelled)
+    }
 }
 
 /// One attempt that failed.
@@ -38,33 +56,27 @@ pub struct FailedAttempt {
     pub error: String,
 }
 
-impl FailedAttempt {
-    /// How many characters of lines a task keeps, the latest first.
-    pub(crate) const MOST_KEPT: usize = 16_000;
-
-    /// What follows the time in this attempt's line.
-    pub(crate) fn rest_of_line(attempt: u32, error: &str) -> String {
-        format!(" {}\n", serde_json::json!([attempt, error]))
-    }
-
-    /// The last line may have been cut off.
-    pub(crate) fn parse_all(lines: &str) -> Vec<Self> {
-        let parsed = lines.lines().map_while(|line| {
-            let (at, rest) = line.split_once(' ')?;
-            let (attempt, error) = serde_json::from_str(rest).ok()?;
-            Some(Self { attempt, at: DateTime::from_timestamp_micros(at.parse().ok()?)?, error })
-        });
-        parsed.collect()
-    }
-}
-
 /// What a handle needs to know.
 #[derive(Clone)]
 pub(crate) struct Progress {
+    pub(crate) id: i64,
     pub(crate) state: TaskState,
-    /// See [`Sequel::Value`](super::Sequel::Value).
+    /// It is left out if it is larger than was asked for.
     pub(crate) value: Option<String>,
+    pub(crate) has_value: bool,
+    pub(crate) value_error: Option<String>,
+    /// The error of its last failed attempt.
     pub(crate) error: Option<String>,
+}
+
+/// The tasks of one stored name. From [`Store::queues`](crate::Store::queues).
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct TaskQueue {
+    /// Whether they are paused.
+    pub is_paused: bool,
+    /// For how long the one that has waited longest has been due, if one is.
+    pub longest_wait: Option<Duration>,
 }
 
 /// One stored task. Its `Debug` leaves the arguments out, since they may be private.
@@ -85,10 +97,14 @@ pub struct TaskRecord {
     pub crashes: u32,
     /// Why the last attempt that failed did so.
     pub error: Option<String>,
-    /// Its latest failures, the last first.
+    /// Its latest 25 failures, the last first.
     pub failures: Vec<FailedAttempt>,
-    /// The key that it has, or had when it died.
+    /// The key that it has, or had when it ended.
     pub dedup_key: Option<String>,
+    /// Its `search_by` argument, as text.
+    pub search_key: Option<String>,
+    /// When it was enqueued. A store did not note that before format 3.
+    pub stored_at: Option<DateTime<Utc>>,
     /// When it may start, while it is ready.
     pub due_at: Option<DateTime<Utc>>,
     /// When it was last claimed.
@@ -112,16 +128,6 @@ impl TaskRecord {
         let stored = all.get(name).ok_or_else(|| refuse(&"it is missing"))?;
         serde_json::from_str(stored.get()).map_err(|error| refuse(&error))
     }
-
-    /// A row has one time, whose meaning goes with its state.
-    pub(crate) fn times(state: TaskState, stored: i64) -> [Option<DateTime<Utc>>; 2] {
-        let time = DateTime::from_timestamp_micros(stored);
-        match state {
-            TaskState::Ready => [time, None],
-            TaskState::Running => [None, None],
-            TaskState::Done | TaskState::Dead | TaskState::Cancelled => [None, time],
-        }
-    }
 }
 
 impl fmt::Debug for TaskRecord {
@@ -141,14 +147,13 @@ impl fmt::Debug for TaskRecord {
 #[must_use]
 pub struct TaskQuery {
     pub(crate) name: Option<String>,
-    pub(crate) state: Option<TaskState>,
-    /// Of a task that has not ended.
-    pub(crate) dedup_key: Option<String>,
     pub(crate) name_part: Option<String>,
+    pub(crate) state: Option<TaskState>,
+    pub(crate) search_key: Option<String>,
     pub(crate) has_failed: bool,
     pub(crate) is_newest_first: bool,
     pub(crate) after: i64,
-    pub(crate) up_to: i64,
+    pub(crate) before: i64,
     pub(crate) limit: usize,
 }
 
@@ -156,13 +161,13 @@ impl Default for TaskQuery {
     fn default() -> Self {
         Self {
             name: None,
-            state: None,
-            dedup_key: None,
             name_part: None,
+            state: None,
+            search_key: None,
             has_failed: false,
             is_newest_first: false,
             after: 0,
-            up_to: i64::MAX,
+            before: i64::MAX,
             limit: 100,
         }
     }
@@ -174,14 +179,40 @@ impl TaskQuery {
         Self { name: Some(name.into()), ..self }
     }
 
+    /// Only those whose stored name holds this text.
+    pub fn name_contains(self, part: impl Into<String>) -> Self {
+        Self { name_part: Some(part.into()), ..self }
+    }
+
     /// Only those in this state.
     pub fn state(self, state: TaskState) -> Self {
         Self { state: Some(state), ..self }
     }
 
+    /// Only those whose `search_by` argument is this: a string without its quotes, and any other
+    /// value as JSON.
+    pub fn search_key(self, key: impl Into<String>) -> Self {
+        Self { search_key: Some(super::keys::storable(key.into())), ..self }
+    }
+
+    /// Only those with a failed attempt since they were stored or retried.
+    pub fn has_failed(self) -> Self {
+        Self { has_failed: true, ..self }
+    }
+
     /// Only those with a higher id. Give it the last id of one page to get the next.
     pub fn after(self, id: i64) -> Self {
         Self { after: id, ..self }
+    }
+
+    /// Only those with a lower id.
+    pub fn before(self, id: i64) -> Self {
+        Self { before: id, ..self }
+    }
+
+    /// Lists them by falling id. Give [`before`](Self::before) the last id of one page to get the next.
+    pub fn newest_first(self) -> Self {
+        Self { is_newest_first: true, ..self }
     }
 
     /// The size of a page, up to 1,000.

@@ -62,21 +62,16 @@ pub(crate) struct RunEnd {
     pub(crate) error: String,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(crate) struct StoredRun {
-    pub(crate) lock: String,
+    pub(crate) lock_name: String,
     pub(crate) token: String,
     pub(crate) tick: Micros,
     pub(crate) replica: String,
     pub(crate) started_at: Micros,
-    pub(crate) ending: Option<StoredEnding>,
-}
-
-#[derive(Clone)]
-pub(crate) struct StoredEnding {
-    pub(crate) at: Micros,
-    pub(crate) outcome: String,
-    pub(crate) error: String,
+    pub(crate) ended_at: Option<Micros>,
+    pub(crate) outcome: Option<String>,
+    pub(crate) error: Option<String>,
 }
 
 impl StoredRun {
@@ -85,7 +80,7 @@ impl StoredRun {
         let has_lost = |lock: &Lock| {
             self.started_at < lock.now && !(lock.holder == self.token && lock.is_held())
         };
-        let outcome = match self.ending.as_ref().map(|ending| &*ending.outcome) {
+        let outcome = match self.outcome.as_deref() {
             Some("succeeded") => RunOutcome::Succeeded,
             Some("stopped") => RunOutcome::Stopped,
             Some(_) => RunOutcome::Failed,
@@ -96,9 +91,9 @@ impl StoredRun {
             tick: date(self.tick),
             replica: self.replica,
             started_at: date(self.started_at),
-            duration: self.ending.as_ref().map(|ending| duration(ending.at - self.started_at)),
+            duration: self.ended_at.map(|at| duration(at - self.started_at)),
             outcome,
-            error: self.ending.map(|ending| ending.error).filter(|_| outcome == RunOutcome::Failed),
+            error: self.error.filter(|_| outcome == RunOutcome::Failed),
         }
     }
 }

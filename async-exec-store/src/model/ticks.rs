@@ -1,4 +1,4 @@
-//! The ticks of one lock that have been claimed.
+//! The ticks of one job that have been claimed.
 //!
 //! The latest alone would not do: a replica whose clock is ahead would make the others drop the
 //! ticks in between. So they are a set, stored as `first-last,tick,tick`. To keep it bounded, old

@@ -18,11 +18,6 @@ pub(crate) fn micros(span: Duration) -> Micros {
     span.min(LONGEST).as_micros() as Micros
 }
 
-/// A wait that cannot end early on a clock that counts whole milliseconds.
-pub(crate) fn wait_micros(wait: Duration) -> Micros {
-    if wait.is_zero() { 0 } else { micros(wait) + 1000 }
-}
-
 /// Zero for a negative span.
 pub(crate) fn duration(span: Micros) -> Duration {
     Duration::from_micros(span.max(0).unsigned_abs()).min(LONGEST)
@@ -35,4 +30,9 @@ pub(crate) fn date(time: Micros) -> DateTime<Utc> {
 /// Keyed by the operating system, so replicas differ even if the application seeds its generators.
 pub(crate) fn random() -> u64 {
     RandomState::new().hash_one(std::process::id())
+}
+
+/// A claim's token, or a schedule's revision.
+pub(crate) fn random_id() -> i64 {
+    (random() >> 1) as i64
 }

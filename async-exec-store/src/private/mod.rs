@@ -1,7 +1,7 @@
-//! What the expansion of `#[durable_task]` and the admin router call. Not a stable API.
+//! What the expansion of `#[durable_task]` calls. Not a stable API.
 
-pub mod admin;
 mod returned;
+mod value;
 
 use std::sync::Arc;
 
@@ -14,15 +14,16 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 pub use self::returned::returned;
+pub use self::value::{Inner, IsResult, NotAResult, Unwrap};
 use crate::client::DurableCall;
 pub use crate::model::NewTask;
 pub use crate::worker::{Attempt, Decode, DurableDef, DurableEntry, Output, Payload};
 
-pub fn call(task: &'static DurableDef) -> DurableCall {
-    DurableCall::new(task.signature.name, task.limit_by)
+pub fn call<T>(task: &'static DurableDef) -> DurableCall<T> {
+    DurableCall::new(task)
 }
 
-pub fn checked(call: DurableCall) -> Result<NewTask, String> {
+pub fn checked<T>(call: DurableCall<T>) -> Result<NewTask, String> {
     call.check().map_err(|why| why.to_string())
 }
 
@@ -52,7 +53,7 @@ impl<T: DeserializeOwned> Loadable for T {
     }
 }
 
-pub fn encode(call: DurableCall, key: &'static str, value: impl Storable) -> DurableCall {
+pub fn encode<T>(call: DurableCall<T>, key: &'static str, value: impl Storable) -> DurableCall<T> {
     call.argument(key, &value)
 }
 

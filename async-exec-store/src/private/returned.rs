@@ -33,24 +33,24 @@ impl<T> Deref for Whole<'_, T> {
 }
 
 impl<V: Serialize, E> OkPart<'_, Result<V, E>> {
-    pub fn encode(&self) -> Option<String> {
+    pub fn encode(&self) -> Option<Result<String, String>> {
         Whole(self.0.0.as_ref().ok()?).encode()
     }
 }
 
 impl<T: Serialize> Whole<'_, T> {
     /// A value that cannot be stored does not make its task fail. Its handle says why.
-    pub fn encode(&self) -> Option<String> {
+    pub fn encode(&self) -> Option<Result<String, String>> {
         let mut json = Vec::new();
         match json::append(&mut json, self.0, 0) {
-            Ok(()) => String::from_utf8(json).ok().filter(|json| json != "null"),
-            Err(why) => Some(format!("!{}", why.to_string().escape_debug())),
+            Ok(()) => String::from_utf8(json).ok().filter(|json| json != "null").map(Ok),
+            Err(why) => Some(Err(why.to_string().escape_debug().to_string())),
         }
     }
 }
 
 impl Nothing {
-    pub fn encode(&self) -> Option<String> {
+    pub fn encode(&self) -> Option<Result<String, String>> {
         None
     }
 }

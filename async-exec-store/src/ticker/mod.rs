@@ -14,29 +14,30 @@ use async_exec_runtime::__private::{Step, StoredSchedule};
 use async_exec_runtime::spi::Host;
 use tokio::time::{Instant, sleep_until};
 
-use crate::driver::TaskDriver;
+use crate::backend::{self, Backend, Purpose};
 use crate::model::units::{LONGEST_IDLE, Micros, duration, micros, random};
-use crate::model::{Advance, Advanced, Result, ScheduleRow, Timing};
-use crate::worker::announce;
+use crate::model::{Advance, Result, ScheduleRow, within_bytes};
+use crate::worker::{Warner, announce};
 
 const PAGE: usize = 1000;
 const BATCH: usize = 100;
+/// The payloads of a batch pass through this process.
+const BATCH_BYTES: usize = 2 << 20;
 /// For schedules that other processes have stored or changed.
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 /// A tick that waits for the last task looks again after a quarter of that task's age, within these.
 const HOLD: [Duration; 2] = [Duration::from_millis(100), Duration::from_secs(60)];
-const WARN_EVERY: Duration = Duration::from_secs(60);
 
 pub(crate) struct Ticker {
-    driver: Arc<dyn TaskDriver>,
+    backend: Arc<dyn Backend>,
     rules: Arc<ZoneRules>,
     host: Host,
-    warned: Option<Instant>,
+    warner: Warner,
 }
 
 impl Ticker {
-    pub(crate) fn new(driver: Arc<dyn TaskDriver>, rules: Arc<ZoneRules>, host: Host) -> Self {
-        Self { driver, rules, host, warned: None }
+    pub(crate) fn new(backend: Arc<dyn Backend>, rules: Arc<ZoneRules>, host: Host) -> Self {
+        Self { backend, rules, host, warner: Warner::default() }
     }
 
     pub(crate) async fn run(mut self) {
@@ -49,12 +50,14 @@ impl Ticker {
     }
 
     async fn keep_sweeping(&mut self) {
-        let (mut changes, mut clock_changes) =
-            (self.driver.schedule_changes(), self.host.clock_changes());
+        let (mut changes, mut clock_changes) = (
+            self.backend.watches().map(|watches| watches.schedules.subscribe()),
+            self.host.clock_changes(),
+        );
         let longest = if changes.is_some() { LONGEST_IDLE } else { LOOK_EVERY };
         loop {
             let next = self.sweep(Instant::now() + longest).await.unwrap_or_else(|why| {
-                self.warn(format_args!("stored schedules are held up: {why}"));
+                self.warner.warn(&self.host, format_args!("stored schedules are held up: {why}"));
                 Instant::now() + LOOK_EVERY
             });
             match &mut changes {
@@ -68,24 +71,13 @@ impl Ticker {
         }
     }
 
-    fn warn(&mut self, message: impl std::fmt::Display) {
-        if self.warned.is_none_or(|at| at.elapsed() >= WARN_EVERY) {
-            self.host.warn(message);
-            self.warned = Some(Instant::now());
-        }
-    }
-
     /// Returns when the next one is due, at the `latest`.
     async fn sweep(&mut self, mut latest: Instant) -> Result<Instant> {
-        // Start-up has warned of that.
-        if !self.driver.is_migrated().await? {
-            return Ok(latest);
-        }
-        let (mut after, mut may_read_again) = (None, true);
+        let (mut after, mut may_read_again) = ((-1, String::new()), true);
         loop {
-            let mut due = self.driver.due_schedules(after.as_ref(), PAGE).await?;
+            let mut due = self.due((after.0, &after.1)).await?;
             let (read, advances) = (Instant::now(), self.plan(&due.rows, due.now));
-            let times = advances.iter().filter_map(|advance| advance.timing.due_at);
+            let times = advances.iter().filter_map(|advance| advance.row.due_at);
             let share = self.advance_all(&advances, may_read_again).await?;
             let times = times.filter(|&at| share.won > 0 || at > due.now).chain(due.next);
             latest = times.map(|at| read + duration(at - due.now)).fold(latest, Instant::min);
@@ -94,20 +86,35 @@ impl Ticker {
             if !share.is_whole {
                 continue;
             }
-            if due.rows.len() < PAGE {
-                return Ok(latest);
+            match due.rows.pop() {
+                Some(last) if due.rows.len() + 1 == PAGE => {
+                    after = (last.due_at.unwrap_or(-1), last.name)
+                }
+                _ => return Ok(latest),
             }
-            after = due.rows.pop();
         }
+    }
+
+    async fn due(&self, after: (Micros, &str)) -> Result<Due> {
+        let mut session = self.backend.tasks(Purpose::Read).await?;
+        let (first, now) = (session.next_schedule(-1).await?, session.now().await?);
+        if first.is_none_or(|first| first > now) {
+            return Ok(Due { now, rows: Vec::new(), next: first });
+        }
+        Ok(Due {
+            now,
+            rows: session.due_schedules(after, PAGE).await?,
+            next: session.next_schedule(now).await?,
+        })
     }
 
     fn plan(&mut self, rows: &[ScheduleRow], now: Micros) -> Vec<Advance> {
         let mut parsed = HashMap::new();
         let advances = rows.iter().filter_map(|row| {
-            let schedule = parsed.entry(&row.text).or_insert_with(|| StoredSchedule::parse(&row.text, &self.rules));
+            let schedule = parsed.entry(&row.schedule).or_insert_with(|| StoredSchedule::parse(&row.schedule, &self.rules));
             if schedule.is_none() {
-                let ScheduleRow { name, text, .. } = row;
-                self.warn(format_args!("stored schedule `{name}` is left to other replicas, since this one cannot read \"{text}\""));
+                let ScheduleRow { name, schedule: text, .. } = row;
+                self.warner.warn(&self.host, format_args!("stored schedule `{name}` is left to other replicas, since this one cannot read \"{text}\""));
             }
             Some(next_step(schedule.as_ref()?, row, now))
         });
@@ -115,13 +122,17 @@ impl Ticker {
     }
 
     async fn advance_all(&self, advances: &[Advance], stops_at_a_loss: bool) -> Result<Share> {
-        let mut batches = Vec::from_iter(advances.chunks(BATCH));
+        let (mut batches, mut rest) = (Vec::new(), advances);
+        while !rest.is_empty() {
+            let count =
+                within_bytes(rest.iter().take(BATCH).map(|advance| advance.row.size), BATCH_BYTES);
+            batches.extend(rest.split_off(..count));
+        }
         let first = random() as usize % batches.len().max(1);
         batches.rotate_left(first);
         let mut won = 0;
         for batch in batches {
-            let outcomes = self.driver.advance(batch).await?;
-            let made = outcomes.into_iter().filter(|outcome| *outcome != Advanced::No).count();
+            let made = backend::advance(&*self.backend, Purpose::Write, batch).await?.len();
             won += made;
             if made > 0 && batch.iter().any(|advance| advance.task_wait.is_some()) {
                 announce(None);
@@ -134,6 +145,14 @@ impl Ticker {
     }
 }
 
+/// One page of the schedules that are due.
+struct Due {
+    now: Micros,
+    rows: Vec<ScheduleRow>,
+    /// The earliest `due_at` that is still to come.
+    next: Option<Micros>,
+}
+
 /// What this replica did of one page.
 struct Share {
     won: usize,
@@ -142,23 +161,19 @@ struct Share {
 }
 
 fn next_step(schedule: &StoredSchedule, row: &ScheduleRow, now: Micros) -> Advance {
-    let (Timing { next_tick, last_tick, .. }, unfinished) = (row.timing, row.unfinished_task());
-    let tick = duration(next_tick.unwrap_or(now));
-    match schedule.step(
-        tick,
-        last_tick.map(duration),
-        duration(now),
-        unfinished.map(|task| duration(task.stored_at)),
-    ) {
+    let (tick, busy_since) = (duration(row.next_tick.unwrap_or(now)), row.busy_since());
+    match schedule.step(tick, row.last_tick.map(duration), duration(now), busy_since.map(duration))
+    {
         Step::Hold => {
-            let age = duration(unfinished.map_or(0, |task| now - task.stored_at));
+            let age = duration(busy_since.map_or(0, |since| now - since));
             let due_at = Some(now + micros((age / 4).clamp(HOLD[0], HOLD[1])));
-            row.advance(Timing { due_at, ..row.timing }, None)
+            ScheduleRow { due_at, ..row.clone() }.into_advance(None)
         }
         Step::Advance { task, next_tick } => {
-            let last_tick = task.map(|(tick, _)| micros(tick)).or(last_tick);
-            let timing = Timing { last_tick, ..row.timing }.with_next_tick(next_tick.map(micros));
-            row.advance(timing, task.map(|(_, jitter)| micros(jitter)))
+            let last_tick = task.map(|(tick, _)| micros(tick)).or(row.last_tick);
+            let row =
+                ScheduleRow { last_tick, ..row.clone() }.with_next_tick(next_tick.map(micros));
+            row.into_advance(task.map(|(_, jitter)| micros(jitter)))
         }
     }
 }

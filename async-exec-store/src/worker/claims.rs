@@ -6,19 +6,23 @@ use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use async_exec_runtime::spi::{Ending, Started};
+use async_exec_runtime::spi::Started;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::pace::{MOMENT, Pace};
-use crate::model::{Claim, Claimed, Ended, Sequel};
+use crate::model::units::Micros;
+use crate::model::{Claim, Claimed, Outcome, Report};
+
+/// An outcome is overdue once it has waited this long for the store.
+const RECORDED_WITHIN: Duration = Duration::from_millis(10);
 
 pub(super) struct Claims {
     state: Mutex<State>,
-    /// Wakes the dispatcher.
-    pub(super) changed: Notify,
-    /// Wakes the starter.
+    /// Each wakes one loop: the dispatcher, the starter and the recorder.
+    pub(super) may_claim: Notify,
     pub(super) may_start: Notify,
+    pub(super) may_record: Notify,
     /// Whether there may be a claim to renew.
     any_held: tokio::sync::watch::Sender<bool>,
 }
@@ -32,31 +36,48 @@ pub(super) struct State {
     pub(super) quick_runs: Vec<Pace>,
     /// In an executor, begun or not.
     pub(super) running: HashMap<Claim, Running>,
-    pub(super) ended: Vec<Ended>,
+    /// The outcomes that the recorder has not taken yet, each with the index of its task.
+    pub(super) reports: Vec<(usize, Report)>,
     /// For how much longer each of these counts against its task's rate.
     pub(super) starts: Vec<(Claim, Duration)>,
     /// Tasks, by index, whose limits may have room once those two are recorded.
-    pub(super) released: HashSet<usize>,
-    /// Claims whose ending the store does not have yet, with when they were last renewed.
+    pub(super) releasing: HashSet<usize>,
+    /// Claims whose outcome the store does not have yet, with when they were last renewed.
     pub(super) unrecorded: HashMap<Claim, Instant>,
-    /// Tasks, by index, that may have new work.
-    pub(super) hinted: HashSet<usize>,
-    /// Hints may have been missed.
-    pub(super) wants_survey: bool,
-    pub(super) stopping: bool,
+    /// When each outcome came that the recorder still owes, the oldest first.
+    end_times: VecDeque<Instant>,
+    pub(super) hints: Hints,
+    pub(super) is_stopping: bool,
+    /// The dispatcher has stopped, so no claim is on its way.
+    is_closed: bool,
+}
+
+/// What the dispatcher has yet to hear of.
+#[derive(Default)]
+pub(super) struct Hints {
+    /// Tasks, by index, that may have new work in their usual queue.
+    pub(super) enqueued: HashSet<usize>,
+    /// Tasks, by index, whose limits may have room.
+    pub(super) released: HashSet<usize>,
+    /// Tasks, by index, that have work under this limit key, wherever in its queue.
+    pub(super) keys: Vec<(usize, String)>,
+    /// Anything may have changed.
+    pub(super) wants_poll: bool,
 }
 
 /// How a task was claimed.
 #[derive(Clone, Copy)]
 pub(super) struct Origin {
     pub(super) task: usize,
-    pub(super) suspect: bool,
+    pub(super) token: i64,
+    pub(super) is_suspect: bool,
     pub(super) priority: i64,
     pub(super) has_limits: bool,
-    /// Of the rate that it counts against, until the store is to be told when it began.
+    /// The window of the rate that it counts against, until the store is to be told when it began.
     pub(super) window: Option<Duration>,
-    /// When the store was asked.
+    /// When the store was asked, by our clock and by the store's.
     pub(super) asked: Instant,
+    pub(super) store_time: Micros,
     /// When it goes back unless it has begun. `None` if it waits for as long as that takes.
     pub(super) start_by: Option<Instant>,
 }
@@ -66,7 +87,7 @@ pub(super) struct Running {
     pub(super) began: Option<Instant>,
     /// When the claim was last known to have a whole lease left. `None` once it is gone.
     pub(super) renewed: Option<Instant>,
-    /// Absent for the moment that the executor takes to accept it.
+    /// It is absent for the moment that the executor takes to accept the task.
     pub(super) started: Option<Arc<Started>>,
 }
 
@@ -74,32 +95,42 @@ impl State {
     pub(super) fn waiting(&self) -> usize {
         self.waiting.iter().map(|(_, tasks)| tasks.len()).sum()
     }
+
+    pub(super) fn suspect(&self) -> Option<&Running> {
+        self.running.values().find(|run| run.origin.is_suspect)
+    }
+
+    /// How many more tasks may start. None may while `concurrency` outcomes are overdue.
+    pub(super) fn free_slots(&self, concurrency: usize) -> usize {
+        match self.end_times.get(concurrency - 1) {
+            Some(ended) if ended.elapsed() > RECORDED_WITHIN => 0,
+            _ => concurrency.saturating_sub(self.running.len()),
+        }
+    }
+
+    /// Whether no further outcome will come.
+    pub(super) fn is_settled(&self) -> bool {
+        self.is_closed && self.waiting() + self.running.len() + self.reports.len() == 0
+    }
 }
 
 impl Claims {
     pub(super) fn new(tasks: usize) -> Self {
         let state =
             Mutex::new(State { quick_runs: vec![Pace::default(); tasks], ..State::default() });
-        Self {
-            state,
-            changed: Notify::new(),
-            may_start: Notify::new(),
-            any_held: Default::default(),
-        }
+        let (may_claim, may_start, may_record, any_held) = Default::default();
+        Self { state, may_claim, may_start, may_record, any_held }
     }
 
     pub(super) fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub(super) fn add(&self, claimed: Vec<Claimed>, origin: Origin) {
-        if claimed.is_empty() {
-            return;
-        }
+    pub(super) fn add(&self, claimed: VecDeque<Claimed>, origin: Origin) {
         self.any_held.send_replace(true);
         let waiting = &mut self.state().waiting;
         let place = waiting.partition_point(|(other, _)| other.priority >= origin.priority);
-        waiting.insert(place, (origin, claimed.into()));
+        waiting.insert(place, (origin, claimed));
         self.may_start.notify_one();
     }
 
@@ -118,13 +149,13 @@ impl Claims {
 
     /// Returns whether it may: a process that was frozen may have lost its place under the limits.
     pub(super) fn begin(&self, claim: Claim, lease: Duration) -> bool {
-        let mut state = self.state();
+        let (mut state, now) = (self.state(), Instant::now());
         let run = state.running.get_mut(&claim).filter(|run| {
             // A start is counted only until the end of its first lease.
             let since = run.origin.window.map_or(run.renewed, |_| Some(run.origin.asked));
-            since.is_some_and(|since| since.elapsed() < lease)
+            since.is_some_and(|since| now.duration_since(since) < lease)
         });
-        run.map(|run| run.began = Some(Instant::now())).is_some()
+        run.map(|run| run.began = Some(now)).is_some()
     }
 
     /// Its window begins now.
@@ -133,18 +164,13 @@ impl Claims {
         let Some(Running { origin, .. }) = state.running.get_mut(&claim) else { return };
         let (task, window) = (origin.task, origin.window.take());
         state.starts.extend(window.map(|window| (claim, window)));
-        state.released.insert(task);
-        self.changed.notify_one();
-    }
-
-    pub(super) fn hand_back(&self, task: &Claimed, origin: &Origin, sequel: Sequel) {
-        let Claimed { claim, attempts, .. } = *task;
-        self.end(origin, Ended { claim, attempts, ending: Ending::Interrupted, sequel });
+        state.releasing.insert(task);
+        self.may_record.notify_one();
     }
 
     /// For a claim that is not, or no longer, waiting.
-    pub(super) fn end(&self, origin: &Origin, ended: Ended) {
-        let claim = ended.claim;
+    pub(super) fn end(&self, origin: &Origin, id: i64, outcome: Outcome) {
+        let claim = Claim { id, token: origin.token };
         let (mut state, now) = (self.state(), Instant::now());
         let running = state.running.remove(&claim);
         let renewed = running.as_ref().map_or(Some(origin.asked), |run| run.renewed);
@@ -155,18 +181,22 @@ impl Claims {
         state.unrecorded.extend(renewed.map(|renewed| (claim, renewed)));
         let window = running.as_ref().map_or(origin.window, |run| run.origin.window);
         state.starts.extend(window.map(|window| (claim, began.map_or(Duration::ZERO, |_| window))));
-        state.released.extend(origin.has_limits.then_some(origin.task));
-        state.ended.push(ended);
+        state.releasing.extend((origin.has_limits || origin.is_suspect).then_some(origin.task));
+        state.reports.push((origin.task, Report { claim, outcome }));
+        state.end_times.push_back(now);
         drop((state, running));
-        self.may_start.notify_one();
-        self.changed.notify_one();
+        self.wake_all();
     }
 
-    pub(super) fn recorded(&self, claims: &[Claim]) {
+    /// The store has these outcomes, and the recorder owes `count` fewer.
+    pub(super) fn recorded(&self, claims: impl Iterator<Item = Claim>, count: usize) {
         let mut state = self.state();
         for claim in claims {
-            state.unrecorded.remove(claim);
+            state.unrecorded.remove(&claim);
         }
+        state.end_times.drain(..count);
+        self.may_start.notify_one();
+        self.may_claim.notify_one();
     }
 
     /// The claims that were last renewed at least this long ago. No waiting one gets that old.
@@ -195,18 +225,24 @@ impl Claims {
         }
     }
 
-    /// `None` stands for any task.
-    pub(super) fn hint(&self, task: Option<usize>) {
-        match task {
-            Some(task) => self.state().hinted.extend([task]),
-            None => self.state().wants_survey = true,
-        }
-        self.changed.notify_one();
+    pub(super) fn hint(&self, add: impl FnOnce(&mut Hints)) {
+        add(&mut self.state().hints);
+        self.may_claim.notify_one();
     }
 
     pub(super) fn stop(&self) {
-        self.state().stopping = true;
-        self.may_start.notify_one();
-        self.changed.notify_one();
+        self.state().is_stopping = true;
+        self.wake_all();
+    }
+
+    pub(super) fn close(&self) {
+        self.state().is_closed = true;
+        self.wake_all();
+    }
+
+    fn wake_all(&self) {
+        for wake in [&self.may_start, &self.may_record, &self.may_claim] {
+            wake.notify_one();
+        }
     }
 }

@@ -1,18 +1,24 @@
-//! The loop that records endings and claims tasks.
+//! The loop that polls and claims.
 
+use std::cmp::Reverse;
+use std::collections::HashMap;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::Worker;
-use super::claims::Origin;
+use super::claims::{Hints, Origin};
+use super::limited::{self, Order, PROMOTED_AT_ONCE};
 use super::pace::MOMENT;
-use super::queue::{QueueState, RECHECK};
-use super::queues::Queues;
-use super::record::Unrecorded;
-use super::room::Room;
-use crate::model::units::{LONGEST_IDLE, duration};
-use crate::model::{BATCH, ClaimRequest, Claimed, Result, Sequel, StoreError, Survey, limit_key};
+use super::queue::{Due, QueueState};
+use super::room::{self, Blocked, Room};
+use super::shared::{BackOff, Warner, Worker};
+use super::start::start_waiting;
+use crate::backend::Purpose;
+use crate::model::keys::limit_key;
+use crate::model::units::{LONGEST_IDLE, random_id};
+use crate::model::{
+    Admits, BATCH, Batch, CRASHES_OF_A_SUSPECT, ClaimRequest, Outcome, Poll, Position, Result,
+};
 
 /// How long a suspect runs before other tasks are claimed beside it.
 const HEAD_START: Duration = Duration::from_secs(1);
@@ -21,181 +27,195 @@ const LONGEST_WAIT: Duration = MOMENT.saturating_mul(3);
 /// Keys at their limits can take long to look through. After claims have got nothing for this long,
 /// priorities give way until one gets something.
 const LONGEST_SEARCH: Duration = MOMENT;
-const LONGEST_BACK_OFF: Duration = Duration::from_secs(1);
-/// For how long a survey's list of paused names may be relied on, whatever the poll interval.
+/// For how long a poll's list of paused names may be relied on, whatever the poll interval.
 const PAUSES_HOLD_FOR: Duration = Duration::from_millis(1250);
-const WARN_EVERY: Duration = Duration::from_secs(60);
+/// The length of the payloads of one claim.
+const MOST_BYTES: usize = 2 << 20;
+
+/// The queue to claim from next.
+struct Choice {
+    queue: usize,
+    room: Room,
+    /// The priority of the queue that comes after it.
+    least_priority: i64,
+}
 
 pub(super) struct Dispatcher<'a> {
     worker: &'a Worker,
-    queues: Queues,
+    queues: Vec<QueueState>,
+    /// By task, when the time of the first delayed one comes.
+    promotions: Vec<Due>,
+    claims_made: u64,
+    /// When it last chose. The queues that were due by then had no room.
+    chosen_at: Instant,
+    /// The length of the payloads that one claim may take. It shrinks while claims get no answer.
+    bytes: usize,
     /// When to look again at a queue that is due, and had no room.
     recheck_at: Option<Instant>,
     /// Since when one claim after the other has got nothing.
     searching_since: Option<Instant>,
-    next_upkeep: Instant,
-    next_prune: Instant,
-    wants_survey: bool,
-    /// When the last survey gets too old, unless the store announces everything.
+    last_poll: Poll,
+    next_poll: Instant,
+    wants_poll: bool,
+    /// When the last poll gets too old, unless the store announces everything.
     pauses_expire: Option<Instant>,
-    has_warned_of_migration: bool,
 }
 
 impl<'a> Dispatcher<'a> {
     pub(super) fn new(worker: &'a Worker) -> Self {
-        let now = Instant::now();
         Self {
             worker,
-            queues: Queues::new(&worker.tasks),
+            queues: QueueState::all(&worker.tasks),
+            promotions: worker.tasks.iter().map(|_| Due::never()).collect(),
+            claims_made: 0,
+            chosen_at: Instant::now(),
+            bytes: MOST_BYTES,
             recheck_at: None,
             searching_since: None,
-            next_upkeep: now,
-            next_prune: now,
-            wants_survey: true,
+            last_poll: Poll::default(),
+            next_poll: Instant::now(),
+            wants_poll: true,
             pauses_expire: None,
-            has_warned_of_migration: false,
         }
     }
 
-    /// Returns once the drain has begun and every claim is settled.
+    /// Returns once the drain has begun.
     pub(super) async fn run(mut self) {
-        let (mut back_off, mut warned) = (RECHECK, None::<Instant>);
-        let mut unrecorded = Unrecorded::default();
-        loop {
-            match self.step(&mut unrecorded).await {
-                Ok(None) => return,
-                Ok(Some(next)) => {
-                    back_off = RECHECK;
-                    if next > Instant::now() {
-                        tokio::select! {
-                            () = self.worker.claims.changed.notified() => {}
+        let (Worker { claims, host, .. }, mut back_off, mut warner) =
+            (self.worker, BackOff::default(), Warner::default());
+        while !claims.state().is_stopping {
+            // A silent store must not slow a shutdown, but a claim that is on its way must arrive.
+            let stepped = tokio::select! {
+                biased;
+                () = host.stopping() => return,
+                looked = self.look() => looked,
+            };
+            match async {
+                stepped?;
+                self.claim().await
+            }
+            .await
+            {
+                Ok(has_claimed) => {
+                    back_off = BackOff::default();
+                    match self.next_step().filter(|_| !has_claimed) {
+                        Some(next) => tokio::select! {
+                            () = claims.may_claim.notified() => {}
                             () = sleep_until(next) => {}
-                        }
-                    } else {
+                        },
                         // A store in memory answers at once, and would never let the tasks run.
-                        tokio::task::yield_now().await;
+                        None => tokio::task::yield_now().await,
                     }
                 }
                 Err(why) => {
-                    if warned.is_none_or(|at| at.elapsed() >= WARN_EVERY) {
-                        self.worker.host.warn(format_args!("durable tasks are held up: {why}"));
-                        warned = Some(Instant::now());
+                    warner.warn(host, format_args!("durable tasks are held up: {why}"));
+                    self.wants_poll = true;
+                    tokio::select! {
+                        () = host.stopping() => return,
+                        () = sleep(back_off.next(BackOff::LONGEST)) => {}
                     }
-                    self.next_upkeep = Instant::now();
-                    sleep(back_off).await;
-                    back_off = (back_off * 2).min(LONGEST_BACK_OFF);
                 }
             }
         }
     }
 
-    /// Returns when to go on if nothing happens before, or `None` when all is done.
-    async fn step(&mut self, unrecorded: &mut Unrecorded) -> Result<Option<Instant>> {
-        let worker = self.worker;
-        self.read_hints();
-        if self.may_claim_while_recording() {
-            let (recorded, claimed) = tokio::join!(worker.record(unrecorded), self.claim());
-            if recorded.and(claimed)? {
-                return Ok(Some(Instant::now()));
-            }
-        } else {
-            worker.record(unrecorded).await?;
-        }
-        {
-            let state = self.worker.claims.state();
-            if state.stopping {
-                let settled = state.waiting() + state.running.len() + state.ended.len() == 0;
-                let later = (!settled).then(|| Instant::now() + WARN_EVERY);
-                return Ok(unrecorded.retry_at.or(later));
-            }
-        }
-        if self.next_upkeep <= Instant::now() {
-            let next = self.worker.unless_stopping(self.upkeep()).await.transpose()?;
-            self.next_upkeep = next.unwrap_or(self.next_upkeep);
-        }
-        // A task that is announced during one survey may have to come before all that it found.
-        for _ in 0..2 {
-            self.read_hints();
-            if self.wants_survey {
-                worker.unless_stopping(self.survey()).await.transpose()?;
-            }
-        }
-        let now = Instant::now();
-        if self.claim().await? {
-            return Ok(Some(Instant::now()));
-        }
-        let due = self.queues.0.iter().filter_map(QueueState::due).filter(|&due| due > now);
+    /// When to go on if nothing happens before, or `None` for at once.
+    fn next_step(&self) -> Option<Instant> {
+        let due =
+            self.queues.iter().filter_map(QueueState::due_at).filter(|&due| due > self.chosen_at);
         let may_resume =
-            self.pauses_expire.filter(|_| self.queues.0.iter().any(|queue| queue.is_paused));
-        let times = due.chain(may_resume).chain(self.recheck_at).chain(unrecorded.retry_at);
-        Ok(Some(times.fold(self.next_upkeep, Instant::min)))
+            self.pauses_expire.filter(|_| self.queues.iter().any(|queue| queue.is_paused));
+        let times = due
+            .chain(self.promotions.iter().filter_map(Due::time))
+            .chain(may_resume)
+            .chain(self.recheck_at);
+        Some(times.fold(self.next_poll, Instant::min)).filter(|&next| next > Instant::now())
     }
 
-    /// An error makes the upkeep due, so claims wait again until endings can be recorded.
-    fn may_claim_while_recording(&self) -> bool {
-        self.queues.0.iter().any(QueueState::is_in_backlog)
-            && !self.wants_survey
-            && self.next_upkeep > Instant::now()
-            && self.queues.0.iter().all(|queue| !queue.id.suspect || queue.due().is_none())
+    /// Brings what it knows of the queues up to date.
+    async fn look(&mut self) -> Result<()> {
+        let (worker, now) = (self.worker, Instant::now());
+        for (task, due) in worker.tasks.iter().zip(&mut self.promotions) {
+            if due.time().is_some_and(|time| time <= now) {
+                let count = worker
+                    .backend
+                    .tasks(Purpose::Write)
+                    .await?
+                    .promote(task.name(), PROMOTED_AT_ONCE)
+                    .await?;
+                due.note_try(count == 0, worker.longest_rest());
+                self.wants_poll = true;
+            }
+        }
+        // A task that is announced during one poll may have to come before all that it found.
+        for _ in 0..2 {
+            self.read_hints();
+            if self.wants_poll {
+                self.poll().await?;
+            }
+        }
+        Ok(())
     }
 
     fn read_hints(&mut self) {
-        let (mut state, now) = (self.worker.claims.state(), Instant::now());
-        self.wants_survey |= std::mem::take(&mut state.wants_survey);
-        if self.wants_survey && self.worker.driver.announces_everything() {
-            self.next_upkeep = now;
+        let Hints { enqueued, released, keys, wants_poll } =
+            std::mem::take(&mut self.worker.claims.state().hints);
+        for queue in &mut self.queues {
+            if enqueued.contains(&queue.task) {
+                queue.enqueued(&self.worker.tasks[queue.task]);
+            }
+            if released.contains(&queue.task) {
+                queue.released();
+            }
+            if let Some(turns) = queue.keys.as_mut().filter(|_| queue.id.is_keyed) {
+                keys.iter()
+                    .filter(|(task, _)| *task == queue.task)
+                    .for_each(|(_, key)| turns.add(key, Position::START));
+            }
         }
-        let hinted = self.queues.0.iter_mut().filter(|queue| state.hinted.contains(&queue.task));
-        hinted.for_each(|queue| queue.hinted(now));
-        state.hinted.clear();
-        self.wants_survey |= self.pauses_expire.is_some_and(|at| at <= now)
-            && self.queues.0.iter().any(|queue| queue.is_paused || queue.is_due(now));
+        let now = Instant::now();
+        let is_stale = self.pauses_expire.is_some_and(|at| at <= now)
+            && self.queues.iter().any(|queue| queue.is_paused || queue.is_due(now));
+        self.wants_poll |= wants_poll || is_stale || self.next_poll <= now;
     }
 
-    /// Returns when it is next due.
-    async fn upkeep(&mut self) -> Result<Instant> {
-        let Worker { driver, tuning, host, .. } = self.worker;
-        let survey = self.survey().await?;
-        let has_expired_claim = survey.next_expiry.is_some_and(|expiry| expiry < survey.now);
-        let more_to_rescue = has_expired_claim && driver.rescue().await?;
-        self.wants_survey |= has_expired_claim;
-        let retentions = [tuning.retention, tuning.dead_retention];
-        let pruning =
-            [0, 1].map(|at| survey.oldest_ended[at].map(|age| retentions[at].saturating_sub(age)));
-        let mut more_to_prune = false;
-        for (dead, wait) in [false, true].into_iter().zip(pruning) {
-            // A role that may not delete, or a foreign key, must not hold up the tasks.
-            more_to_prune |= self.next_prune <= Instant::now()
-                && wait == Some(Duration::ZERO)
-                && driver.prune(dead, retentions[usize::from(dead)]).await.unwrap_or_else(|why| {
-                    host.warn(format_args!("finished durable tasks were not pruned: {why}"));
-                    self.next_prune = Instant::now() + WARN_EVERY;
-                    false
-                });
+    async fn poll(&mut self) -> Result<()> {
+        let Worker { backend, tasks, .. } = self.worker;
+        let poll = backend.tasks(Purpose::Read).await?.poll(&self.last_poll).await?;
+        let (now, interval) = (Instant::now(), self.worker.poll_interval());
+        let is_periodic = self.next_poll <= now || interval.is_none();
+        let mut heads = HashMap::<&str, Vec<_>>::new();
+        for head in &poll.heads {
+            heads.entry(&head.name).or_default().push(head);
         }
-        let pause = if more_to_rescue || more_to_prune {
-            Duration::ZERO
-        } else if driver.announces_everything() {
-            let expiry = survey.next_expiry.map(|at| duration(at - survey.now + 1));
-            pruning.into_iter().flatten().chain(expiry).fold(LONGEST_IDLE, Duration::min)
-        } else {
-            tuning.poll_interval.min(tuning.lease)
-        };
-        Ok(Instant::now() + pause)
-    }
-
-    async fn survey(&mut self) -> Result<Survey> {
-        let survey = self.worker.driver.survey().await?;
-        self.queues.surveyed(&survey, &self.worker.tasks);
-        self.wants_survey = false;
-        self.pauses_expire =
-            (!self.worker.driver.announces_everything()).then(|| Instant::now() + PAUSES_HOLD_FOR);
-        Ok(survey)
+        for queue in &mut self.queues {
+            queue.polled(
+                heads.get(&*queue.id.name).map_or(&[], Vec::as_slice),
+                &tasks[queue.task],
+                poll.now,
+            );
+            queue.is_paused = poll.paused.contains(&queue.id.name);
+            if let Some(keys) = queue.keys.as_mut().filter(|_| is_periodic) {
+                keys.review();
+            }
+        }
+        let delayed =
+            HashMap::<_, _>::from_iter(poll.delayed.iter().map(|(name, time)| (&**name, *time)));
+        for (task, due) in tasks.iter().zip(&mut self.promotions) {
+            due.set(delayed.get(task.name()).copied(), poll.now);
+        }
+        if is_periodic {
+            self.next_poll = now + interval.unwrap_or(LONGEST_IDLE);
+        }
+        self.pauses_expire = interval.map(|_| now + PAUSES_HOLD_FOR);
+        self.wants_poll = false;
+        self.last_poll = poll;
+        Ok(())
     }
 
     /// The first queue that is due and has room. A task that ends meanwhile would give its slot to a
     /// later one, out of turn, so then it chooses again. None starts meanwhile, which bounds that.
-    fn choose(&mut self, now: Instant) -> Option<(usize, Room)> {
+    fn choose(&mut self, now: Instant) -> Option<Choice> {
         let claims = &self.worker.claims;
         loop {
             let running = claims.state().running.len();
@@ -206,137 +226,166 @@ impl<'a> Dispatcher<'a> {
         }
     }
 
-    fn first_with_room(&mut self, now: Instant) -> Option<(usize, Room)> {
-        self.recheck_at = None;
-        {
-            let state = self.worker.claims.state();
-            let suspect = state.running.values().find(|run| run.origin.suspect);
-            self.recheck_at =
-                suspect.map(|run| run.origin.asked + HEAD_START).filter(|&at| at > now);
-            if state.stopping || self.recheck_at.is_some() {
-                return None;
-            }
-        }
-        let needs_a_slot = |queue: &QueueState| queue.id.suspect || queue.needs_a_slot;
-        let may_claim_ahead =
-            !self.queues.0.iter().any(|queue| queue.is_due(now) && needs_a_slot(queue));
-        // Without that, a slot that comes free during this loop could go to a lower priority.
-        let (mut blocked, mut without_room) = (self.worker.blocked(), Vec::new());
+    fn first_with_room(&mut self, now: Instant) -> Option<Choice> {
         let mut due = Vec::from_iter(
-            self.queues.0.iter_mut().enumerate().filter(|(_, queue)| queue.is_due(now)),
+            self.queues.iter_mut().enumerate().filter(|(_, queue)| queue.is_due(now)),
         );
+        let suspect_since = self.worker.claims.state().suspect().map(|run| run.origin.asked);
+        self.recheck_at = suspect_since.map(|since| since + HEAD_START).filter(|&at| at > now);
+        if due.is_empty() || self.recheck_at.is_some() || self.worker.claims.state().is_stopping {
+            return None;
+        }
+        let has_suspect =
+            |queue: &QueueState| queue.needs == Admits::Suspects && suspect_since.is_none();
+        due.sort_by_key(|(_, queue)| (Reverse((has_suspect(queue), queue.priority)), queue.turn));
         if self.searching_since.is_some_and(|since| now > since + LONGEST_SEARCH) {
             due.sort_by_key(|(_, queue)| queue.missed_at);
         }
-        for (index, queue) in due {
+        let may_prefetch = due.iter().all(|(_, queue)| queue.needs == Admits::Untroubled);
+        // Without that, a slot that comes free during this loop could go to a lower priority.
+        let (mut blocked, mut without_room) = (Blocked::new(self.worker), Vec::new());
+        let mut due = due.into_iter().peekable();
+        while let Some((index, queue)) = due.next() {
             let higher = without_room.extract_if(.., |(_, priority)| *priority > queue.priority);
             higher.for_each(|(task, _)| blocked.add(task));
             if blocked.holds_up(queue.task) {
                 continue;
             }
-            match self.worker.room(queue, may_claim_ahead, now) {
+            match room::room(self.worker, queue, may_prefetch, now) {
                 Room::Full => {}
-                Room::Crowded => self.recheck_at = Some(now + RECHECK),
-                room => return Some((index, room)),
+                Room::Crowded => self.recheck_at = Some(now + BackOff::SHORTEST),
+                room => {
+                    let room = if has_suspect(queue) && room != Room::InLine {
+                        Room::Now(1)
+                    } else {
+                        room
+                    };
+                    let next = due.peek().map_or(i32::MIN.into(), |(_, next)| next.priority);
+                    return Some(Choice {
+                        queue: index,
+                        room,
+                        least_priority: next.min(queue.priority),
+                    });
+                }
             }
-            without_room.extend((!queue.id.suspect).then_some((queue.task, queue.priority)));
+            without_room.push((queue.task, queue.priority));
         }
         None
     }
 
-    /// Returns whether to go on at once.
+    /// Returns whether it has made a claim, which may have got nothing.
     async fn claim(&mut self) -> Result<bool> {
         let (worker, asked) = (self.worker, Instant::now());
-        let Some((index, room)) = self.choose(asked) else {
+        self.chosen_at = asked;
+        let Some(Choice { queue, room, least_priority }) = self.choose(asked) else {
             self.searching_since = None;
             return Ok(false);
         };
-        let claimed = self.claim_from(index, room).await?;
-        let missed_at = claimed.is_empty().then_some(asked);
-        (self.queues.0[index].missed_at, self.searching_since) =
-            (missed_at, missed_at.map(|at| self.searching_since.unwrap_or(at)));
-        let (queue, lease) = (&self.queues.0[index], worker.tuning.lease);
-        let task = &worker.tasks[queue.task];
-        let window = task.admission.rate_limit.map(|rate| rate.window);
+        let queue = &mut self.queues[queue];
+        let (count, is_prefetch) = match room {
+            Room::Now(count) => (count, false),
+            Room::Soon(count) => (count, true),
+            _ => (1, queue.needs == Admits::Untroubled),
+        };
+        let admits = match queue.needs {
+            _ if is_prefetch => Admits::Untroubled,
+            Admits::Suspects if count == 1 && worker.claims.state().suspect().is_none() => {
+                Admits::Suspects
+            }
+            _ => Admits::Rescued,
+        };
+        let order = Order {
+            count,
+            bytes: self.bytes,
+            least_priority,
+            admits,
+            is_prefetch,
+            token: random_id(),
+        };
+        let claimed = match queue.keys {
+            Some(_) => limited::claim(worker, queue, order).await,
+            None => claim_first(worker, queue, order).await,
+        };
+        self.bytes = if claimed.is_ok() {
+            (self.bytes * 2).min(MOST_BYTES)
+        } else {
+            (self.bytes / 4).max(1)
+        };
+        let batch = claimed?;
+
+        queue.missed_at = batch.tasks.is_empty().then_some(asked);
+        self.searching_since = queue.missed_at.map(|at| self.searching_since.unwrap_or(at));
+        self.claims_made += 1;
+        queue.turn = self.claims_made;
+
+        let (task, lease) = (&worker.tasks[queue.task], worker.tuning.lease);
+        let window =
+            task.admission.rate_limit.map(|rate| rate.window).filter(|_| queue.keys.is_some());
         let longest_wait = match room {
             Room::InLine => window.map(|_| lease / 2),
             _ => Some(LONGEST_WAIT.min(lease / 4)),
         };
         let origin = Origin {
             task: queue.task,
-            suspect: queue.id.suspect,
+            token: order.token,
+            is_suspect: batch.tasks.iter().any(|task| task.crashes >= CRASHES_OF_A_SUSPECT),
             priority: queue.priority,
             has_limits: task.has_limits(),
             window,
             asked,
+            store_time: batch.now,
             start_by: longest_wait.map(|wait| Instant::now() + wait),
         };
-        let rightly_keyed = claimed.into_iter().filter(|claimed| {
-            let key =
-                task.definition.limit_by.map(|argument| limit_key(&claimed.payload, argument));
-            let Some(key) = key.filter(|key| *key != claimed.limit_key) else { return true };
-            worker.claims.hand_back(claimed, &origin, Sequel::LimitKey(key));
-            false
-        });
-        worker.claims.add(rightly_keyed.collect(), origin);
-        worker.start_waiting();
-        self.queues.served(index);
+        hand_over(worker, batch, origin);
         Ok(true)
-    }
-
-    async fn claim_from(&mut self, index: usize, room: Room) -> Result<Vec<Claimed>> {
-        let (worker, queue) = (self.worker, &mut self.queues.0[index]);
-        let task = &worker.tasks[queue.task];
-        let may_be_ahead = !queue.id.suspect && !queue.needs_a_slot;
-        let (mut limit, mut is_ahead) = match room {
-            Room::Now(count) => (count, false),
-            Room::Soon(count) => (count, true),
-            _ => (1, may_be_ahead),
-        };
-        if task.has_limits() && !worker.driver.is_migrated().await? {
-            if !std::mem::replace(&mut self.has_warned_of_migration, true) {
-                let task = format_args!("durable task `{}` has a limit, which", task.name());
-                worker.host.warn(StoreError::not_migrated(task));
-            }
-            queue.look_again_in(None);
-            return Ok(Vec::new());
-        }
-        if task.definition.limit_by.is_some() && !queue.id.is_keyed {
-            // These are only given their keys, which takes no slot.
-            is_ahead = may_be_ahead;
-            limit = queue.cursor.map_or(limit, |_| queue.most_by_size().clamp(1, BATCH));
-        } else if task.has_limits() || queue.id.is_keyed {
-            let rivals = self.queues.rivals(index);
-            return worker
-                .claim_limited(&mut self.queues.0[index], &rivals, (limit, is_ahead))
-                .await;
-        }
-        let lease = worker.tuning.lease;
-        let request = ClaimRequest { queue: &queue.id, from: queue.cursor, limit, lease, is_ahead };
-        let (claimed, head) = worker.driver.claim(request).await?;
-        queue.claimed(&claimed, head, worker.longest_rest());
-        Ok(claimed)
     }
 }
 
-impl Worker {
-    /// Of a queue whose due tasks others keep locked.
-    pub(super) fn longest_rest(&self) -> Duration {
-        self.tuning.poll_interval.min(LONGEST_BACK_OFF)
+async fn claim_first(worker: &Worker, queue: &mut QueueState, mut order: Order) -> Result<Batch> {
+    let task = &worker.tasks[queue.task];
+    if task.definition.limit_by.is_some() && queue.needs == Admits::Untroubled {
+        // These are only given their keys, which takes no slot.
+        let count = queue.cursor.map_or(order.count, |_| BATCH);
+        order = Order { count, is_prefetch: true, admits: Admits::Untroubled, ..order };
     }
+    let Order { count, bytes, least_priority, admits, is_prefetch, token } = order;
+    let (from, lease) = (queue.cursor.unwrap_or(Position::START), worker.tuning.lease);
+    let request = ClaimRequest {
+        queue: &queue.id,
+        from,
+        least_priority,
+        count,
+        bytes,
+        admits,
+        is_prefetch,
+        token,
+        lease,
+    };
+    let batch = worker.backend.tasks(Purpose::Write).await?.claim(&request).await?;
+    queue.claimed(&batch, task, worker.longest_rest());
+    Ok(batch)
+}
 
-    /// Gives up on a request that claims nothing, so that a silent store does not slow a shutdown.
-    async fn unless_stopping<T>(
-        &self,
-        request: impl Future<Output = Result<T>>,
-    ) -> Option<Result<T>> {
-        tokio::select! {
-            answer = request => Some(answer),
-            () = self.host.stopping() => {
-                // Or `step` would come straight back here, and never yield to the loop that does this.
-                self.claims.stop();
-                None
+/// Gives claimed tasks to the starter, in order. One that belongs under another limit key goes back.
+fn hand_over(worker: &Worker, Batch { mut tasks, .. }: Batch, origin: Origin) {
+    let task = &worker.tasks[origin.task];
+    if let Some(argument) = task.definition.limit_by {
+        tasks.retain(|claimed| {
+            let key = limit_key(&claimed.payload, argument);
+            let is_right = claimed.limit_key.as_ref() == Some(&key);
+            if !is_right {
+                worker.claims.end(&origin, claimed.id, Outcome::Rekeyed(key));
             }
-        }
+            is_right
+        });
     }
+    // The last to start comes first, so that each priority can be split off the end.
+    tasks.sort_unstable_by_key(|claimed| {
+        (task.priority(claimed.priority), Reverse((claimed.due_at, claimed.id)))
+    });
+    while let Some(priority) = tasks.last().map(|claimed| task.priority(claimed.priority)) {
+        let first = tasks.partition_point(|claimed| task.priority(claimed.priority) < priority);
+        worker.claims.add(tasks.drain(first..).rev().collect(), Origin { priority, ..origin });
+    }
+    start_waiting(worker);
 }

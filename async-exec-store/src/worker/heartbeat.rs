@@ -1,95 +1,109 @@
 //! Keeps the claims of running tasks, and stops the tasks that are cancelled or have lost them.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use super::Worker;
-use crate::driver::within;
-use crate::model::{BATCH, Renewal};
+use super::shared::Worker;
+use crate::backend::{Purpose, within};
+use crate::model::units::micros;
+use crate::model::{BATCH, Claim, Result};
 
 const LONGEST_UNHEARD_CANCELLATION: Duration = Duration::from_secs(1);
 
-impl Worker {
-    pub(super) async fn beat(&self) {
-        tokio::join!(self.renew_claims(), self.watch_deadlines(), self.watch_cancellations());
-    }
+pub(super) async fn beat(worker: &Worker) {
+    tokio::join!(renew_claims(worker), watch_deadlines(worker), watch_cancellations(worker));
+}
 
-    async fn watch_cancellations(&self) {
-        loop {
-            self.claims.until_any().await;
-            sleep(self.tuning.poll_interval.min(LONGEST_UNHEARD_CANCELLATION)).await;
-            let running = Vec::from_iter(self.claims.state().running.keys().copied());
-            for claims in running.chunks(BATCH) {
-                // The renewals report an outage.
-                for claim in self.driver.cancelled(claims).await.unwrap_or_default() {
-                    let started =
-                        self.claims.state().running.get(&claim).and_then(|run| run.started.clone());
-                    started.inspect(|started| started.cancel());
+async fn watch_cancellations(worker: &Worker) {
+    loop {
+        worker.claims.until_any().await;
+        sleep(worker.tuning.poll_interval.min(LONGEST_UNHEARD_CANCELLATION)).await;
+        let running = Vec::from_iter(worker.claims.state().running.keys().map(|claim| claim.id));
+        for ids in running.chunks(BATCH) {
+            // The renewals report an outage.
+            let held = async { worker.backend.tasks(Purpose::Read).await?.held(ids).await }.await;
+            for task in held.iter().flatten().filter(|task| task.is_cancel_requested) {
+                let started = worker
+                    .claims
+                    .state()
+                    .running
+                    .get(&task.claim())
+                    .and_then(|run| run.started.clone());
+                started.inspect(|started| started.cancel());
+            }
+        }
+    }
+}
+
+async fn renew(worker: &Worker, claims: &[Claim]) -> Result<()> {
+    let (asked, lease, begun) = (Instant::now(), worker.tuning.lease, worker.claims.begun(claims));
+    let mut session = worker.backend.tasks(Purpose::Renewal).await?;
+    let held = session.renew(claims, &begun, lease).await?;
+    let (held, wanted) = (
+        held.iter().map(|task| (task.claim(), task.lease_until)),
+        session.now().await? + micros(lease),
+    );
+    let held = HashMap::<_, _>::from_iter(held);
+    for &claim in claims {
+        match held.get(&claim) {
+            // It is still ours, but a transaction has its row locked.
+            Some(&until) if until < wanted => {}
+            until => worker.claims.renewed(claim, until.map(|_| asked)),
+        }
+    }
+    Ok(())
+}
+
+async fn renew_claims(worker: &Worker) {
+    let lease = worker.tuning.lease;
+    let mut warned = false;
+    loop {
+        worker.claims.until_any().await;
+        sleep(lease / 10).await;
+        for claims in worker.claims.older_than(lease / 4).chunks(BATCH) {
+            match within((lease / 3).max(Duration::from_secs(1)), renew(worker, claims)).await {
+                Ok(()) => {
+                    warned = false;
+                    revoke_lost(worker);
                 }
-            }
-        }
-    }
-
-    async fn renew_claims(&self) {
-        let lease = self.tuning.lease;
-        let mut warned = false;
-        loop {
-            self.claims.until_any().await;
-            sleep(lease / 10).await;
-            for claims in self.claims.older_than(lease / 4).chunks(BATCH) {
-                let asked = Instant::now();
-                let limit = (lease / 3).max(Duration::from_secs(1));
-                let begun = self.claims.begun(claims);
-                match within(limit, self.driver.renew(claims, &begun, lease)).await {
-                    Ok(renewals) => {
-                        warned = false;
-                        for (&claim, renewal) in claims.iter().zip(renewals) {
-                            match renewal {
-                                Renewal::Renewed => self.claims.renewed(claim, Some(asked)),
-                                Renewal::Gone => self.claims.renewed(claim, None),
-                                Renewal::Blocked => {}
-                            }
-                        }
-                        self.revoke_lost();
-                    }
-                    Err(why) if !std::mem::replace(&mut warned, true) => {
-                        self.host
-                            .warn(format_args!("durable tasks' claims were not renewed: {why}"));
-                    }
-                    Err(_) => {}
+                Err(why) if !std::mem::replace(&mut warned, true) => {
+                    worker.host.warn(format_args!("durable tasks' claims were not renewed: {why}"));
                 }
+                Err(_) => {}
             }
         }
     }
+}
 
-    async fn watch_deadlines(&self) {
-        loop {
-            self.claims.until_any().await;
-            // A claim that arrives meanwhile may have used a part of its lease on the way.
-            sleep(self.revoke_lost().min(self.tuning.lease / 10)).await;
-        }
+async fn watch_deadlines(worker: &Worker) {
+    loop {
+        worker.claims.until_any().await;
+        // A claim that arrives meanwhile may have used a part of its lease on the way.
+        sleep(revoke_lost(worker).min(worker.tuning.lease / 10)).await;
     }
+}
 
-    /// Returns how long until the next deadline. Renewal outlasts a missed one: if nobody has taken
-    /// the task over, its claim still protects it while it winds down.
-    fn revoke_lost(&self) -> Duration {
-        let (lease, mut lost) = (self.tuning.lease, Vec::new());
-        let mut next = lease;
-        for (claim, run) in &mut self.claims.state().running {
-            match run.renewed.and_then(|renewed| lease.checked_sub(renewed.elapsed())) {
-                Some(left) => next = next.min(left),
-                None => lost
-                    .extend(run.started.take().map(|started| (claim.id, run.origin.task, started))),
+/// Returns how long until the next deadline. Renewal outlasts a missed one: if nobody has taken
+/// the task over, its claim still protects it while it winds down.
+fn revoke_lost(worker: &Worker) -> Duration {
+    let (lease, mut lost) = (worker.tuning.lease, Vec::new());
+    let mut next = lease;
+    for (claim, run) in &mut worker.claims.state().running {
+        match run.renewed.and_then(|renewed| lease.checked_sub(renewed.elapsed())) {
+            Some(left) => next = next.min(left),
+            None => {
+                lost.extend(run.started.take().map(|started| (claim.id, run.origin.task, started)))
             }
         }
-        for (id, task, started) in lost {
-            let name = self.tasks[task].name();
-            started.revoke();
-            self.host.warn(format_args!(
-                "durable task `{name}` ({id}) lost its claim, and was told to stop"
-            ));
-        }
-        next
     }
+    for (id, task, started) in lost {
+        let name = worker.tasks[task].name();
+        started.revoke();
+        worker.host.warn(format_args!(
+            "durable task `{name}` ({id}) lost its claim, and was told to stop"
+        ));
+    }
+    next
 }

@@ -7,214 +7,330 @@
 //! 3. claims those, in one step that does nothing if the revision has changed.
 //!
 //! Whatever else happens in between only makes room, and nothing stays locked between two steps. A
-//! place under `cluster_limit` is simply a row that is `running`, so it comes back with a rescue.
+//! place under `cluster_limit` is simply a task that is running, so it comes back with a rescue.
 //!
 //! A start counts against a rate from its claim until a window after the end of its first lease, and
 //! a task does not begin after that lease. Once it has begun its worker shortens this to one window,
 //! or to nothing if it is handed back. So a worker that dies can only have counted too much.
 //!
-//! Keys take turns. Each look reads a page of them, with one step down an index for each, so its cost
-//! does not depend on how many tasks a key has waiting. Before a task runs its key is worked out
-//! again, and one that was stored under another, or under none, is handed back with the right one.
+//! Keys take [turns](super::keys), and the cost of one does not depend on how many tasks it has
+//! waiting. Before a task runs its key is worked out again, and one that was stored under another, or
+//! under none, is handed back with the right one.
 
 use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
-use std::time::Duration;
 
-use super::Worker;
+use super::keys::KeyTurns;
 use super::queue::QueueState;
-use crate::model::units::{Micros, duration};
+use super::shared::{Task, Worker};
+use crate::backend::{Purpose, TaskSession};
+use crate::model::units::Micros;
 use crate::model::{
-    Candidate, Claimed, Grant, LimitedClaim, Look, LookRequest, Queue, Result, Starts, share_out,
+    Admits, BATCH, Batch, KeyRequest, LimitedClaim, Position, QueuedTask, Result, Starts, Usage,
+    UsageRequest, room_under, within_bytes,
 };
 
-const PAGE: usize = 64;
-/// After a page that had nothing to claim.
-const LONG_PAGE: usize = 1000;
-const OLDEST: usize = 100;
+pub(super) const PROMOTED_AT_ONCE: usize = 1000;
+/// How many keys a look asks about at the least, since some may turn out to have nothing.
+const FEWEST_KEYS: usize = 16;
 
-/// A pass over the keys of one queue.
-#[derive(Default)]
-pub(super) struct Sweep {
-    /// The last key that has had its turn. Empty before the first.
-    after: String,
-    pub(super) was_fruitful: bool,
-    /// From the first key up to `after`, none had anything to claim. With when one may have.
-    fruitless_until: Option<Micros>,
+/// What the dispatcher wants of a claim. The fields are those of a `ClaimRequest`.
+#[derive(Clone, Copy)]
+pub(super) struct Order {
+    pub(super) count: usize,
+    pub(super) bytes: usize,
+    pub(super) least_priority: i64,
+    pub(super) admits: Admits,
+    pub(super) is_prefetch: bool,
+    pub(super) token: i64,
 }
 
-impl Sweep {
-    /// A key that it has passed may have changed.
-    pub(super) fn doubt(&mut self) {
-        self.fruitless_until = None;
+/// What one look has found.
+#[derive(Default)]
+struct Look {
+    /// For each key in turn, the tasks that it has room for, in order.
+    lines: Vec<Vec<QueuedTask>>,
+    /// When to look again if nothing is claimed.
+    again_at: Option<Micros>,
+}
+
+impl Look {
+    fn again_at(&mut self, time: Micros) {
+        self.again_at = Some(self.again_at.map_or(time, |earlier| earlier.min(time)));
+    }
+
+    /// Adds the first `count` of one key's tasks, as far as they are due.
+    fn add_line(&mut self, mut tasks: Vec<QueuedTask>, count: usize, task: &Task, now: Micros) {
+        for early in tasks.extract_if(.., |queued| queued.due_at > now) {
+            self.again_at(early.due_at);
+        }
+        tasks.sort_by_key(|queued| {
+            (Reverse(task.priority(queued.priority)), queued.due_at, queued.id)
+        });
+        tasks.truncate(count);
+        self.lines.push(tasks);
     }
 }
 
-/// The first tasks of each key, for as long as they are in the first of the queues.
-fn choose(
-    by_queue: Vec<Vec<Candidate>>,
-    rivals: &[(Queue, i64)],
-    grants: &[Grant<'_>],
-) -> Vec<Candidate> {
-    let all = by_queue
+pub(super) async fn claim(worker: &Worker, queue: &mut QueueState, order: Order) -> Result<Batch> {
+    let (task, lease) = (&worker.tasks[queue.task], worker.tuning.lease);
+    let (name, is_by_key) = (task.name(), task.definition.limit_by.is_some());
+    let keys = queue.keys.as_mut().expect("the queue is claimed under limits");
+    let (mut session, usage) =
+        read_usage(worker, task, queue.id.is_keyed, keys, order.count).await?;
+    let (now, running) = (usage.now, usage.running.len());
+    let revision = usage.revision.unwrap_or_default();
+    let look = match is_by_key {
+        true => {
+            let width =
+                if queue.missed_at.is_some() { BATCH } else { order.count.max(FEWEST_KEYS) };
+            look_by_key(&mut *session, task, keys, usage, (order.count, width)).await?
+        }
+        false => look_in_line(&mut *session, task, keys, usage).await?,
+    };
+    drop(session);
+
+    let (mut chosen, needs) = choose(look.lines, task, order.admits);
+    let best = chosen.first().map(|first| task.priority(first.priority));
+    chosen.retain(|queued| task.priority(queued.priority) >= order.least_priority);
+    chosen.truncate(within_bytes(
+        chosen.iter().take(order.count).map(|queued| queued.size),
+        order.bytes,
+    ));
+    let mut tasks = Vec::new();
+    if !chosen.is_empty() {
+        let ids = &Vec::from_iter(chosen.iter().map(|queued| queued.id));
+        let counts_for = task.admission.rate_limit.map(|rate| lease + rate.window);
+        let Order { token, is_prefetch, .. } = order;
+        let request =
+            LimitedClaim { name, revision, ids, token, lease, is_prefetch, counts_for, is_by_key };
+        tasks = worker.backend.tasks(Purpose::Write).await?.claim_limited(&request).await?;
+        // Those whose rows were locked may stay so, and have had their turn too.
+        keys.served(
+            &chosen.iter().filter_map(|queued| queued.limit_key.as_deref()).collect(),
+            running,
+        );
+    }
+
+    let has_more = best.is_some() || needs > queue.needs;
+    queue.due.set(if has_more { Some(now) } else { look.again_at }, now);
+    queue.note_claim(&tasks, !chosen.is_empty(), worker.longest_rest());
+    queue.is_in_backlog = !tasks.is_empty();
+    queue.priority = best.unwrap_or(queue.priority);
+    queue.needs = needs;
+    // A task that was replaced after the look has not been counted under its new key.
+    let mut counted =
+        HashMap::<_, _>::from_iter(chosen.into_iter().map(|queued| (queued.id, queued.limit_key)));
+    for task in &mut tasks {
+        task.limit_key = counted.remove(&task.id).flatten();
+    }
+    Ok(Batch { now, tasks, head: None })
+}
+
+/// The tasks that a claim admits, by priority and then in turn. Also what it would have to admit for the others.
+fn choose(lines: Vec<Vec<QueuedTask>>, task: &Task, admits: Admits) -> (Vec<QueuedTask>, Admits) {
+    let (mut chosen, mut needs) = (Vec::new(), Admits::default());
+    for line in lines {
+        for (depth, queued) in line.into_iter().enumerate() {
+            if queued.needs() > admits {
+                needs = needs.max(queued.needs());
+                break;
+            }
+            chosen.push((depth, queued));
+        }
+    }
+    let rank = |depth: usize, queued: &QueuedTask| {
+        let is_first_suspect = depth == 0 && queued.needs() == Admits::Suspects;
+        (Reverse((is_first_suspect, task.priority(queued.priority))), depth)
+    };
+    chosen.sort_by_key(|(depth, queued)| rank(*depth, queued));
+    (chosen.into_iter().map(|(_, queued)| queued).collect(), needs)
+}
+
+/// Reads again if it first had to create the revision, promote tasks that may come before the others, or
+/// learn that there are priorities.
+async fn read_usage(
+    worker: &Worker,
+    task: &Task,
+    is_keyed: bool,
+    keys: &mut KeyTurns,
+    count: usize,
+) -> Result<(Box<dyn TaskSession>, Usage)> {
+    let (name, mut is_repeat) = (task.name(), false);
+    loop {
+        let (newest, since) = keys.arrivals_wanted();
+        let from = keys.cursor("").unwrap_or(Position::START);
+        let request =
+            UsageRequest { name, is_keyed, with_priority: 1, oldest: 0, from, newest, since };
+        let request = match task.definition.limit_by {
+            Some(_) if keys.has_priorities => {
+                UsageRequest { with_priority: BATCH, oldest: count.max(FEWEST_KEYS), ..request }
+            }
+            Some(_) => request,
+            None => {
+                let count = count.min(room_under(task.admission, 0, 0));
+                UsageRequest { with_priority: count, oldest: count, newest: 0, ..request }
+            }
+        };
+        let mut session = worker.backend.tasks(Purpose::Read).await?;
+        let usage = session.usage(&request).await?;
+        let has_new_priorities =
+            !std::mem::replace(&mut keys.has_priorities, !usage.with_priority.is_empty())
+                && keys.has_priorities;
+        if is_repeat || !(usage.revision.is_none() || usage.has_unpromoted || has_new_priorities) {
+            return Ok((session, usage));
+        }
+        drop(session);
+        if usage.revision.is_none() {
+            worker.backend.tasks(Purpose::Write).await?.create_limit(name).await?;
+        }
+        if usage.has_unpromoted {
+            worker.backend.tasks(Purpose::Write).await?.promote(name, PROMOTED_AT_ONCE).await?;
+            keys.expect_arrivals();
+        }
+        is_repeat = true;
+    }
+}
+
+/// The earliest place of a task without a priority. No task of their key comes to lie before it, unless
+/// it is committed late or is still to be promoted.
+fn first_place<'a>(tasks: impl IntoIterator<Item = &'a QueuedTask>, usage: &Usage) -> Position {
+    let first =
+        tasks.into_iter().filter(|task| task.priority.is_none()).map(QueuedTask::position).min();
+    first
+        .filter(|first| !usage.has_unpromoted && first.due_at <= usage.now)
+        .unwrap_or(Position::START)
+}
+
+async fn starts(
+    session: &mut dyn TaskSession,
+    task: &Task,
+    keys: &[&str],
+) -> Result<HashMap<String, Starts>> {
+    if task.admission.rate_limit.is_none() {
+        return Ok(HashMap::new());
+    }
+    Ok(session
+        .starts(task.name(), keys)
+        .await?
         .into_iter()
-        .enumerate()
-        .flat_map(|(queue, found)| found.into_iter().map(move |task| (queue, task)));
-    let mut all = Vec::from_iter(all);
-    all.sort_by_key(|(queue, task)| (Reverse(rivals[*queue].1), task.position));
-    let mut left = HashMap::<_, _>::from_iter(grants.iter().map(|grant| (grant.key, grant.count)));
-    let chosen = all.into_iter().filter_map(|(queue, task)| {
-        let left = left.get_mut(&*task.key).filter(|left| **left > 0)?;
-        *left = if queue == 0 { *left - 1 } else { 0 };
-        (queue == 0).then_some(task)
-    });
-    chosen.collect()
+        .map(|starts| (starts.limit_key.clone(), starts))
+        .collect())
 }
 
-/// Those of the page first, since it is their turn.
-fn due_keys<'a>(look: &'a Look, queue: &Queue) -> Vec<&'a str> {
-    let paged = look.page.iter().filter(|(_, due_at)| *due_at <= look.now).map(|(key, _)| key);
-    let oldest =
-        look.oldest.iter().filter(|(priority, _)| *priority == queue.priority).map(|(_, key)| key);
-    let mut seen = HashSet::new();
-    let keys = paged.chain(oldest).map(String::as_str);
-    keys.filter(|key| key.is_empty() != queue.is_keyed && seen.insert(*key)).collect()
+/// For limits that all of a name's tasks share. Their one line has the empty key.
+async fn look_in_line(
+    session: &mut dyn TaskSession,
+    task: &Task,
+    keys: &mut KeyTurns,
+    usage: Usage,
+) -> Result<Look> {
+    let starts = starts(session, task, &[""]).await?.remove("");
+    let room = room_under(
+        task.admission,
+        usage.running.len(),
+        starts.as_ref().map_or(0, |starts| starts.count),
+    );
+    keys.set_cursor("", first_place(usage.running.iter().chain(&usage.oldest), &usage));
+    let mut look = Look { again_at: starts.map(|starts| starts.free_at), ..Look::default() };
+    look.add_line([usage.with_priority, usage.oldest].concat(), room, task, usage.now);
+    Ok(look)
 }
 
-impl Worker {
-    /// Asks the store only for those that the look has not shown. Under `cluster_limit = 1` that is
-    /// nearly none, and the benchmark loses about a fifth of its rate without this.
-    async fn first_tasks(
-        &self,
-        look: &Look,
-        rivals: &[(Queue, i64)],
-        grants: &[Grant<'_>],
-    ) -> Result<Vec<Candidate>> {
-        let is_unrivalled = rivals[1..].iter().all(|(queue, _)| queue.suspect);
-        let (mut chosen, mut unseen) = (Vec::new(), Vec::new());
-        for &Grant { key, count } in grants {
-            match look.firsts.get(key).filter(|_| is_unrivalled && count == 1) {
-                Some(first) => chosen.push(first.clone()),
-                None => unseen.push(Grant { key, count }),
+/// Asks about up to `width` keys that have room, for `count` tasks in all.
+async fn look_by_key(
+    session: &mut dyn TaskSession,
+    task: &Task,
+    keys: &mut KeyTurns,
+    usage: Usage,
+    (count, width): (usize, usize),
+) -> Result<Look> {
+    let (name, now, mut look) = (task.name(), usage.now, Look::default());
+    keys.wake(now);
+    keys.note_arrivals(&usage.newest, now);
+    if let Some((after, size)) = keys.page_wanted(usage.running.len()) {
+        let page = session.key_page(name, after, size).await?;
+        keys.note_page(page);
+    }
+    let fronts = || usage.with_priority.iter().chain(&usage.oldest);
+    for queued in fronts().chain(usage.newest.iter().rev()).chain(&usage.running) {
+        if let Some(key) = &queued.limit_key {
+            keys.add(
+                key,
+                if queued.priority.is_none() { queued.position() } else { Position::START },
+            );
+        }
+    }
+    let mut running = HashMap::<&str, Vec<&QueuedTask>>::new();
+    for queued in &usage.running {
+        running.entry(queued.limit_key.as_deref().unwrap_or_default()).or_default().push(queued);
+    }
+    let running_of = |key: &str| running.get(key).map_or(&[][..], Vec::as_slice);
+    let room = |key: &str, started| room_under(task.admission, running_of(key).len(), started);
+
+    // Those whose turn it is come first, and then those that may have a higher priority.
+    let mut wanted =
+        Vec::from_iter(keys.in_turn().filter(|key| room(key, 0) > 0).take(width).cloned());
+    let has_unasked = wanted.len() == width;
+    let mut seen = HashSet::<_>::from_iter(wanted.iter().cloned());
+    for front in [&usage.with_priority, &usage.oldest] {
+        let others = front.iter().filter_map(|queued| queued.limit_key.clone());
+        let others = others.filter(|key| {
+            keys.cursor(key).is_some() && room(key, 0) > 0 && seen.insert(key.clone())
+        });
+        wanted.extend(others.take(width));
+    }
+
+    let starts = starts(session, task, &Vec::from_iter(wanted.iter().map(String::as_str))).await?;
+    let (mut requests, mut leaving) = (Vec::new(), Vec::new());
+    let share = count.div_ceil(wanted.len().max(1));
+    for key in &wanted {
+        let Position { due_at, id, .. } = keys.cursor(key).unwrap_or(Position::START);
+        match starts.get(key).map(|starts| (room(key, starts.count), starts.free_at)) {
+            Some((0, free_at)) if running_of(key).is_empty() => {
+                leaving.push((key.clone(), Some(free_at)))
+            }
+            Some((0, free_at)) => look.again_at(free_at),
+            left => {
+                let count = left.map_or_else(|| room(key, 0), |(left, _)| left).min(share);
+                requests.push(KeyRequest { limit_key: key, count, due_at, id });
             }
         }
-        if !unseen.is_empty() {
-            let queues = Vec::from_iter(rivals.iter().map(|(queue, _)| queue.clone()));
-            let found = self.driver.candidates(&queues, &unseen).await?;
-            chosen.extend(choose(found, rivals, &unseen));
-        }
-        Ok(chosen)
     }
-
-    pub(super) async fn claim_limited(
-        &self,
-        queue: &mut QueueState,
-        rivals: &[(Queue, i64)],
-        (most, is_ahead): (usize, bool),
-    ) -> Result<Vec<Claimed>> {
-        let (task, id, lease) = (&self.tasks[queue.task], queue.id.clone(), self.tuning.lease);
-        let (is_by_key, rate) = (task.definition.limit_by.is_some(), task.admission.rate_limit);
-        // No key has a character below the space.
-        let from_key = if id.is_keyed { format!("{} ", queue.sweep.after) } else { String::new() };
-        let (page, oldest) = match (id.is_keyed, queue.sweep.fruitless_until) {
-            (false, _) => (1, 0),
-            (true, None) => (most.max(PAGE), OLDEST),
-            (true, Some(_)) => (LONG_PAGE, OLDEST),
-        };
-        let look =
-            self.driver.look(LookRequest { queue: &id, from_key: &from_key, page, oldest }).await?;
-
-        let keys = due_keys(&look, &id);
-        let starts = match rate.filter(|_| !keys.is_empty()) {
-            Some(_) => self.driver.starts(&id.name, if is_by_key { &keys } else { &[""] }).await?,
-            None => HashMap::new(),
-        };
-        let all_running = look.running.values().sum();
-        let grants = share_out(&keys, most, (task.admission, is_by_key), |key| {
-            let running =
-                if is_by_key { look.running.get(key).copied().unwrap_or(0) } else { all_running };
-            (running, starts.get(if is_by_key { key } else { "" }).map_or(0, |starts| starts.count))
-        });
-        let chosen = self.first_tasks(&look, rivals, &grants).await?;
-        queue.needs_a_slot = is_ahead && chosen.iter().any(|task| task.needs_a_slot);
-        if queue.needs_a_slot {
-            return Ok(Vec::new());
+    let mut by_key = HashMap::<_, Vec<_>>::new();
+    for has_priority in [false, true] {
+        if !requests.is_empty() && (keys.has_priorities || !has_priority) {
+            for queued in session.first_tasks(name, has_priority, &requests).await? {
+                by_key
+                    .entry(queued.limit_key.clone().unwrap_or_default())
+                    .or_default()
+                    .push(queued);
+            }
         }
-
-        let mut claimed = Vec::new();
-        if !chosen.is_empty() {
-            let ids = &Vec::from_iter(chosen.iter().map(|task| task.position.id));
-            let (revision, counts_for) = (look.revision, rate.map(|rate| lease + rate.window));
-            let request =
-                LimitedClaim { queue: &id, revision, ids, lease, is_ahead, counts_for, is_by_key };
-            claimed = self.driver.claim_limited(request).await?;
-        }
-        queue.note_claim(&claimed, !chosen.is_empty(), self.longest_rest());
-        if claimed.is_empty() && !chosen.is_empty() {
-            // Their rows may stay locked, so the next keys have the next turn.
-            let last = grants.last().map(|grant| grant.key);
-            let paged = look.page.iter().map(|(key, _)| key).find(|key| Some(key.as_str()) == last);
-            queue.sweep = Sweep {
-                after: paged.filter(|_| id.is_keyed).cloned().unwrap_or_default(),
-                ..Sweep::default()
-            };
-            return Ok(claimed);
-        }
-        let is_all_granted = grants.iter().map(|grant| grant.count).sum::<usize>() == most;
-        let turn = Turn {
-            last_served: grants.last().map(|grant| grant.key).filter(|_| is_all_granted),
-            is_last_page: look.page.len() < page || !id.is_keyed,
-            has_every_due_key: look.oldest.len() < oldest && !is_all_granted,
-            is_fruitful: !claimed.is_empty(),
-        };
-        let wait = queue.sweep.go_on(&look, &starts, turn);
-        queue.look_again_in(wait);
-        let mut keys =
-            HashMap::<_, _>::from_iter(chosen.into_iter().map(|task| (task.position.id, task.key)));
-        for task in &mut claimed {
-            task.limit_key = keys.remove(&task.claim.id).unwrap_or_default();
-        }
-        Ok(claimed)
     }
-}
-
-/// How one look went.
-struct Turn<'a> {
-    /// The key at which the worker's room ran out, if it did.
-    last_served: Option<&'a str>,
-    is_last_page: bool,
-    has_every_due_key: bool,
-    is_fruitful: bool,
-}
-
-impl Sweep {
-    /// Returns how long until the next look, unless only a change can make one worth while.
-    fn go_on(
-        &mut self,
-        look: &Look,
-        starts: &HashMap<String, Starts>,
-        turn: Turn<'_>,
-    ) -> Option<Duration> {
-        let due_times = look.page.iter().map(|(_, due_at)| *due_at).filter(|&at| at > look.now);
-        let times = due_times.chain(starts.values().map(|starts| starts.first_free_at));
-        let so_far = if self.after.is_empty() { Some(Micros::MAX) } else { self.fruitless_until };
-        let until = times.chain(so_far).min().unwrap_or(Micros::MAX);
-        let has_passed_all = so_far.is_some() && turn.is_last_page;
-
-        let mut paged = look.page.iter().map(|(key, _)| key.as_str());
-        let last = turn.last_served.filter(|last| paged.clone().any(|key| key == *last));
-        self.after = last
-            .or(paged.next_back().filter(|_| !turn.is_last_page))
-            .unwrap_or_default()
-            .to_owned();
-        self.was_fruitful = turn.is_fruitful;
-        self.fruitless_until = so_far.map(|_| until).filter(|_| !turn.is_fruitful);
-        if turn.is_fruitful
-            || !(turn.has_every_due_key || (has_passed_all && self.after.is_empty()))
-        {
-            return Some(Duration::ZERO);
+    let mut idle = HashSet::from_iter(wanted.iter().map(String::as_str));
+    for KeyRequest { limit_key: key, count, .. } in requests {
+        match by_key.remove(key) {
+            Some(tasks) => {
+                keys.set_cursor(
+                    key,
+                    first_place(tasks.iter().chain(running_of(key).iter().copied()), &usage),
+                );
+                look.add_line(tasks, count, task, now);
+                idle.remove(key);
+            }
+            None if running_of(key).is_empty() => leaving.push((key.to_owned(), None)),
+            None => {}
         }
-        (self.after, self.fruitless_until) = (String::new(), None);
-        (until < Micros::MAX).then(|| duration(until - look.now))
     }
+    let goes_on = has_unasked && (width < BATCH || !leaving.is_empty());
+    keys.remove(leaving);
+    if !idle.is_empty() {
+        keys.served(&idle, usage.running.len());
+    }
+    if goes_on || keys.is_sweeping(usage.running.len()) {
+        look.again_at(now);
+    }
+    keys.next_wake_up().into_iter().for_each(|time| look.again_at(time));
+    Ok(look)
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-/// A task is claimed ahead only if it should start within this.
+/// A task is prefetched only if it should start within this.
 pub(super) const MOMENT: Duration = Duration::from_millis(100);
 
 /// Counts events, and tells how many fall in one moment.

@@ -4,78 +4,118 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::limited::Sweep;
+use super::keys::KeyTurns;
 use super::pace::Turnover;
+use super::shared::{BackOff, Task};
 use crate::model::units::{Micros, duration};
-use crate::model::{Claimed, Head, Position, Queue};
+use crate::model::{Admits, Batch, Claimed, Position, QueueId, QueuedTask};
 
-/// Before trying again for a due task that had no room, or that another worker had locked.
-pub(super) const RECHECK: Duration = Duration::from_millis(20);
+/// The length of the payloads of one queue that may wait for a slot.
+const MOST_WAITING_BYTES: usize = 4 << 20;
 
-/// Of the payloads of one queue that wait for a slot.
-const MOST_WAITING_BYTES: usize = 16 << 20;
+/// When something is next worth a try. That is put off while others keep its rows locked.
+pub(super) struct Due {
+    at: Option<Instant>,
+    resting_until: Instant,
+    rest: BackOff,
+}
+
+impl Due {
+    pub(super) fn never() -> Self {
+        Self { at: None, resting_until: Instant::now(), rest: BackOff::default() }
+    }
+
+    pub(super) fn time(&self) -> Option<Instant> {
+        self.at.map(|at| at.max(self.resting_until))
+    }
+
+    /// `None` stands for when something else changes.
+    pub(super) fn set(&mut self, time: Option<Micros>, store_now: Micros) {
+        self.at = time.map(|time| Instant::now() + duration(time.saturating_sub(store_now)));
+    }
+
+    pub(super) fn note_try(&mut self, was_blocked: bool, longest_rest: Duration) {
+        if was_blocked {
+            self.resting_until = Instant::now() + self.rest.next(longest_rest);
+        } else {
+            self.rest = BackOff::default();
+        }
+    }
+
+    fn wake(&mut self, is_due: bool) {
+        self.resting_until = Instant::now();
+        self.at = is_due.then_some(self.resting_until).or(self.at);
+    }
+}
 
 pub(super) struct QueueState {
     pub(super) task: usize,
-    pub(super) id: Queue,
-    /// That of its calls, or else the task's.
+    pub(super) id: QueueId,
+    /// A call without a priority goes here, so an announcement of its name needs no poll.
+    is_usual: bool,
+    /// It has these if it is claimed under limits. It then has the calls with a priority too.
+    pub(super) keys: Option<KeyTurns>,
+    /// The priority of its first task.
     pub(super) priority: i64,
+    /// What a claim must admit to take that task.
+    pub(super) needs: Admits,
     pub(super) is_paused: bool,
-    due: Option<Instant>,
-    /// When its first task came due, by the store's clock, if one was due at the last look.
-    due_since: Option<Micros>,
+    pub(super) due: Due,
+    /// Where its first task was at the last look, if that was due.
+    first: Option<Position>,
     /// Where the next claim begins. It is set only in a backlog, since a task can be committed behind
-    /// it. A survey finds such a task, and so does the claim from the start that ends each backlog.
+    /// it. A poll finds such a task, and so does the claim from the start that ends each backlog.
     pub(super) cursor: Option<Position>,
-    /// The same for a task with limits.
-    pub(super) sweep: Sweep,
+    pub(super) is_in_backlog: bool,
+    /// Among queues of one priority, the lowest of these has the next turn.
+    pub(super) turn: u64,
     /// When its last claim was made, if that got nothing.
     pub(super) missed_at: Option<Instant>,
-    /// Its first task cannot be claimed ahead.
-    pub(super) needs_a_slot: bool,
-    /// The largest payload of its last claim, in bytes.
+    /// The length of the largest payload of its last claim.
     payload_size: usize,
     /// Since when other work has filled its executor, while no replica has taken its first task.
     pub(super) crowded_out_since: Option<Instant>,
     pub(super) turnover: Turnover,
-    /// It is left alone until then, unless a task is announced.
-    resting_until: Instant,
-    /// How long it rests after the next claim that finds its due tasks all locked.
-    rest: Duration,
 }
 
 impl QueueState {
-    pub(super) fn new(task: usize, id: Queue, own_priority: i32) -> Self {
-        Self {
-            task,
-            priority: id.priority.unwrap_or(own_priority.into()),
-            id,
-            sweep: Sweep::default(),
-            is_paused: false,
-            due: None,
-            due_since: None,
-            cursor: None,
-            missed_at: None,
-            needs_a_slot: false,
-            payload_size: 0,
-            crowded_out_since: None,
-            turnover: Turnover::default(),
-            resting_until: Instant::now(),
-            rest: RECHECK,
-        }
+    /// The queues of all these tasks. Those of calls without a priority have the first turns.
+    pub(super) fn all(tasks: &[Task]) -> Vec<Self> {
+        let kinds = [(false, false), (true, false), (false, true)];
+        let queues = kinds.into_iter().flat_map(|(is_keyed, has_priority)| {
+            tasks.iter().enumerate().filter_map(move |(index, task)| {
+                let is_by_key = task.definition.limit_by.is_some();
+                let is_limited = is_keyed || (task.has_limits() && !is_by_key);
+                (!(is_limited && has_priority)).then(|| Self {
+                    task: index,
+                    id: QueueId { name: task.name().to_owned(), is_keyed, has_priority },
+                    is_usual: is_keyed == is_by_key && !has_priority,
+                    keys: is_limited.then(KeyTurns::new),
+                    priority: task.priority(None),
+                    needs: Admits::default(),
+                    is_paused: false,
+                    due: Due::never(),
+                    first: None,
+                    cursor: None,
+                    is_in_backlog: false,
+                    turn: 0,
+                    missed_at: None,
+                    payload_size: 0,
+                    crowded_out_since: None,
+                    turnover: Turnover::default(),
+                })
+            })
+        });
+        queues.collect()
     }
 
     /// From when it is worth a claim.
-    pub(super) fn due(&self) -> Option<Instant> {
-        self.due.filter(|_| !self.is_paused).map(|due| due.max(self.resting_until))
+    pub(super) fn due_at(&self) -> Option<Instant> {
+        self.due.time().filter(|_| !self.is_paused)
     }
 
     pub(super) fn is_due(&self, now: Instant) -> bool {
-        self.due().is_some_and(|due| due <= now)
-    }
-
-    pub(super) fn is_in_backlog(&self) -> bool {
-        !self.is_paused && (self.cursor.is_some() || self.sweep.was_fruitful)
+        self.due_at().is_some_and(|due| due <= now)
     }
 
     /// How many may be held at once, if they are as large as the last.
@@ -83,48 +123,61 @@ impl QueueState {
         MOST_WAITING_BYTES / self.payload_size.max(1)
     }
 
-    pub(super) fn hinted(&mut self, now: Instant) {
-        self.sweep.doubt();
-        (self.due, self.resting_until) = (Some(now), now);
+    /// A task of its name has been stored.
+    pub(super) fn enqueued(&mut self, task: &Task) {
+        if self.is_usual {
+            self.due.wake(true);
+            self.priority = if self.first.is_some() {
+                self.priority.max(task.priority(None))
+            } else {
+                task.priority(None)
+            };
+            self.keys.iter_mut().for_each(KeyTurns::expect_arrivals);
+        }
     }
 
-    pub(super) fn surveyed(&mut self, first_due_at: Option<Micros>, store_now: Micros) {
-        self.due = first_due_at.map(|at| Instant::now() + duration(at.saturating_sub(store_now)));
-        let due_since = first_due_at.filter(|&at| at <= store_now);
-        if due_since.is_none() || due_since > self.due_since {
+    /// A task of its name has given up its place under the limits, or was a suspect.
+    pub(super) fn released(&mut self) {
+        self.due.wake(self.keys.is_some() && (self.is_usual || self.first.is_some()));
+    }
+
+    /// `heads` are those of its name.
+    pub(super) fn polled(&mut self, heads: &[&QueuedTask], task: &Task, store_now: Micros) {
+        let is_own = |head: &&&QueuedTask| {
+            head.limit_key.is_some() == self.id.is_keyed
+                && (self.keys.is_some() || head.priority.is_some() == self.id.has_priority)
+        };
+        let head =
+            heads.iter().filter(is_own).max_by_key(|head| task.priority(head.priority)).copied();
+        let (before, needs) = (self.first, self.needs);
+        self.saw(head, task, store_now);
+        if self.first.is_none() || self.first > before {
             self.crowded_out_since = None;
         }
-        self.due_since = due_since;
-        self.needs_a_slot &= first_due_at.is_some();
-        self.sweep.was_fruitful &= first_due_at.is_some();
-        self.cursor =
-            self.cursor.zip(first_due_at).map(|(cursor, due_at)| match due_at <= cursor.due_at {
-                true => Position { due_at, id: 0 },
-                false => cursor,
-            });
+        self.cursor = self.cursor.zip(self.first).map(|(cursor, first)| cursor.min(first));
+        self.is_in_backlog &= self.first.is_some();
+        if let Some(keys) = &mut self.keys {
+            keys.expect_arrivals();
+            // Its first task may be at its limit, so only a claim can tell what the next one needs.
+            self.needs = head.map_or(Admits::default(), |_| needs);
+            self.due.set(head.map(|_| store_now), store_now);
+        }
     }
 
-    pub(super) fn claimed(
-        &mut self,
-        claimed: &[Claimed],
-        head: Option<Head>,
-        longest_rest: Duration,
-    ) {
-        let (now, had_cursor) = (Instant::now(), self.cursor.is_some());
-        let due_head = head.filter(|head| head.due_in.is_zero());
-        self.cursor = due_head.map(|head| head.position).filter(|_| !claimed.is_empty());
-        self.due = if had_cursor { Some(now) } else { head.map(|head| now + head.due_in) };
-        self.due_since = due_head.map(|head| head.position.due_at);
-        self.needs_a_slot = due_head.is_some_and(|head| head.needs_a_slot);
-        self.note_claim(claimed, due_head.is_some() && !had_cursor, longest_rest);
+    /// After a claim from a queue without limits.
+    pub(super) fn claimed(&mut self, batch: &Batch, task: &Task, longest_rest: Duration) {
+        let (had_cursor, priority, needs) = (self.cursor.is_some(), self.priority, self.needs);
+        self.saw(batch.head.as_ref(), task, batch.now);
+        self.cursor = self.first.filter(|_| !batch.tasks.is_empty());
+        self.is_in_backlog = self.cursor.is_some();
+        if had_cursor && self.first.is_none() {
+            self.due.set(Some(batch.now), batch.now);
+        }
+        let was_within_reach = !had_cursor && self.priority >= priority && self.needs <= needs;
+        self.note_claim(&batch.tasks, self.first.is_some() && was_within_reach, longest_rest);
     }
 
-    /// After a claim under limits. `None` stands for when something else changes.
-    pub(super) fn look_again_in(&mut self, wait: Option<Duration>) {
-        self.due = wait.map(|wait| Instant::now() + wait);
-    }
-
-    /// It rests if a claim found tasks that were due, and could have none of them.
+    /// It rests if a claim found tasks that it should have had, and got none of them.
     pub(super) fn note_claim(
         &mut self,
         claimed: &[Claimed],
@@ -132,11 +185,13 @@ impl QueueState {
         longest_rest: Duration,
     ) {
         self.payload_size = claimed.iter().map(|task| task.payload.len()).max().unwrap_or(0);
-        if claimed.is_empty() && found_some {
-            self.resting_until = Instant::now() + self.rest;
-            self.rest = (self.rest * 2).min(longest_rest.max(RECHECK));
-        } else {
-            self.rest = RECHECK;
-        }
+        self.due.note_try(claimed.is_empty() && found_some, longest_rest);
+    }
+
+    fn saw(&mut self, head: Option<&QueuedTask>, task: &Task, store_now: Micros) {
+        self.due.set(head.map(|head| head.due_at), store_now);
+        self.first = head.filter(|head| head.due_at <= store_now).map(QueuedTask::position);
+        self.needs = head.map(QueuedTask::needs).unwrap_or_default();
+        self.priority = head.map_or(self.priority, |head| task.priority(head.priority));
     }
 }

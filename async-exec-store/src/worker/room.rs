@@ -5,8 +5,8 @@ use std::time::Duration;
 use async_exec_runtime::spi::Load;
 use tokio::time::Instant;
 
-use super::Worker;
 use super::queue::QueueState;
+use super::shared::Worker;
 use crate::model::BATCH;
 
 /// Of all tasks that wait for a slot.
@@ -35,7 +35,12 @@ pub(super) struct Blocked<'a> {
     tasks: Vec<usize>,
 }
 
-impl Blocked<'_> {
+impl<'a> Blocked<'a> {
+    pub(super) fn new(worker: &'a Worker) -> Self {
+        let is_at_concurrency = worker.claims.state().free_slots(worker.tuning.concurrency) == 0;
+        Self { worker, is_at_concurrency, tasks: Vec::new() }
+    }
+
     pub(super) fn add(&mut self, task: usize) {
         self.tasks.push(task);
     }
@@ -43,82 +48,76 @@ impl Blocked<'_> {
     pub(super) fn holds_up(&self, task: usize) -> bool {
         self.tasks
             .iter()
-            .any(|&other| self.is_at_concurrency || self.worker.share_executor(task, other))
+            .any(|&other| self.is_at_concurrency || share_executor(self.worker, task, other))
     }
 }
 
-impl Worker {
-    pub(super) fn blocked(&self) -> Blocked<'_> {
-        let is_at_concurrency = self.claims.state().running.len() >= self.tuning.concurrency;
-        Blocked { worker: self, is_at_concurrency, tasks: Vec::new() }
+fn share_executor(worker: &Worker, task: usize, other: usize) -> bool {
+    worker.tasks[task].route.shares_executor(&worker.tasks[other].route)
+}
+
+/// How many more of this task fit in `concurrency` and, beside our own, in its executor.
+pub(super) fn own_room(worker: &Worker, task: usize, load: Load) -> usize {
+    let state = worker.claims.state();
+    let beside =
+        state.running.values().filter(|run| share_executor(worker, task, run.origin.task)).count();
+    let allowed = state.free_slots(worker.tuning.concurrency);
+    load.slots.saturating_sub(beside).min(load.accepts).min(allowed)
+}
+
+/// With `may_prefetch` false, slots are left to come free for a task that needs one.
+pub(super) fn room(
+    worker: &Worker,
+    queue: &mut QueueState,
+    may_prefetch: bool,
+    now: Instant,
+) -> Room {
+    let load = worker.tasks[queue.task].route.load();
+    let own = own_room(worker, queue.task, Load { accepts: usize::MAX, ..load });
+    let state = &mut *worker.claims.state();
+    let queued = state.running.values().filter(|run| run.began.is_none());
+    let queued = queued.filter(|run| share_executor(worker, queue.task, run.origin.task)).count();
+    let all_waiting = state.waiting();
+    let before = state
+        .waiting
+        .iter()
+        .filter(|(origin, _)| origin.task == queue.task && origin.priority >= queue.priority);
+    let waiting: usize = before.map(|(_, tasks)| tasks.len()).sum();
+
+    if may_prefetch && queue.is_in_backlog {
+        let wanted = state.quick_runs[queue.task].per_moment(now).min(queue.most_by_size());
+        let more = wanted.saturating_sub(waiting).min(MOST_WAITING.saturating_sub(all_waiting));
+        // Small claims would cost a round trip each.
+        if more > own && more >= wanted.min(BATCH * 2) / 2 {
+            return Room::Soon(more.min(BATCH));
+        }
     }
-
-    fn share_executor(&self, task: usize, other: usize) -> bool {
-        self.tasks[task].route.shares_executor(&self.tasks[other].route)
+    if own == 0 && waiting == 0 && may_prefetch {
+        // Each slot that comes free goes to what was prefetched, so this must join that.
+        let mut others = state.waiting.iter().map(|(origin, _)| origin.task);
+        let frees_its_slot =
+            |other| load.active < load.slots || share_executor(worker, queue.task, other);
+        if others.any(|other| frees_its_slot(other) && state.quick_runs[other].per_moment(now) > 0)
+        {
+            return Room::Soon(1);
+        }
     }
-
-    /// How many more of this task fit in `concurrency` and, beside our own, in its executor.
-    pub(super) fn own_room(&self, task: usize, load: Load) -> usize {
-        let state = self.claims.state();
-        let beside =
-            state.running.values().filter(|run| self.share_executor(task, run.origin.task)).count();
-        let allowed = self.tuning.concurrency.saturating_sub(state.running.len());
-        load.slots.saturating_sub(beside).min(load.accepts).min(allowed)
+    if own == 0 {
+        return Room::Full;
     }
-
-    /// With `may_claim_ahead` false, slots are left to come free for a task that needs one.
-    pub(super) fn room(&self, queue: &mut QueueState, may_claim_ahead: bool, now: Instant) -> Room {
-        let load = self.tasks[queue.task].route.load();
-        let own = self.own_room(queue.task, Load { accepts: usize::MAX, ..load });
-        let state = &mut *self.claims.state();
-        let has_suspect = state.running.values().any(|run| run.origin.suspect);
-        let most = if queue.id.suspect { usize::from(!has_suspect) } else { BATCH };
-        let queued = state.running.values().filter(|run| run.began.is_none());
-        let queued = queued.filter(|run| self.share_executor(queue.task, run.origin.task)).count();
-        let all_waiting = state.waiting();
-        let before = state
-            .waiting
-            .iter()
-            .filter(|(origin, _)| origin.task == queue.task && origin.priority >= queue.priority);
-        let waiting: usize = before.map(|(_, tasks)| tasks.len()).sum();
-
-        if may_claim_ahead && queue.is_in_backlog() {
-            let wanted = state.quick_runs[queue.task].per_moment(now).min(queue.most_by_size());
-            let more = wanted.saturating_sub(waiting).min(MOST_WAITING.saturating_sub(all_waiting));
-            // Small claims would cost a round trip each.
-            if more > own && more >= wanted.min(BATCH * 2) / 2 {
-                return Room::Soon(more.min(BATCH));
-            }
-        }
-        if own == 0 && waiting == 0 && may_claim_ahead {
-            // Each slot that comes free goes to what was claimed ahead, so this must join that.
-            let mut others = state.waiting.iter().map(|(origin, _)| origin.task);
-            let frees_its_slot =
-                |other| load.active < load.slots || self.share_executor(queue.task, other);
-            if others
-                .any(|other| frees_its_slot(other) && state.quick_runs[other].per_moment(now) > 0)
-            {
-                return Room::Soon(1);
-            }
-        }
-        if own == 0 || most == 0 {
-            return Room::Full;
-        }
-        let own = own.saturating_sub(waiting).min(load.accepts).min(most);
-        let free = load.slots.saturating_sub(load.active).min(own);
-        if free > 0 {
-            queue.crowded_out_since = None;
-            return Room::Now(free);
-        }
-        let since = *queue.crowded_out_since.get_or_insert(now);
-        let soon =
-            queue.turnover.per_moment(load.completed, now).saturating_sub(load.queued).min(own);
-        if soon > 0 && may_claim_ahead {
-            Room::Soon(soon)
-        } else if own > 0 && queued == 0 && now.duration_since(since) >= CROWDED_OUT_FOR {
-            Room::InLine
-        } else {
-            Room::Crowded
-        }
+    let own = own.saturating_sub(waiting).min(load.accepts).min(BATCH);
+    let free = load.slots.saturating_sub(load.active).min(own);
+    if free > 0 {
+        queue.crowded_out_since = None;
+        return Room::Now(free);
+    }
+    let since = *queue.crowded_out_since.get_or_insert(now);
+    let soon = queue.turnover.per_moment(load.completed, now).saturating_sub(load.queued).min(own);
+    if soon > 0 && may_prefetch {
+        Room::Soon(soon)
+    } else if own > 0 && queued == 0 && now.duration_since(since) >= CROWDED_OUT_FOR {
+        Room::InLine
+    } else {
+        Room::Crowded
     }
 }

@@ -1,0 +1,134 @@
+//! The changes that an application or an operator makes to stored tasks, many in one transaction.
+
+use std::collections::HashMap;
+
+use super::transactions::{close_ledger, open_ledger};
+use super::{Backend, Purpose, Retention, TaskSession};
+use crate::model::units::Micros;
+use crate::model::{EndedRow, KeyRow, Ledger, Locked, Result, TaskState};
+
+#[derive(Clone, Copy)]
+pub(crate) enum Edit {
+    Cancel,
+    Reschedule(Micros),
+    /// Removes a task unless it is running.
+    Delete,
+    DeleteDead,
+    RetryDead,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Edited {
+    Changed,
+    /// There is no task to which the edit applies.
+    NotFound,
+    Running,
+    KeyTakenBy(i64),
+    /// Another transaction has a row locked that the edit needs.
+    Locked,
+}
+
+impl From<Result<bool, Locked>> for Edited {
+    fn from(changed: Result<bool, Locked>) -> Self {
+        match changed {
+            Ok(true) => Self::Changed,
+            Ok(false) => Self::NotFound,
+            Err(Locked) => Self::Locked,
+        }
+    }
+}
+
+/// The ended tasks among those that are edited. A row that another transaction has locked is `None`.
+type Ended = HashMap<i64, Option<EndedRow>>;
+
+pub(crate) async fn edit(
+    backend: &dyn Backend,
+    edits: &[(i64, Edit)],
+    retention: Retention<'_>,
+) -> Result<Vec<Edited>> {
+    let mut session = backend.tasks(Purpose::Control).await?;
+    let ids = |keep: fn(&Edit) -> bool| {
+        Vec::from_iter(edits.iter().filter(|(_, edit)| keep(edit)).map(|&(id, _)| id))
+    };
+    let unfinished = ids(|edit| matches!(edit, Edit::Cancel | Edit::Reschedule(_) | Edit::Delete));
+    let mut ledger = open_ledger(&mut *session, &unfinished, retention).await?;
+    let finished = ids(|edit| matches!(edit, Edit::Delete | Edit::DeleteDead | Edit::RetryDead));
+    let mut ended = lock_ended(&mut *session, &finished).await?;
+
+    let mut retried = Vec::new();
+    let mut results = Vec::from_iter(edits.iter().map(|&(id, edit)| {
+        match edit {
+            Edit::Cancel => ledger.cancel(id).into(),
+            Edit::Reschedule(time) => ledger.reschedule(id, time).into(),
+            Edit::Delete => delete(&mut ledger, &mut ended, id).unwrap_or(Edited::Locked),
+            Edit::DeleteDead => take_dead(&mut ended, id)
+                .and_then(|dead| dead.map_or(Ok(false), |_| ledger.delete(id).map(|()| true)))
+                .into(),
+            Edit::RetryDead => take_dead(&mut ended, id)
+                .map(|dead| dead.map(|dead| retried.push(dead)).is_some())
+                .into(),
+        }
+    }));
+    close_ledger(&mut *session, ledger).await?;
+    let holders = revive(&mut *session, &retried).await?;
+    for ((id, edit), result) in edits.iter().zip(&mut results) {
+        if let (Edit::RetryDead, Some(&holder)) = (edit, holders.get(id)) {
+            *result = Edited::KeyTakenBy(holder);
+        }
+    }
+    session.commit().await.map(|()| results)
+}
+
+async fn lock_ended(session: &mut dyn TaskSession, ids: &[i64]) -> Result<Ended> {
+    let mut ended = Ended::new();
+    if !ids.is_empty() {
+        ended.extend(session.ended_rows(ids, false).await?.into_iter().map(|row| (row.id, None)));
+        ended.extend(
+            session.ended_rows(ids, true).await?.into_iter().map(|row| (row.id, Some(row))),
+        );
+    }
+    Ok(ended)
+}
+
+fn delete(ledger: &mut Ledger<'_>, ended: &mut Ended, id: i64) -> Result<Edited, Locked> {
+    match (ledger.task(id)?, ended.get(&id)) {
+        (Some(task), _) if task.claim_token.is_some() => Ok(Edited::Running),
+        (None, Some(None)) => Err(Locked),
+        (None, None) if !ledger.has_ended(id) => Ok(Edited::NotFound),
+        _ => {
+            ended.remove(&id);
+            ledger.delete(id).map(|()| Edited::Changed)
+        }
+    }
+}
+
+fn take_dead(ended: &mut Ended, id: i64) -> Result<Option<EndedRow>, Locked> {
+    match ended.get(&id) {
+        Some(None) => Err(Locked),
+        Some(Some(row)) if row.state == TaskState::Dead => Ok(ended.remove(&id).flatten()),
+        _ => Ok(None),
+    }
+}
+
+/// Makes those of these ready that can have their keys again. Returns who has the key of each other one.
+async fn revive(session: &mut dyn TaskSession, dead: &[EndedRow]) -> Result<HashMap<i64, i64>> {
+    let mut wanted = Vec::from_iter(
+        dead.iter().filter_map(|row| KeyRow::held_by(row.id, &row.name, row.dedup_key.as_deref())),
+    );
+    let mut holders = HashMap::new();
+    // A key can be freed between the two statements.
+    while !wanted.is_empty() {
+        session.take_keys(&wanted).await?;
+        let keys = session.key_rows(&wanted, false).await?;
+        let keys = HashMap::<_, _>::from_iter(keys.iter().map(|key| (key.id(), key.task_id)));
+        for key in wanted.extract_if(.., |key| keys.contains_key(&key.id())) {
+            holders.insert(key.task_id, keys[&key.id()]);
+        }
+    }
+    holders.retain(|task, holder| task != holder);
+    let free = Vec::from_iter(dead.iter().map(|row| row.id).filter(|id| !holders.contains_key(id)));
+    if !free.is_empty() {
+        session.revive(&free).await?;
+    }
+    Ok(holders)
+}

@@ -1,0 +1,174 @@
+//! What a back end with durable tasks can do. Each database has a file for each of these traits.
+
+use std::time::Duration;
+
+use async_exec_runtime::__private::StoredSchedule;
+use async_exec_runtime::{Backlog, DeadTask};
+use async_trait::async_trait;
+
+use crate::model::units::Micros;
+use crate::model::{
+    Batch, Changes, Claim, ClaimRequest, Claimed, EndedRow, Expiry, Held, KeyPage, KeyRequest,
+    KeyRow, LimitedClaim, NewTask, Poll, Progress, QueueId, QueuedTask, Result, ScheduleRow,
+    Starts, TaskQuery, TaskRecord, TaskRow, Upkeep, Usage, UsageRequest,
+};
+
+pub(crate) trait TaskSession:
+    Transaction + Queues + Limits + Rows + Inspection + Schedules
+{
+}
+
+impl<T: Transaction + Queues + Limits + Rows + Inspection + Schedules> TaskSession for T {}
+
+#[async_trait]
+pub(crate) trait Transaction: Send {
+    /// The store's time as the transaction began.
+    async fn now(&mut self) -> Result<Micros>;
+
+    /// Returns for each its id, or that of the task that stands for it.
+    async fn enqueue(&mut self, tasks: &[NewTask]) -> Result<Vec<i64>>;
+
+    async fn commit(&mut self) -> Result<()>;
+}
+
+/// The worker's requests. Each that writes also commits.
+#[async_trait]
+pub(crate) trait Queues {
+    /// `last` is the poll before, from which a back end can tell where to look.
+    async fn poll(&mut self, last: &Poll) -> Result<Poll>;
+
+    /// Puts up to `count` tasks in their queues whose time has come, and returns how many.
+    async fn promote(&mut self, name: &str, count: usize) -> Result<usize>;
+
+    async fn claim(&mut self, request: &ClaimRequest<'_>) -> Result<Batch>;
+
+    /// Ends those of these that have no dedup key and have never failed as done, and returns how
+    /// many. It is a short cut past the ledger, for claims whose leases are known to hold, and may
+    /// leave any of them to the ledger.
+    async fn succeed(&mut self, _claims: &[Claim], _retention: Option<Duration>) -> Result<usize> {
+        Ok(0)
+    }
+
+    /// Extends the leases whose rows are not locked. The tasks in `begun` no longer count as
+    /// prefetched. Returns those of the tasks that are running.
+    async fn renew(
+        &mut self,
+        claims: &[Claim],
+        begun: &[i64],
+        lease: Duration,
+    ) -> Result<Vec<Held>>;
+
+    /// Those of these tasks that are running.
+    async fn held(&mut self, ids: &[i64]) -> Result<Vec<Held>>;
+
+    async fn upkeep(&mut self) -> Result<Upkeep>;
+
+    /// Up to `count` tasks whose lease has run out.
+    async fn lapsed(&mut self, count: usize) -> Result<Vec<i64>>;
+
+    /// Deletes up to `count` ended tasks whose time is no later than `until`, and returns how many.
+    async fn prune(&mut self, which: Expiry, until: Micros, count: usize) -> Result<usize>;
+}
+
+/// The steps of a claim under limits. Each that writes also commits. `worker::limited` has the protocol.
+#[async_trait]
+pub(crate) trait Limits {
+    async fn usage(&mut self, request: &UsageRequest<'_>) -> Result<Usage>;
+
+    /// Gives the name a revision of zero, unless it has one.
+    async fn create_limit(&mut self, name: &str) -> Result<()>;
+
+    /// Up to `count` keys that sort after `after`.
+    async fn key_page(&mut self, name: &str, after: &str, count: usize) -> Result<KeyPage>;
+
+    /// The starts of those of these keys that have any.
+    async fn starts(&mut self, name: &str, keys: &[&str]) -> Result<Vec<Starts>>;
+
+    /// The first tasks of each key, in the queue of calls with a priority or in the other.
+    async fn first_tasks(
+        &mut self,
+        name: &str,
+        has_priority: bool,
+        keys: &[KeyRequest<'_>],
+    ) -> Result<Vec<QueuedTask>>;
+
+    async fn claim_limited(&mut self, request: &LimitedClaim<'_>) -> Result<Vec<Claimed>>;
+
+    /// Each of these claims counts as a start for this much longer.
+    async fn settle_starts(&mut self, claims: &[Claim], counts_for: Duration) -> Result<()>;
+}
+
+/// The rows that a ledger works on. With `lock`, a read locks its rows and skips those that are locked.
+#[async_trait]
+pub(crate) trait Rows {
+    async fn task_rows(&mut self, ids: &[i64], lock: bool) -> Result<Vec<TaskRow>>;
+
+    /// The rows that have the names and keys of these.
+    async fn key_rows(&mut self, keys: &[KeyRow], lock: bool) -> Result<Vec<KeyRow>>;
+
+    async fn ended_rows(&mut self, ids: &[i64], lock: bool) -> Result<Vec<EndedRow>>;
+
+    async fn apply(&mut self, changes: &Changes) -> Result<()>;
+
+    /// Adds those of these that are free.
+    async fn take_keys(&mut self, keys: &[KeyRow]) -> Result<()>;
+
+    /// Moves ended tasks back into their queues, with all their attempts.
+    async fn revive(&mut self, ids: &[i64]) -> Result<()>;
+}
+
+/// What applications and operators ask about stored tasks.
+#[async_trait]
+pub(crate) trait Inspection {
+    async fn list(&mut self, query: &TaskQuery) -> Result<Vec<TaskRecord>>;
+
+    /// How those of these tasks stand that exist. Values longer than `bytes` are left out.
+    async fn progress(&mut self, ids: &[i64], bytes: usize) -> Result<Vec<Progress>>;
+
+    /// The counts, without `oldest_ready`.
+    async fn counts(&mut self) -> Result<Backlog>;
+
+    /// The earliest `due_at` in a queue of calls with a priority.
+    async fn earliest_due(&mut self, queue: &QueueId) -> Result<Option<Micros>>;
+
+    /// The earliest `due_at` of a stored schedule that is later than `after`.
+    async fn next_schedule(&mut self, after: Micros) -> Result<Option<Micros>>;
+
+    async fn dead_tasks(&mut self, limit: usize) -> Result<Vec<DeadTask>>;
+
+    /// Up to `count` of the dead tasks, by rising id.
+    async fn dead_ids(&mut self, name: Option<&str>, after: i64, count: usize) -> Result<Vec<i64>>;
+}
+
+/// Stored schedules. `model::schedule` has the protocol.
+#[async_trait]
+pub(crate) trait Schedules {
+    /// Up to `limit` schedules with their calls, by name and beginning at `from`.
+    async fn schedules(&mut self, from: &str, limit: usize) -> Result<Vec<(ScheduleRow, NewTask)>>;
+
+    /// Up to `limit` that are due, by `due_at` and name. `after` is the end of the page before.
+    async fn due_schedules(
+        &mut self,
+        after: (Micros, &str),
+        limit: usize,
+    ) -> Result<Vec<ScheduleRow>>;
+
+    /// Locks those of these that are not locked, and returns them with their calls.
+    async fn lock_schedules(&mut self, names: &[&str]) -> Result<Vec<(ScheduleRow, NewTask)>>;
+
+    /// Writes the revision, the pause, the ticks and the last task of rows that are locked.
+    async fn update_schedules(&mut self, rows: &[ScheduleRow]) -> Result<()>;
+
+    /// Adds the row, or replaces the one whose revision was `seen`, and returns whether it could.
+    /// `given` still has its initial delay, which a store needs if its clock may be exchanged.
+    async fn put_schedule(
+        &mut self,
+        row: &ScheduleRow,
+        task: &NewTask,
+        seen: Option<i64>,
+        given: &StoredSchedule,
+    ) -> Result<bool>;
+
+    /// Returns whether there was one.
+    async fn remove_schedule(&mut self, name: &str) -> Result<bool>;
+}

@@ -1,0 +1,127 @@
+//! The transactions of workers and tickers. Each locks some rows, decides, and writes what changed.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::time::Duration;
+
+use super::{Backend, Purpose, TaskSession};
+use crate::model::{Advance, BATCH, Claim, KeyRow, Ledger, NewTask, Report, Result, ScheduleRow};
+
+/// Gives the retention of each name that has its own.
+pub(crate) type Retention<'a> = &'a (dyn Fn(&str) -> Option<Duration> + Sync);
+
+/// Locks these tasks, their dedup keys and their followers, as far as no other transaction has.
+pub(super) async fn open_ledger<'a>(
+    session: &mut dyn TaskSession,
+    ids: &[i64],
+    retention: Retention<'a>,
+) -> Result<Ledger<'a>> {
+    let mut ledger = Ledger::new(session.now().await?, retention);
+    let keys = add_tasks(session, &mut ledger, ids).await?;
+    if keys.is_empty() {
+        return Ok(ledger);
+    }
+    let ours = session.key_rows(&keys, true).await?;
+    let found = HashSet::<_>::from_iter(ours.iter().map(KeyRow::id));
+    let missing = Vec::from_iter(keys.into_iter().filter(|key| !found.contains(&key.id())));
+    let followers = Vec::from_iter(ours.iter().filter_map(|key| key.next_id));
+    ledger.add_keys(ours, &session.key_rows(&missing, false).await?);
+    add_tasks(session, &mut ledger, &followers).await?;
+    Ok(ledger)
+}
+
+/// Returns the keys of those that it could lock.
+async fn add_tasks(
+    session: &mut dyn TaskSession,
+    ledger: &mut Ledger<'_>,
+    ids: &[i64],
+) -> Result<Vec<KeyRow>> {
+    if ids.is_empty() {
+        return Ok(Vec::new());
+    }
+    let ours = session.task_rows(ids, true).await?;
+    let found = HashSet::<_>::from_iter(ours.iter().map(|task| task.id));
+    let missing = Vec::from_iter(ids.iter().copied().filter(|id| !found.contains(id)));
+    let others =
+        if missing.is_empty() { Vec::new() } else { session.task_rows(&missing, false).await? };
+    let keys = ours
+        .iter()
+        .filter_map(|task| KeyRow::held_by(task.id, &task.name, task.dedup_key.as_deref()));
+    let keys = keys.collect();
+    ledger.add_tasks(ours, &others);
+    Ok(keys)
+}
+
+/// Writes what the ledger has decided. Returns whether that has made any task ready.
+pub(super) async fn close_ledger(
+    session: &mut dyn TaskSession,
+    ledger: Ledger<'_>,
+) -> Result<bool> {
+    let (changes, new_tasks) = ledger.finish();
+    session.apply(&changes).await?;
+    if !new_tasks.is_empty() {
+        session.enqueue(&new_tasks).await?;
+    }
+    Ok(!new_tasks.is_empty() || changes.updated.iter().any(|task| task.claim_token.is_none()))
+}
+
+pub(crate) struct Recorded {
+    /// The claims that had to be left, because a transaction has their rows locked.
+    pub(crate) blocked: HashSet<Claim>,
+    pub(crate) has_new_work: bool,
+}
+
+pub(crate) async fn record(
+    backend: &dyn Backend,
+    reports: &[&Report],
+    retention: Retention<'_>,
+) -> Result<Recorded> {
+    let mut session = backend.tasks(Purpose::Write).await?;
+    let ids = Vec::from_iter(reports.iter().map(|report| report.claim.id));
+    let mut ledger = open_ledger(&mut *session, &ids, retention).await?;
+    let blocked = reports.iter().filter(|report| ledger.record(report).is_err());
+    let blocked = blocked.map(|report| report.claim).collect();
+    let has_new_work = close_ledger(&mut *session, ledger).await?;
+    session.commit().await?;
+    Ok(Recorded { blocked, has_new_work })
+}
+
+/// Takes a batch of tasks back whose leases have run out. Returns how many.
+pub(crate) async fn rescue(backend: &dyn Backend, retention: Retention<'_>) -> Result<usize> {
+    let mut session = backend.tasks(Purpose::Write).await?;
+    let ids = session.lapsed(BATCH).await?;
+    let mut ledger = open_ledger(&mut *session, &ids, retention).await?;
+    let count = ids.into_iter().filter(|&id| ledger.rescue(id).is_ok()).count();
+    close_ledger(&mut *session, ledger).await?;
+    session.commit().await.map(|()| count)
+}
+
+/// Moves schedules on, and stores the tasks of their ticks. Returns the rows that it has changed.
+pub(crate) async fn advance(
+    backend: &dyn Backend,
+    purpose: Purpose,
+    advances: &[Advance],
+) -> Result<Vec<ScheduleRow>> {
+    let mut session = backend.tasks(purpose).await?;
+    let names = Vec::from_iter(advances.iter().map(|advance| &*advance.row.name));
+    let locked = session.lock_schedules(&names).await?.into_iter();
+    let mut calls =
+        HashMap::<_, _>::from_iter(locked.map(|(row, call)| ((row.name, row.revision), call)));
+    let (mut rows, mut tasks) = (Vec::new(), BTreeMap::new());
+    for Advance { seen, row, task_wait } in advances {
+        let Some(call) = calls.remove(&(row.name.clone(), *seen)) else { continue };
+        if let Some(wait) = task_wait {
+            tasks.insert(rows.len(), NewTask { delay: call.delay + wait, ..call });
+        }
+        rows.push(row.clone());
+    }
+    if !tasks.is_empty() {
+        let (places, tasks): (Vec<usize>, Vec<NewTask>) = tasks.into_iter().unzip();
+        let now = session.now().await?;
+        for (place, id) in places.into_iter().zip(session.enqueue(&tasks).await?) {
+            rows[place].last_task = Some(id);
+            rows[place].last_task_at = Some(now);
+        }
+    }
+    session.update_schedules(&rows).await?;
+    session.commit().await.map(|()| rows)
+}

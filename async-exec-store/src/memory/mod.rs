@@ -1,0 +1,137 @@
+//! A store in this process's memory. A session holds its one lock, and never waits while it does.
+
+mod inspection;
+mod limits;
+mod locks;
+mod queue;
+mod rows;
+mod schedules;
+mod table;
+
+use std::ops::{Deref, DerefMut};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::UNIX_EPOCH;
+
+use async_exec_runtime::spi::WallClock;
+use async_trait::async_trait;
+use tokio::sync::OwnedMutexGuard;
+
+use self::limits::LimitRows;
+use self::locks::LockRows;
+use self::schedules::ScheduleRows;
+use self::table::Table;
+use crate::backend::{Backend, LockSession, Options, Purpose, TaskSession, Watches};
+use crate::model::Result;
+use crate::model::units::{Micros, micros};
+
+#[derive(Clone, Default)]
+pub(crate) struct Memory {
+    contents: Arc<tokio::sync::Mutex<Contents>>,
+    clock: Arc<Mutex<Clock>>,
+    watches: Watches,
+}
+
+#[derive(Default)]
+struct Clock {
+    /// It is the system's until a test kit starts.
+    of_kit: Option<WallClock>,
+    /// What the two read at that start, until the contents have been moved to the new one.
+    exchanged_at: Option<[Micros; 2]>,
+}
+
+#[derive(Default)]
+struct Contents {
+    tasks: Table,
+    limits: LimitRows,
+    locks: LockRows,
+    schedules: ScheduleRows,
+}
+
+struct Session {
+    contents: OwnedMutexGuard<Contents>,
+    now: Micros,
+    watches: Watches,
+}
+
+impl Deref for Session {
+    type Target = Contents;
+
+    fn deref(&self) -> &Contents {
+        &self.contents
+    }
+}
+
+impl DerefMut for Session {
+    fn deref_mut(&mut self) -> &mut Contents {
+        &mut self.contents
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        if std::mem::take(&mut self.tasks.has_changed) {
+            self.watches.tasks.send_replace(());
+        }
+    }
+}
+
+fn system_time() -> Micros {
+    micros(UNIX_EPOCH.elapsed().unwrap_or_default())
+}
+
+impl Memory {
+    async fn session(&self) -> Box<Session> {
+        let mut contents = Arc::clone(&self.contents).lock_owned().await;
+        let mut clock = self.clock.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some([before, after]) = clock.exchanged_at.take() {
+            contents.tasks.move_to_clock(before, after);
+            contents.schedules.move_to_clock(after);
+        }
+        let now = clock.of_kit.as_ref().map_or_else(system_time, |clock| micros(clock()));
+        Box::new(Session { contents, now, watches: self.watches.clone() })
+    }
+}
+
+#[async_trait]
+impl Backend for Memory {
+    fn with(&self, _: &Options) -> Arc<dyn Backend> {
+        Arc::new(self.clone())
+    }
+
+    async fn ping(&self) -> Result<()> {
+        Ok(())
+    }
+
+    async fn check_writable(&self) -> Result<()> {
+        Ok(())
+    }
+
+    async fn migrate(&self) -> Result<()> {
+        Ok(())
+    }
+
+    async fn warnings(&self) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
+    async fn locks(&self, _: Purpose) -> Result<Box<dyn LockSession>> {
+        Ok(self.session().await)
+    }
+
+    async fn tasks(&self, _: Purpose) -> Result<Box<dyn TaskSession>> {
+        Ok(self.session().await)
+    }
+
+    fn watches(&self) -> Option<&Watches> {
+        Some(&self.watches)
+    }
+
+    /// What a test has stored before it starts the kit counts as stored at that start.
+    fn follow(&self, of_kit: WallClock) {
+        let mut clock = self.clock.lock().unwrap_or_else(PoisonError::into_inner);
+        let readings = [system_time(), micros(of_kit())];
+        if clock.of_kit.replace(of_kit).is_none() {
+            clock.exchanged_at = Some(readings);
+        }
+    }
+}

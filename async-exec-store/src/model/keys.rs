@@ -1,0 +1,80 @@
+//! Names and keys, and the keys that are made from an argument.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+use serde_json::value::RawValue;
+use sha2::{Digest, Sha256};
+
+const MAX_KEY: usize = 255;
+const LONGEST_PLAIN_LIMIT_KEY: usize = 200;
+
+pub(crate) fn check_key(what: &str, key: &str) -> Result<(), String> {
+    if key.len() > MAX_KEY {
+        Err(format!("{what} has {} bytes, and the limit is {MAX_KEY}", key.len()))
+    } else if key.contains('\0') {
+        Err(format!("{what} contains a NUL character"))
+    } else {
+        Ok(())
+    }
+}
+
+/// The argument as JSON in one spelling, whoever wrote the payload.
+fn spelling(payload: &str, argument: &str) -> String {
+    let arguments: BTreeMap<String, &RawValue> = serde_json::from_str(payload).unwrap_or_default();
+    let written = arguments.get(argument).map_or("null", |value| value.get());
+    match serde_json::from_str(written) {
+        // A `Value` would round those above 64 bits.
+        Ok(Value::Number(_)) | Err(_) => written.to_owned(),
+        Ok(mut value) => {
+            value.sort_all_objects();
+            value.to_string()
+        }
+    }
+}
+
+/// The argument's spelling, or a hash of that. It is never empty.
+pub(crate) fn limit_key(payload: &str, argument: &str) -> String {
+    let key = spelling(payload, argument);
+    if key.len() <= LONGEST_PLAIN_LIMIT_KEY {
+        key
+    } else {
+        format!("#{}", hex::encode(Sha256::digest(key)))
+    }
+}
+
+/// The argument as a person would type it. `null` has none.
+pub(crate) fn search_key(payload: &str, argument: &str) -> Option<String> {
+    let json = spelling(payload, argument);
+    serde_json::from_str(&json).unwrap_or(Some(json)).map(storable)
+}
+
+/// A search key that is too long ends in a hash of the whole, so that it still finds only its own.
+pub(super) fn storable(key: String) -> String {
+    if check_key("", &key).is_ok() {
+        return key;
+    }
+    let (hash, shown) = (hex::encode(Sha256::digest(&key)), key.replace('\0', " "));
+    format!("{}#{hash}", &shown[..shown.floor_char_boundary(MAX_KEY - 1 - hash.len())])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_value_is_one_key_however_it_is_written() {
+        let key = |payload: &str| limit_key(payload, "by");
+        assert_eq!(
+            key(r#"{"by": {"b": "\u00e9", "a": 1}}"#),
+            key(r#"{"x":0,"by":{"a":1,"b":"é"}}"#)
+        );
+        assert_eq!([key("{}"), key(r#"{"by":null}"#), key("not JSON")], ["null"; 3]);
+        assert_ne!(
+            key(&format!(r#"{{"by":{}}}"#, u128::MAX)),
+            key(&format!(r#"{{"by":{}}}"#, u128::MAX - 1))
+        );
+        let long = |end| key(&format!(r#"{{"by":"{}{end}"}}"#, "k".repeat(500)));
+        assert!(long(1).len() == 65 && long(1) != long(2));
+    }
+}

@@ -1,0 +1,54 @@
+//! Enqueueing by one statement, whose one parameter is a JSON array of calls.
+//!
+//! These need no driver of ours, so they are here whichever features are on.
+
+pub(crate) const POSTGRES: &str = "\
+INSERT INTO async_exec_task (name, payload, priority, limit_key, search_key, due_at, waits_for)
+SELECT name, payload, priority, limit_key, search_key, greatest(now + delay, run_at),
+       CASE WHEN delay > 0 OR run_at > now THEN 'time' END
+FROM json_to_recordset($1::text::json) AS given (
+         name text, payload text, priority integer, limit_key text, search_key text, delay bigint, run_at bigint),
+     CAST(date_part('epoch', statement_timestamp()) * 1000000 AS bigint) AS now";
+
+pub(crate) const POSTGRES_WITH_KEY: &str =
+    "SELECT task FROM async_exec_enqueue($1::text::json) WHERE is_stored";
+
+pub(crate) const MYSQL: &str = "\
+INSERT INTO async_exec_task (name, payload, priority, limit_key, search_key, due_at, waits_for)
+SELECT name, payload, priority, limit_key, search_key, GREATEST(now + delay, COALESCE(run_at, 0)),
+       IF(delay > 0 OR run_at > now, 'time', NULL)
+FROM JSON_TABLE(?, '$[*]' COLUMNS (
+         name VARCHAR(255) CHARACTER SET utf8mb4 PATH '$.name',
+         payload MEDIUMTEXT CHARACTER SET utf8mb4 PATH '$.payload',
+         priority INTEGER PATH '$.priority', delay BIGINT PATH '$.delay', run_at BIGINT PATH '$.run_at',
+         limit_key VARCHAR(255) CHARACTER SET utf8mb4 PATH '$.limit_key',
+         search_key VARCHAR(255) CHARACTER SET utf8mb4 PATH '$.search_key')) AS given,
+     (SELECT TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)) AS now) AS clock";
+
+pub(crate) const MYSQL_WITH_KEY: &str = "CALL async_exec_enqueue(?)";
+
+/// `last` is the later of the tasks that the call's key points to. A trigger points the key to a new one.
+/// The clock counts whole milliseconds, so a delay is one longer.
+pub(crate) const SQLITE: &str = "\
+WITH given AS (
+    SELECT json_extract(value, '$.name') AS name, json_extract(value, '$.payload') AS payload,
+           json_extract(value, '$.priority') AS priority, json_extract(value, '$.limit_key') AS limit_key,
+           json_extract(value, '$.search_key') AS search_key, json_extract(value, '$.dedup_key') AS dedup_key,
+           json_extract(value, '$.on_duplicate') AS on_duplicate, now,
+           max(now + json_extract(value, '$.delay') + 1000 * (json_extract(value, '$.delay') > 0),
+               coalesce(json_extract(value, '$.run_at'), 0)) AS due_at
+    FROM json_each(?), (SELECT CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000 AS now)
+)
+INSERT INTO async_exec_task (id, name, payload, priority, limit_key, search_key, dedup_key, due_at, waits_for)
+SELECT CASE WHEN last.state = 'ready' THEN last.id END, given.name, given.payload, given.priority,
+       given.limit_key, given.search_key, given.dedup_key, given.due_at,
+       CASE WHEN last.state = 'running' OR last.waits_for = 'task' THEN 'task' WHEN given.due_at > now THEN 'time' END
+FROM given
+LEFT JOIN async_exec_key k ON k.name = given.name AND k.dedup_key = given.dedup_key
+LEFT JOIN async_exec_task last ON last.id = coalesce(k.next_id, k.task_id)
+WHERE (last.id IS NULL OR on_duplicate = 'replace' OR (on_duplicate = 'run_again' AND last.state = 'running'))
+  AND (SELECT max(version) FROM async_exec_schema) = 3
+ON CONFLICT (id) DO UPDATE
+SET payload = excluded.payload, priority = excluded.priority, limit_key = excluded.limit_key,
+    search_key = excluded.search_key, due_at = excluded.due_at, waits_for = excluded.waits_for,
+    attempts = 0, crashes = 0, needs_slot = 0";

@@ -1,0 +1,122 @@
+//! What differs between the databases, beside the statements of their sessions.
+
+use sqlx::Pool;
+
+use super::wire::{Driver, Wire};
+use crate::backend::Hint;
+use crate::model::{NewTask, Result};
+
+/// What kind of transaction a session is.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Mode {
+    Read,
+    Write,
+    /// It is on a connection of the application's, whose settings it leaves alone.
+    Borrowed,
+}
+
+pub(crate) struct Migration {
+    /// Its path under `migrations/`.
+    pub(super) file: &'static str,
+    pub(super) sql: &'static str,
+}
+
+macro_rules! migrations {
+    ($folder:literal) => {
+        $crate::sql::database::migrations!($folder:
+            "0001_locks_and_tasks.sql", "0002_control_and_history.sql", "0003_task_tables.sql")
+    };
+    ($folder:literal: $($file:literal),+) => {
+        [$($crate::sql::database::Migration {
+            file: concat!($folder, "/", $file),
+            sql: include_str!(concat!("../../../migrations/", $folder, "/", $file)),
+        }),+]
+    };
+}
+pub(super) use migrations;
+
+pub(crate) trait Database: Driver {
+    /// The database is a file in this process, with one writer at a time.
+    const IS_EMBEDDED: bool = false;
+    const CAN_LISTEN: bool = false;
+    /// The server's time, in microseconds since the Unix epoch.
+    const NOW: &'static str;
+
+    /// Begins a transaction of the application's.
+    const BEGIN: &'static str;
+    /// Both servers answer `COMMIT` with success when they have rolled a transaction back. With these
+    /// after its beginning and before its commit, the second then fails.
+    const COMMIT_CHECK: [Option<&'static str>; 2];
+    /// Makes a session soon give up waiting for a lock.
+    const WAIT_BRIEFLY: Option<&'static str>;
+
+    const MIGRATIONS: [Migration; 3];
+    /// Begins a transaction in which no other replica migrates. A reply whose `is_ours` is 0 says that this failed.
+    const BEGIN_MIGRATION: &'static str;
+    /// The `name` of each table and procedure of ours.
+    const CATALOGUE: &'static str;
+    /// What works but will cause trouble, as a `warning` in each row.
+    const WARNINGS: Option<&'static str> = None;
+
+    /// Conditions that an index serves: for a task in its queue, one that waits for something else,
+    /// one that is running, and one that is dead.
+    const IS_QUEUED: &'static str;
+    const IS_WAITING: &'static str;
+    const IS_RUNNING: &'static str;
+    const IS_DEAD: &'static str;
+    /// The earliest `due_at` among a name's calls with a priority, as `time`. It binds the name, and
+    /// 1 for the queue with limit keys or else 0.
+    const EARLIEST_DUE: &'static str;
+
+    /// The statements that begin a session. The last returns `now`, `version` and `most_bytes`.
+    fn begin(mode: Mode) -> &'static [&'static str];
+
+    /// The statements that commit a session, or else roll it back.
+    fn end(_mode: Mode, commits: bool) -> &'static [&'static str] {
+        if commits { &["COMMIT"] } else { &["ROLLBACK"] }
+    }
+
+    /// The part of the last migration that makes a stored procedure, which a dump may leave out.
+    fn procedure() -> Option<&'static str> {
+        None
+    }
+
+    /// The placeholder of a parameter, counted from 1.
+    fn parameter(number: usize) -> String {
+        format!("${number}")
+    }
+
+    /// What follows a column in a condition that it is one of these numbers.
+    fn any_of(list: &[i64]) -> String {
+        format!("IN ({})", super::wire::numbers(list.iter().copied()))
+    }
+
+    /// Whether it is safe to keep statements prepared on this connection.
+    fn may_cache(_connection: &Self::Connection) -> bool {
+        true
+    }
+
+    /// The options for connections of our own.
+    fn own_options(
+        options: <Self::Connection as sqlx::Connection>::Options,
+    ) -> <Self::Connection as sqlx::Connection>::Options {
+        options
+    }
+
+    /// Whether the connection is outside any transaction. It leaves one unharmed.
+    fn is_idle(wire: &mut Wire<'_, Self>) -> impl Future<Output = Result<bool>> + Send;
+
+    /// Refuses a database that cannot hold a store, and sets up what no migration can.
+    fn prepare(wire: &mut Wire<'_, Self>) -> impl Future<Output = Result<()>> + Send;
+
+    /// Stores tasks that all have a dedup key, or all have none, and returns the id that stands for
+    /// each. It stores none if the store has another format.
+    fn insert(
+        wire: &mut Wire<'_, Self>,
+        tasks: &[&NewTask],
+    ) -> impl Future<Output = Result<Vec<i64>>> + Send;
+
+    fn listen(_pool: &Pool<Self>, _hint: Hint<'_>) -> impl Future<Output = Result<()>> + Send {
+        std::future::pending()
+    }
+}

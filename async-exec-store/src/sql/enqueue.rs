@@ -1,0 +1,140 @@
+//! Storing tasks: in a transaction of the caller's, or in one of their own.
+
+use std::time::{Duration, Instant};
+
+use sqlx::{Connection, SqlStr};
+
+use super::connections::{Connections, TEST_DEADLINE};
+use super::database::{Database, Mode};
+use super::session::Session;
+use super::wire::Wire;
+use crate::backend::{Purpose, Transaction};
+use crate::model::{ErrorKind, NewTask, Result, StoreError, check_format};
+
+/// It is long, since a transaction that has just stored the same key is waited for.
+const PATIENCE: Duration = Duration::from_secs(30);
+/// That wait holds none of our own connections, which leases and locks need.
+const BLOCKED_PAUSE: Duration = Duration::from_millis(500);
+
+pub(super) async fn check_version<DB: Database>(wire: &mut Wire<'_, DB>) -> Result<()> {
+    let replies = wire.script("SELECT MAX(version) AS version FROM async_exec_schema").await?;
+    check_format(replies.first().map_or(Ok(None), |reply| reply.value("version"))?.unwrap_or(0))
+}
+
+/// Returns for each its id, or that of the task that stands for it.
+pub(super) async fn insert_all<DB: Database>(
+    wire: &mut Wire<'_, DB>,
+    tasks: &[NewTask],
+) -> Result<Vec<i64>> {
+    let mut ids = [Vec::new(), Vec::new()];
+    for (has_key, ids) in [false, true].into_iter().zip(&mut ids) {
+        let alike = Vec::from_iter(tasks.iter().filter(|task| task.dedup_key.is_some() == has_key));
+        if !alike.is_empty() {
+            *ids = DB::insert(wire, &alike).await?;
+        }
+        if ids.len() != alike.len() {
+            check_version(wire).await?;
+            return Err(StoreError::bad_reply("too few or too many ids"));
+        }
+    }
+    let mut ids = ids.map(Vec::into_iter);
+    Ok(tasks.iter().filter_map(|task| ids[usize::from(task.dedup_key.is_some())].next()).collect())
+}
+
+/// Stores all or none in the connection's transaction, or commits them if it has none.
+pub(crate) async fn enqueue_in<DB: Database>(
+    connection: &mut DB::Connection,
+    tasks: &[NewTask],
+) -> Result<Vec<i64>> {
+    let (may_cache, is_known_open) = (DB::may_cache(connection), connection.is_in_transaction());
+    // The caller's own timeouts apply.
+    let mut wire = Wire { may_cache, ..Wire::<DB>::new(connection, Duration::MAX) };
+    // A statement that is not kept prepared is safe behind a pooler only inside a transaction.
+    if tasks.len() <= 1 && (is_known_open || may_cache) {
+        let inserted = insert_all(&mut wire, tasks).await;
+        return inserted.map_err(|error| if is_known_open { error } else { error.at_commit() });
+    }
+    if is_known_open || !DB::is_idle(&mut wire).await? {
+        wire.script("SAVEPOINT async_exec_batch").await?;
+        let inserted = insert_all(&mut wire, tasks).await;
+        if inserted.is_err() {
+            // This fails if the database has ended the whole transaction.
+            drop(wire.script("ROLLBACK TO SAVEPOINT async_exec_batch").await);
+            return inserted;
+        }
+        return wire.script("RELEASE SAVEPOINT async_exec_batch").await.and(inserted);
+    }
+    let mut transaction = connection.begin_with(SqlStr::from_static(DB::BEGIN)).await?;
+    let mut wire = Wire { may_cache, ..Wire::<DB>::new(&mut transaction, Duration::MAX) };
+    let ids = insert_all(&mut wire, tasks).await?;
+    transaction.commit().await.map_err(|error| StoreError::from(error).at_commit())?;
+    Ok(ids)
+}
+
+/// Commits all or none, and tries again while another transaction has one of their keys.
+///
+/// Two batches that take the same keys in opposite orders deadlock. So one that has lost a race takes
+/// them in sorted order from then on, though its calls then come due in that order too.
+pub(super) async fn commit<DB: Database>(
+    connections: &Connections<DB>,
+    tasks: &[NewTask],
+) -> Result<Vec<i64>> {
+    let (mut first_refusal, mut sorted) = (None, None::<(Vec<usize>, Vec<NewTask>)>);
+    loop {
+        let mut session = begin(connections).await?;
+        let error = match session.enqueue(sorted.as_ref().map_or(tasks, |(_, tasks)| tasks)).await {
+            Ok(ids) => {
+                session.commit().await?;
+                let Some((places, _)) = sorted else { return Ok(ids) };
+                let mut ids = Vec::from_iter(places.into_iter().zip(ids));
+                ids.sort_unstable();
+                return Ok(ids.into_iter().map(|(_, id)| id).collect());
+            }
+            Err(error) => error,
+        };
+        let is_in_time = first_refusal.get_or_insert_with(Instant::now).elapsed() < PATIENCE;
+        match error.kind() {
+            ErrorKind::LostRace | ErrorKind::LockTimeout if is_in_time && !DB::IS_EMBEDDED => {}
+            _ => return Err(error),
+        }
+        if sorted.is_some() || error.kind() == ErrorKind::LockTimeout {
+            tokio::time::sleep(BLOCKED_PAUSE).await;
+        }
+        if sorted.is_none() && error.kind() == ErrorKind::LostRace {
+            let mut places = Vec::from_iter(0..tasks.len());
+            places
+                .sort_by_key(|&at| tasks[at].dedup_key.as_ref().map(|key| (&tasks[at].name, key)));
+            let tasks = places.iter().map(|&at| tasks[at].clone()).collect();
+            sorted = Some((places, tasks));
+        }
+    }
+}
+
+/// Begins on a connection of the application's, or on one of ours if that does not come soon.
+async fn begin<DB: Database>(connections: &Connections<DB>) -> Result<Session<DB>> {
+    let on_ours = || async {
+        let mut session = Session::new(connections.borrow(Purpose::Control).await?, Mode::Write);
+        session.send(DB::WAIT_BRIEFLY.as_slice(), false).await.map(|_| session)
+    };
+    let ours = async {
+        match on_ours().await {
+            // The first try has shown that the idle connections are dead.
+            Err(error) if error.is_unreachable() => on_ours().await,
+            began => began,
+        }
+    };
+    let mut theirs = std::pin::pin!(async {
+        let loan = if DB::IS_EMBEDDED { None } else { connections.borrow_from_application().await };
+        loan.map(|loan| Session::new(loan, Mode::Borrowed))
+    });
+    let mut session = match tokio::time::timeout(TEST_DEADLINE, &mut theirs).await {
+        Ok(Some(session)) => session,
+        Ok(None) => ours.await?,
+        Err(_) => tokio::select! {
+            Some(session) = theirs => session,
+            began = ours => began?,
+        },
+    };
+    session.patience = PATIENCE;
+    Ok(session)
+}

@@ -1,0 +1,199 @@
+//! Reading stored tasks. These statements are the same on every database.
+
+use std::collections::HashMap;
+
+use async_exec_runtime::{Backlog, DeadTask};
+use async_trait::async_trait;
+
+use super::database::Database;
+use super::rows::by_name;
+use super::session::Session;
+use super::wire::{Param, params};
+use crate::backend::{Inspection, Transaction};
+use crate::model::units::Micros;
+use crate::model::{FailedAttempt, Progress, QueueId, Result, TaskQuery, TaskRecord, TaskState};
+
+/// The tasks in one state are counted up to this many, and estimated beyond it.
+const MOST_COUNTED: i64 = 100_000;
+const SAMPLE_SIZE: i64 = 2000;
+
+const LAST_ERROR: &str =
+    "(SELECT error FROM async_exec_failure WHERE task_id = id AND number = failures)";
+
+struct Count {
+    total: i64,
+    due: i64,
+}
+
+struct IdRange {
+    least: i64,
+    most: i64,
+}
+
+by_name! {
+    Count { total, due }
+    IdRange { least, most }
+}
+
+impl<DB: Database> Session<DB> {
+    /// Counts the rows of a table that meet a condition, and those of them that are due.
+    async fn count(&mut self, table: &str, condition: &str, is_due: &str) -> Result<Count> {
+        let counting = |rest: &str| {
+            format!(
+                "SELECT COUNT(*) AS total, COUNT(CASE WHEN is_due THEN 1 END) AS due
+                 FROM (SELECT {is_due} AS is_due FROM {table} WHERE {rest}) AS counted"
+            )
+        };
+        let [counted] =
+            self.script([&counting(&format!("{condition} LIMIT {}", MOST_COUNTED + 1))]).await?;
+        let counted: Count = counted.one()?;
+        if counted.total <= MOST_COUNTED {
+            return Ok(counted);
+        }
+        let range = format!(
+            "SELECT (SELECT MIN(id) FROM {table}) AS least, (SELECT MAX(id) FROM {table}) AS most"
+        );
+        let [range] = self.script([&range]).await?;
+        let IdRange { least, most } = range.one()?;
+        // It takes one id at random from each of as many equal stretches. No index serves `CASE`.
+        let step = most.saturating_sub(least) / SAMPLE_SIZE + 1;
+        let ids =
+            (0..SAMPLE_SIZE).map(|at| least.saturating_add(at * step + fastrand::i64(0..step)));
+        let ids = DB::any_of(&Vec::from_iter(ids));
+        let [sample] = self
+            .script([&counting(&format!("id {ids} AND CASE WHEN {condition} THEN 1 END = 1"))])
+            .await?;
+        let sample: Count = sample.one()?;
+        let due = counted.due.max(sample.due.saturating_mul(step));
+        let not_due =
+            (counted.total - counted.due).max((sample.total - sample.due).saturating_mul(step));
+        Ok(Count { total: due + not_due, due })
+    }
+}
+
+#[async_trait]
+impl<DB: Database> Inspection for Session<DB> {
+    async fn list(&mut self, query: &TaskQuery) -> Result<Vec<TaskRecord>> {
+        let TaskQuery { after, before, limit, .. } = query;
+        let order = if query.is_newest_first { "id DESC" } else { "id" };
+        let pattern = query.name_part.as_ref().map(|part| {
+            format!("%{}%", part.replace('!', "!!").replace('%', "!%").replace('_', "!_"))
+        });
+        let (mut selects, mut params) = (Vec::new(), Vec::new());
+        for (table, time, is_ended) in
+            [("async_exec_task", "due_at", false), ("async_exec_ended", "ended_at", true)]
+        {
+            let mut conditions = vec![format!("id > {after} AND id < {before}")];
+            conditions.extend(match query.state {
+                None => None,
+                Some(state) if state.has_ended() != is_ended => continue,
+                Some(TaskState::Running) => Some(DB::IS_RUNNING.to_owned()),
+                Some(TaskState::Dead) => Some(DB::IS_DEAD.to_owned()),
+                Some(state) => Some(format!("state = '{}'", state.stored())),
+            });
+            conditions.extend(query.has_failed.then(|| "attempts > 0".to_owned()));
+            for (test, text, rest) in [
+                ("name =", &query.name, ""),
+                ("search_key =", &query.search_key, ""),
+                ("name LIKE", &pattern, "ESCAPE '!'"),
+            ] {
+                if text.is_some() {
+                    params.push(Param::from(text));
+                    conditions.push(format!("{test} {} {rest}", DB::parameter(params.len())));
+                }
+            }
+            selects.push(format!(
+                "SELECT * FROM (
+                     SELECT id, name, state, payload, attempts, crashes, dedup_key, search_key, stored_at,
+                            started_at, {time} AS time
+                     FROM {table} WHERE {} ORDER BY {order} LIMIT {limit}) AS page",
+                conditions.join(" AND ")
+            ));
+        }
+        // One statement sees a task that is moving between the tables exactly once.
+        let sql = format!("{} ORDER BY {order} LIMIT {limit}", selects.join(" UNION ALL "));
+        let mut tasks: Vec<TaskRecord> = self.query(sql, &params).await?.all()?;
+        if tasks.is_empty() {
+            return Ok(tasks);
+        }
+        let ids = DB::any_of(&Vec::from_iter(tasks.iter().map(|task| task.id)));
+        let sql = format!(
+            "SELECT task_id, attempt, failed_at, error FROM async_exec_failure WHERE task_id {ids} ORDER BY task_id, number"
+        );
+        let [failures] = self.finish([&sql]).await?;
+        let mut by_task = HashMap::<i64, Vec<FailedAttempt>>::new();
+        for (id, failure) in failures.all::<(i64, FailedAttempt)>()?.into_iter().rev() {
+            by_task.entry(id).or_default().push(failure);
+        }
+        for task in &mut tasks {
+            task.failures = by_task.remove(&task.id).unwrap_or_default();
+            task.error = task.failures.first().map(|failure| failure.error.clone());
+        }
+        Ok(tasks)
+    }
+
+    async fn progress(&mut self, ids: &[i64], bytes: usize) -> Result<Vec<Progress>> {
+        let ids = DB::any_of(ids);
+        let sql = format!(
+            "SELECT id, state, CASE WHEN octet_length(value) <= {bytes} THEN value END AS value,
+                    value IS NOT NULL AS has_value, value_error,
+                    CASE WHEN state = 'dead' THEN {LAST_ERROR} END AS error
+             FROM async_exec_ended WHERE id {ids}
+             UNION ALL
+             SELECT id, state, NULL, false, NULL, NULL FROM async_exec_task WHERE id {ids}"
+        );
+        let [found] = self.finish([&sql]).await?;
+        found.all()
+    }
+
+    async fn counts(&mut self) -> Result<Backlog> {
+        let is_due =
+            format!("COALESCE(waits_for, 'time') = 'time' AND due_at <= {}", self.now().await?);
+        let mut backlog = Backlog::default();
+        for condition in [DB::IS_QUEUED, DB::IS_WAITING] {
+            let Count { total, due } = self.count("async_exec_task", condition, &is_due).await?;
+            backlog.ready += due.unsigned_abs();
+            backlog.delayed += total.abs_diff(due);
+        }
+        backlog.running =
+            self.count("async_exec_task", DB::IS_RUNNING, "false").await?.total.unsigned_abs();
+        backlog.dead =
+            self.count("async_exec_ended", DB::IS_DEAD, "false").await?.total.unsigned_abs();
+        Ok(backlog)
+    }
+
+    async fn earliest_due(&mut self, queue: &QueueId) -> Result<Option<Micros>> {
+        self.query(DB::EARLIEST_DUE, params![&queue.name, i64::from(queue.is_keyed)])
+            .await?
+            .value("time")
+    }
+
+    async fn next_schedule(&mut self, after: Micros) -> Result<Option<Micros>> {
+        let sql = format!(
+            "SELECT due_at FROM async_exec_schedule WHERE due_at > {after} ORDER BY due_at LIMIT 1"
+        );
+        let [next] = self.script([&sql]).await?;
+        next.value("due_at")
+    }
+
+    async fn dead_tasks(&mut self, limit: usize) -> Result<Vec<DeadTask>> {
+        let sql = format!(
+            "SELECT id, name, attempts, ended_at, {LAST_ERROR} AS error FROM async_exec_ended
+             WHERE {} ORDER BY ended_at DESC, id DESC LIMIT {}",
+            DB::IS_DEAD,
+            limit.min(i64::MAX as usize)
+        );
+        let [found] = self.finish([&sql]).await?;
+        found.all()
+    }
+
+    async fn dead_ids(&mut self, name: Option<&str>, after: i64, count: usize) -> Result<Vec<i64>> {
+        let sql = format!(
+            "SELECT id FROM async_exec_ended WHERE {} AND id > {after} AND name = COALESCE({}, name)
+             ORDER BY id LIMIT {count}",
+            DB::IS_DEAD,
+            DB::parameter(1)
+        );
+        self.query(sql, &[Param::Text(name)]).await?.column("id")
+    }
+}

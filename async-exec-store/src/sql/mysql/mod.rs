@@ -1,0 +1,118 @@
+//! MySQL and MariaDB.
+//!
+//! An `UPDATE` cannot skip locked rows here, so each is joined to a `SELECT` that can. The indexes
+//! are forced, since on any other path InnoDB would lock the rows that it passes. A session keeps
+//! the time of its beginning in `@now`.
+
+mod enqueue;
+mod limits;
+mod locks;
+mod queue;
+mod rows;
+mod schedules;
+
+use sqlx::MySql;
+use sqlx::mysql::{MySqlDatabaseError, MySqlQueryResult};
+
+use super::database::{Database, Migration, Mode, migrations};
+use super::wire::{Wire, driver};
+use crate::model::{NewTask, Result, StoreError};
+
+type Session = super::session::Session<MySql>;
+
+/// Any text as a constant, whatever the session's settings. Plain text stays legible.
+fn literal(text: &str) -> String {
+    match text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b" _-.,:".contains(&byte)) {
+        true => format!("'{text}'"),
+        false => format!("_utf8mb4 X'{}'", hex::encode(text)),
+    }
+}
+
+fn has_number(error: &StoreError, number: u16) -> bool {
+    let error = error.as_sqlx().and_then(sqlx::Error::as_database_error);
+    error
+        .and_then(|error| error.try_downcast_ref())
+        .is_some_and(|error: &MySqlDatabaseError| error.number() == number)
+}
+
+driver!(MySql, sqlx::mysql::MySqlRow, |end: &MySqlQueryResult| end.last_insert_id() as i64);
+
+impl Database for MySql {
+    const NOW: &str = "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))";
+
+    const BEGIN: &str = "START TRANSACTION";
+    const COMMIT_CHECK: [Option<&str>; 2] =
+        [Some("SAVEPOINT async_exec_began"), Some("RELEASE SAVEPOINT async_exec_began")];
+    const WAIT_BRIEFLY: Option<&str> = Some("SET innodb_lock_wait_timeout = 1");
+
+    const MIGRATIONS: [Migration; 3] = migrations!("mysql");
+    // While a migration waits for a table, so does everyone else.
+    const BEGIN_MIGRATION: &str = "
+        SET autocommit = 1, lock_wait_timeout = 1, sql_safe_updates = 0, sql_select_limit = 18446744073709551615;
+        SELECT GET_LOCK(CONCAT('async_exec_migrate ', CRC32(DATABASE())), 3500) AS is_ours";
+    const CATALOGUE: &str = "
+        SELECT table_name AS name FROM information_schema.tables
+        WHERE table_schema = DATABASE() AND table_name IN ('async_exec_schema', 'async_exec_migration')
+        UNION ALL
+        SELECT routine_name FROM information_schema.routines
+        WHERE routine_schema = DATABASE() AND routine_name = 'async_exec_enqueue'
+        LIMIT 3";
+
+    const IS_QUEUED: &str = "section = 'ready'";
+    const IS_WAITING: &str = "section IN ('task', 'time')";
+    const IS_RUNNING: &str = "section = 'running'";
+    const IS_DEAD: &str = "is_dead = true";
+    const EARLIEST_DUE: &str = "
+        SELECT MIN((SELECT due_at FROM async_exec_task FORCE INDEX (async_exec_task_queue)
+                    WHERE section = 'ready' AND name = given.name AND is_keyed = given.is_keyed
+                      AND negated_priority = given.level
+                    ORDER BY due_at LIMIT 1)) AS time
+        FROM (SELECT CAST(? AS BINARY) AS name, CAST(? AS SIGNED) AS is_keyed, CAST(place AS SIGNED) - 1001 AS level
+              FROM JSON_TABLE(CONCAT('[0', REPEAT(',0', 2000), ']'), '$[*]' COLUMNS (place FOR ORDINALITY)) AS places
+              LIMIT 2001) AS given";
+
+    fn begin(mode: Mode) -> &'static [&'static str] {
+        const SETTINGS: &str = "
+            SET time_zone = '+00:00', autocommit = 1, innodb_lock_wait_timeout = 2, lock_wait_timeout = 2,
+                sql_safe_updates = 0, sql_select_limit = 18446744073709551615, wait_timeout = 5, net_write_timeout = 5,
+                @now = TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))";
+        const ISOLATION: &str = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED";
+        const FACTS: &str = "
+            SELECT COALESCE(@now, 0) AS now, MAX(version) AS version, @@max_allowed_packet AS most_bytes FROM async_exec_schema";
+        &[SETTINGS, ISOLATION, "START TRANSACTION", FACTS][usize::from(mode == Mode::Borrowed)..]
+    }
+
+    fn end(mode: Mode, commits: bool) -> &'static [&'static str] {
+        let statements = match commits {
+            true => &["COMMIT AND NO CHAIN NO RELEASE", "SET wait_timeout = DEFAULT"],
+            false => &["ROLLBACK AND NO CHAIN NO RELEASE", "SET wait_timeout = DEFAULT"],
+        };
+        if mode == Mode::Borrowed { &statements[..1] } else { statements }
+    }
+
+    fn procedure() -> Option<&'static str> {
+        let last = Self::MIGRATIONS[2].sql;
+        last.get(last.find("CREATE PROCEDURE")?..last.rfind("END;")? + "END;".len())
+    }
+
+    fn parameter(_: usize) -> String {
+        "?".to_owned()
+    }
+
+    /// A savepoint lasts only inside a transaction.
+    async fn is_idle(wire: &mut Wire<'_, Self>) -> Result<bool> {
+        match wire.script("SAVEPOINT async_exec_probe; RELEASE SAVEPOINT async_exec_probe").await {
+            Err(error) if has_number(&error, 1305) => Ok(true),
+            released => released.map(|_| false),
+        }
+    }
+
+    /// Each table names its own character set. Reading the schema must not begin a transaction.
+    async fn prepare(wire: &mut Wire<'_, Self>) -> Result<()> {
+        wire.script("SET autocommit = 1").await.map(drop)
+    }
+
+    async fn insert(wire: &mut Wire<'_, Self>, tasks: &[&NewTask]) -> Result<Vec<i64>> {
+        enqueue::insert(wire, tasks).await
+    }
+}

@@ -1,0 +1,35 @@
+use sqlx::Postgres;
+
+use crate::model::{NewTask, Result, statements};
+use crate::sql::wire::{Wire, params};
+
+pub(super) async fn insert(wire: &mut Wire<'_, Postgres>, tasks: &[&NewTask]) -> Result<Vec<i64>> {
+    match tasks {
+        [first, ..] if first.dedup_key.is_some() => {
+            let sql = "SELECT task FROM async_exec_enqueue($1::json) WHERE (SELECT max(version) FROM async_exec_schema) = 3";
+            wire.for_list(sql, tasks, &[]).await?.column("task")
+        }
+        // The application's commits pay for each expression in the statement, so the usual call has its own.
+        [task] if task.delay == 0 && task.run_at.is_none() => {
+            let sql = "
+                INSERT INTO async_exec_task (name, payload, priority, limit_key, search_key)
+                SELECT $1, $2, $3, $4, $5 WHERE (SELECT max(version) FROM async_exec_schema) = 3
+                RETURNING id";
+            let params = params![
+                &*task.name,
+                &task.payload,
+                task.priority,
+                &task.limit_key,
+                &task.search_key
+            ];
+            wire.query(sql, params).await?.column("id")
+        }
+        _ => {
+            let sql = format!(
+                "{} WHERE (SELECT max(version) FROM async_exec_schema) = 3 RETURNING id",
+                statements::POSTGRES
+            );
+            wire.for_list(sql, tasks, &[]).await?.column("id")
+        }
+    }
+}

@@ -1,0 +1,80 @@
+use async_exec_runtime::__private::StoredSchedule;
+use async_trait::async_trait;
+
+use super::{NOW, Session};
+use crate::backend::Schedules;
+use crate::model::units::Micros;
+use crate::model::{NewTask, Result, ScheduleRow};
+use crate::sql::rows::{SCHEDULE_ROW, SCHEDULED_CALL};
+use crate::sql::wire::{params, schedule_params};
+
+#[async_trait]
+impl Schedules for Session {
+    async fn schedules(&mut self, from: &str, limit: usize) -> Result<Vec<(ScheduleRow, NewTask)>> {
+        let sql = format!(
+            "SELECT {SCHEDULE_ROW}, {SCHEDULED_CALL} FROM async_exec_schedule s WHERE name >= $1 ORDER BY name LIMIT $2"
+        );
+        self.query(sql, params![from, limit]).await?.all()
+    }
+
+    async fn due_schedules(
+        &mut self,
+        (due_at, name): (Micros, &str),
+        limit: usize,
+    ) -> Result<Vec<ScheduleRow>> {
+        let sql = format!(
+            "SELECT {SCHEDULE_ROW} FROM async_exec_schedule s WHERE (due_at, name) > ($1, $2) AND due_at <= {NOW}
+             ORDER BY due_at, name LIMIT $3"
+        );
+        self.query(sql, params![due_at, name, limit]).await?.all()
+    }
+
+    async fn lock_schedules(&mut self, names: &[&str]) -> Result<Vec<(ScheduleRow, NewTask)>> {
+        let sql = format!(
+            "SELECT {SCHEDULE_ROW}, {SCHEDULED_CALL} FROM async_exec_schedule s
+             WHERE name = ANY (ARRAY(SELECT json_array_elements_text($1::json))) FOR NO KEY UPDATE SKIP LOCKED"
+        );
+        self.for_list(sql, names, &[]).await?.all()
+    }
+
+    async fn update_schedules(&mut self, rows: &[ScheduleRow]) -> Result<()> {
+        let sql = "
+            UPDATE async_exec_schedule s
+            SET revision = given.revision, is_paused = given.is_paused, due_at = given.due_at, next_tick = given.next_tick,
+                last_tick = given.last_tick, last_task = given.last_task, last_task_at = given.last_task_at
+            FROM json_populate_recordset(NULL::async_exec_schedule, $1::json) AS given
+            WHERE s.ctid = (SELECT ctid FROM async_exec_schedule WHERE name = given.name)";
+        self.for_list(sql, rows, &[]).await.map(drop)
+    }
+
+    async fn put_schedule(
+        &mut self,
+        row: &ScheduleRow,
+        task: &NewTask,
+        seen: Option<i64>,
+        _: &StoredSchedule,
+    ) -> Result<bool> {
+        let add = "
+            INSERT INTO async_exec_schedule (revision, schedule, due_at, next_tick, task_name, payload, priority,
+                                             limit_key, search_key, delay, name, is_paused)
+            VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, false) ON CONFLICT DO NOTHING";
+        let replace = "
+            UPDATE async_exec_schedule
+            SET revision = $1, schedule = $2, due_at = $3, next_tick = $4, task_name = $5, payload = $6, priority = $7,
+                limit_key = $8, search_key = $9, delay = $10
+            WHERE name = $11 AND revision = $12";
+        Ok(self
+            .query(seen.map_or(add, |_| replace), &schedule_params(row, task, seen))
+            .await?
+            .changed
+            > 0)
+    }
+
+    async fn remove_schedule(&mut self, name: &str) -> Result<bool> {
+        Ok(self
+            .query("DELETE FROM async_exec_schedule WHERE name = $1", params![name])
+            .await?
+            .changed
+            > 0)
+    }
+}

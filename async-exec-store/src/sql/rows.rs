@@ -1,0 +1,188 @@
+//! Rows as structs. Each field is read from the column of its name.
+
+use async_exec_runtime::DeadTask;
+use async_exec_runtime::spi::Heartbeat;
+
+use crate::model::units::{Micros, date, duration};
+use crate::model::{
+    Claimed, EndedRow, FailedAttempt, Held, KeyRow, Lock, NewTask, Progress, QueuedTask, Replica,
+    Result, ScheduleRow, Starts, StoreError, StoredRun, TaskRecord, TaskRow, TaskState, Upkeep,
+    WaitsFor,
+};
+
+pub(crate) trait Row: Sized {
+    fn int(&self, column: &str) -> sqlx::Result<Option<i64>>;
+    fn flag(&self, column: &str) -> sqlx::Result<bool>;
+    fn text(&self, column: &str) -> sqlx::Result<Option<String>>;
+
+    fn get<T: Cell>(&self, column: &str) -> Result<T> {
+        T::read(self, column)?
+            .ok_or_else(|| StoreError::bad_reply(format_args!("a bad `{column}`")))
+    }
+}
+
+pub(crate) trait Cell: Sized {
+    /// `None` if the column is null, or holds something that this type cannot.
+    fn read(row: &impl Row, column: &str) -> Result<Option<Self>>;
+}
+
+macro_rules! cells {
+    ($($type:ty: |$row:ident, $column:ident| $read:expr;)*) => {
+        $(impl Cell for $type {
+            fn read($row: &impl Row, $column: &str) -> Result<Option<Self>> {
+                Ok($read)
+            }
+        })*
+    };
+}
+
+cells! {
+    i64: |row, column| row.int(column)?;
+    u32: |row, column| row.int(column)?.and_then(|int| int.try_into().ok());
+    usize: |row, column| row.int(column)?.and_then(|int| int.try_into().ok());
+    bool: |row, column| Some(row.flag(column)?);
+    String: |row, column| row.text(column)?;
+    WaitsFor: |row, column| row.text(column)?.map(|text| if text == "time" { Self::Time } else { Self::Task });
+    TaskState: |row, column| row.text(column)?.and_then(|text| {
+        let all = [Self::Ready, Self::Running, Self::Done, Self::Dead, Self::Cancelled];
+        all.into_iter().find(|state| state.stored() == text)
+    });
+}
+
+impl<T: Cell> Cell for Option<T> {
+    fn read(row: &impl Row, column: &str) -> Result<Option<Self>> {
+        T::read(row, column).map(Some)
+    }
+}
+
+pub(crate) trait FromRow: Sized {
+    fn from_row(row: &impl Row) -> Result<Self>;
+}
+
+macro_rules! by_name {
+    ($($type:ty { $($field:ident),+ })*) => {
+        $(impl $crate::sql::rows::FromRow for $type {
+            fn from_row(row: &impl $crate::sql::rows::Row) -> $crate::model::Result<Self> {
+                Ok(Self { $($field: row.get(stringify!($field))?),+ })
+            }
+        })*
+    };
+}
+pub(super) use by_name;
+
+/// The columns of the structs that all three databases read whole from one table.
+pub(super) const CLAIMED: &str = "id, payload, priority, limit_key, due_at, attempts, crashes";
+pub(super) const HELD: &str = "id, claim_token, lease_until, is_cancel_requested";
+pub(super) const TASK_ROW: &str = "id, name, dedup_key, limit_key, waits_for, due_at, claim_token, lease_until, \
+    is_prefetched, needs_slot, is_cancel_requested, attempts, failures, crashes";
+/// Of `async_exec_schedule AS s`.
+pub(super) const SCHEDULE_ROW: &str = "s.name, revision, schedule, is_paused, s.due_at, next_tick, last_tick, \
+    last_task, last_task_at, octet_length(payload) AS size, \
+    (SELECT id FROM async_exec_task WHERE id = last_task) IS NOT NULL AS is_busy";
+pub(super) const SCHEDULED_CALL: &str =
+    "task_name, payload, priority, limit_key, search_key, delay";
+
+by_name! {
+    Claimed { id, payload, priority, limit_key, due_at, attempts, crashes }
+    Held { id, claim_token, lease_until, is_cancel_requested }
+    TaskRow {
+        id, name, dedup_key, limit_key, waits_for, due_at, claim_token, lease_until, is_prefetched,
+        needs_slot, is_cancel_requested, attempts, failures, crashes
+    }
+    ScheduleRow {
+        name, revision, schedule, is_paused, due_at, next_tick, last_tick, last_task, last_task_at, size, is_busy
+    }
+    QueuedTask { id, name, limit_key, priority, due_at, size, needs_slot, crashes }
+    EndedRow { id, name, state, dedup_key }
+    KeyRow { name, dedup_key, task_id, next_id }
+    Upkeep { lease_until, ended_at, died_at, kept_until }
+    Starts { limit_key, count, free_at }
+    Progress { id, state, value, has_value, value_error, error }
+    Lock { now, holder, held_until, revision, finished_at, common_ticks, jobs }
+    StoredRun { lock_name, token, tick, replica, started_at, ended_at, outcome, error }
+}
+
+impl FromRow for (ScheduleRow, NewTask) {
+    fn from_row(row: &impl Row) -> Result<Self> {
+        let call = NewTask {
+            name: row.get::<String>("task_name")?.into(),
+            payload: row.get("payload")?,
+            priority: row.get("priority")?,
+            limit_key: row.get("limit_key")?,
+            search_key: row.get("search_key")?,
+            delay: row.get("delay")?,
+            ..NewTask::default()
+        };
+        Ok((ScheduleRow::from_row(row)?, call))
+    }
+}
+
+/// A name with a time.
+impl<T: Cell> FromRow for (String, T) {
+    fn from_row(row: &impl Row) -> Result<Self> {
+        Ok((row.get("name")?, row.get("time")?))
+    }
+}
+
+impl FromRow for Heartbeat {
+    fn from_row(row: &impl Row) -> Result<Self> {
+        let (seen_at, alive_until) =
+            (duration(row.get("seen_at")?), duration(row.get("alive_until")?));
+        Ok(Self { replica: row.get("id")?, seen_at, alive_until })
+    }
+}
+
+/// A replica that has not described itself is `None`.
+impl FromRow for Option<Replica> {
+    fn from_row(row: &impl Row) -> Result<Self> {
+        let about: Option<String> = row.get("about")?;
+        Ok(Replica::new(&about.unwrap_or_default(), row.get("heard_at")?))
+    }
+}
+
+impl FromRow for DeadTask {
+    fn from_row(row: &impl Row) -> Result<Self> {
+        let mut task = Self::default();
+        task.id = row.get("id")?;
+        task.name = row.get("name")?;
+        task.attempts = row.get("attempts")?;
+        task.error = row.get::<Option<String>>("error")?.unwrap_or_default();
+        task.died = date(row.get("ended_at")?);
+        Ok(task)
+    }
+}
+
+/// With the id of its task.
+impl FromRow for (i64, FailedAttempt) {
+    fn from_row(row: &impl Row) -> Result<Self> {
+        let failure = FailedAttempt {
+            attempt: row.get("attempt")?,
+            at: date(row.get("failed_at")?),
+            error: row.get("error")?,
+        };
+        Ok((row.get("task_id")?, failure))
+    }
+}
+
+/// Its failures are read apart. `time` is when it is due, or when it ended.
+impl FromRow for TaskRecord {
+    fn from_row(row: &impl Row) -> Result<Self> {
+        let (state, time): (TaskState, _) = (row.get("state")?, date(row.get("time")?));
+        Ok(Self {
+            id: row.get("id")?,
+            name: row.get("name")?,
+            state,
+            arguments: row.get("payload")?,
+            attempts: row.get("attempts")?,
+            crashes: row.get("crashes")?,
+            error: None,
+            failures: Vec::new(),
+            dedup_key: row.get("dedup_key")?,
+            search_key: row.get("search_key")?,
+            stored_at: row.get::<Option<Micros>>("stored_at")?.map(date),
+            due_at: (state == TaskState::Ready).then_some(time),
+            started_at: row.get::<Option<Micros>>("started_at")?.map(date),
+            ended_at: state.has_ended().then_some(time),
+        })
+    }
+}

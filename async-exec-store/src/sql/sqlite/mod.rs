@@ -1,0 +1,85 @@
+//! SQLite. It has one writer at a time, so there are no rows to skip, and no round trips to save.
+
+mod enqueue;
+mod limits;
+mod locks;
+mod queue;
+mod rows;
+mod schedules;
+
+use sqlx::Sqlite;
+
+use super::database::{Database, Migration, Mode, migrations};
+use super::wire::{Wire, driver};
+use crate::model::{NewTask, Result, StoreError};
+
+type Session = super::session::Session<Sqlite>;
+
+/// The clock counts whole milliseconds, so a wait that must not end early is this much longer.
+const TICK: i64 = 1000;
+
+fn json(list: impl IntoIterator<Item = i64>) -> String {
+    format!("[{}]", super::wire::numbers(list))
+}
+
+driver!(Sqlite, sqlx::sqlite::SqliteRow, |_| 0);
+
+impl Database for Sqlite {
+    const IS_EMBEDDED: bool = true;
+    const NOW: &str = "(CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000)";
+
+    // A reader that turns writer fails at once if another has written in between.
+    const BEGIN: &str = "BEGIN IMMEDIATE";
+    const COMMIT_CHECK: [Option<&str>; 2] = [None, None];
+    const WAIT_BRIEFLY: Option<&str> = None;
+
+    const MIGRATIONS: [Migration; 3] = migrations!("sqlite");
+    const BEGIN_MIGRATION: &str = Self::BEGIN;
+    const CATALOGUE: &str = "SELECT name FROM sqlite_master WHERE name IN ('async_exec_schema', 'async_exec_migration')";
+
+    const IS_QUEUED: &str = "state = 'ready' AND waits_for IS NULL";
+    const IS_WAITING: &str = "waits_for IS NOT NULL";
+    const IS_RUNNING: &str = "id IN (SELECT id FROM async_exec_task INDEXED BY async_exec_task_running WHERE state = 'running')";
+    const IS_DEAD: &str = "state = 'dead'";
+    const EARLIEST_DUE: &str = "
+        WITH RECURSIVE levels (level) AS (SELECT -1000 UNION ALL SELECT level + 1 FROM levels WHERE level < 1000)
+        SELECT min((SELECT min(due_at) FROM async_exec_task INDEXED BY async_exec_task_queue
+                    WHERE state = 'ready' AND waits_for IS NULL AND name = $1 AND (limit_key IS NOT NULL) = $2
+                      AND priority = level)) AS time
+        FROM levels";
+
+    fn begin(mode: Mode) -> &'static [&'static str] {
+        const FACTS: &str = "
+            SELECT CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000 AS now,
+                   max(version) AS version, NULL AS most_bytes
+            FROM async_exec_schema";
+        if mode == Mode::Read { &["BEGIN", FACTS] } else { &[Self::BEGIN, FACTS] }
+    }
+
+    async fn is_idle(wire: &mut Wire<'_, Self>) -> Result<bool> {
+        match wire.script("BEGIN; ROLLBACK").await {
+            Err(error) if error.is_refused() => Ok(false),
+            ended => ended.map(|_| true),
+        }
+    }
+
+    /// Without write-ahead logging, one long read holds up every writer. The setting stays with the file.
+    async fn prepare(wire: &mut Wire<'_, Self>) -> Result<()> {
+        for reply in
+            wire.script("SELECT count(*) FROM sqlite_master; PRAGMA encoding").await?.iter().skip(1)
+        {
+            if let Some(encoding) =
+                reply.value::<String>("encoding")?.filter(|name| name != "UTF-8")
+            {
+                return Err(StoreError::refused(format_args!(
+                    "the database's encoding is {encoding}, and a store needs UTF-8"
+                )));
+            }
+        }
+        wire.script("PRAGMA journal_mode = WAL").await.map(drop)
+    }
+
+    async fn insert(wire: &mut Wire<'_, Self>, tasks: &[&NewTask]) -> Result<Vec<i64>> {
+        enqueue::insert(wire, tasks).await
+    }
+}

@@ -1,0 +1,97 @@
+//! What each of the worker's loops works from.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_exec_runtime::spi::{Admission, DurableRoute, Host};
+use tokio::time::Instant;
+
+use super::claims::Claims;
+use super::definition::{DurableDef, Retentions};
+use crate::backend::Backend;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Tuning {
+    pub(crate) lease: Duration,
+    pub(crate) poll_interval: Duration,
+    pub(crate) concurrency: usize,
+    pub(crate) retention: Duration,
+    pub(crate) dead_retention: Duration,
+}
+
+/// A task that this worker runs.
+pub(crate) struct Task {
+    pub(crate) definition: &'static DurableDef,
+    pub(crate) route: DurableRoute,
+    pub(crate) admission: Admission,
+}
+
+impl Task {
+    pub(crate) fn name(&self) -> &'static str {
+        self.definition.signature.name
+    }
+
+    pub(super) fn has_limits(&self) -> bool {
+        self.admission.cluster_limit.is_some() || self.admission.rate_limit.is_some()
+    }
+
+    /// The priority of a call, which may have one of its own.
+    pub(super) fn priority(&self, own: Option<i64>) -> i64 {
+        own.unwrap_or(self.admission.priority.into())
+    }
+}
+
+pub(super) struct Worker {
+    pub(super) backend: Arc<dyn Backend>,
+    pub(super) tuning: Tuning,
+    pub(super) tasks: Vec<Task>,
+    pub(super) retentions: Retentions,
+    pub(super) host: Host,
+    pub(super) claims: Arc<Claims>,
+}
+
+impl Worker {
+    /// How often to look for what nothing has announced. A store that tells of every change needs no polling.
+    pub(super) fn poll_interval(&self) -> Option<Duration> {
+        self.backend.watches().is_none().then(|| self.tuning.poll_interval.min(self.tuning.lease))
+    }
+
+    /// The longest wait for rows that others keep locked.
+    pub(super) fn longest_rest(&self) -> Duration {
+        self.tuning.poll_interval.min(BackOff::LONGEST)
+    }
+}
+
+/// A wait that doubles while something keeps failing.
+pub(super) struct BackOff(Duration);
+
+impl Default for BackOff {
+    fn default() -> Self {
+        Self(Self::SHORTEST)
+    }
+}
+
+impl BackOff {
+    pub(super) const SHORTEST: Duration = Duration::from_millis(20);
+    pub(super) const LONGEST: Duration = Duration::from_secs(1);
+
+    pub(super) fn next(&mut self, longest: Duration) -> Duration {
+        let doubled = (self.0 * 2).min(longest).max(Self::SHORTEST);
+        std::mem::replace(&mut self.0, doubled)
+    }
+}
+
+/// Warns of a lasting fault once a minute.
+#[derive(Default)]
+pub(crate) struct Warner(Option<Instant>);
+
+impl Warner {
+    pub(super) const EVERY: Duration = Duration::from_secs(60);
+
+    pub(crate) fn warn(&mut self, host: &Host, message: impl std::fmt::Display) {
+        if self.0.is_none_or(|at| at.elapsed() >= Self::EVERY) {
+            host.warn(message);
+            self.0 = Some(Instant::now());
+        }
+    }
+}
