@@ -56,7 +56,14 @@ async fn connect(url: &str) -> AnyConnection {
 impl Bed {
     /// With no tables.
     pub async fn empty(kind: Kind) -> Self {
-        Self::create(kind, kind == Kind::Redis).await
+        static POSTGRES: LazyLock<Server> = LazyLock::new(|| Server::start(Kind::Postgres));
+        static MYSQL: LazyLock<Server> = LazyLock::new(|| Server::start(Kind::MySql));
+        match kind {
+            Kind::Memory | Kind::Sqlite => Self::create(kind, None).await,
+            Kind::Postgres => Self::create(kind, Some(&POSTGRES)).await,
+            Kind::MySql => Self::create(kind, Some(&MYSQL)).await,
+            Kind::Redis => Self::on(Server::start(kind)).await,
+        }
     }
 
     /// Migrated.
@@ -66,41 +73,56 @@ impl Bed {
 
     /// Migrated, on a server of its own that the test may crash.
     pub async fn alone(kind: Kind) -> Self {
-        Self::create(kind, kind != Kind::Sqlite).await.migrated().await
+        match kind {
+            Kind::Memory | Kind::Sqlite => Self::new(kind).await,
+            _ => Self::on(Server::start(kind)).await.migrated().await,
+        }
     }
 
-    async fn migrated(self) -> Self {
+    /// With no tables, on a server that waits for the disk, for measuring.
+    pub async fn durable(kind: Kind) -> Self {
+        static POSTGRES: LazyLock<Server> = LazyLock::new(|| Server::durable(Kind::Postgres));
+        static MYSQL: LazyLock<Server> = LazyLock::new(|| Server::durable(Kind::MySql));
+        match kind {
+            Kind::Memory | Kind::Sqlite => Self::create(kind, None).await,
+            Kind::Postgres => Self::create(kind, Some(&POSTGRES)).await,
+            Kind::MySql => Self::create(kind, Some(&MYSQL)).await,
+            Kind::Redis => Self::on(Server::durable(kind)).await,
+        }
+    }
+
+    /// With no tables, on this server.
+    pub async fn on(server: Server) -> Self {
+        let bed = Self::create(server.kind, Some(&server)).await;
+        Self { server: Some(server), ..bed }
+    }
+
+    /// Makes the tables.
+    pub async fn migrated(self) -> Self {
         self.store().await.migrate().await.unwrap();
         self
     }
 
-    async fn create(kind: Kind, alone: bool) -> Self {
-        static POSTGRES: LazyLock<Server> = LazyLock::new(|| Server::start(Kind::Postgres));
-        static MYSQL: LazyLock<Server> = LazyLock::new(|| Server::start(Kind::MySql));
+    async fn create(kind: Kind, server: Option<&Server>) -> Self {
         static DATABASES: AtomicUsize = AtomicUsize::new(0);
 
-        let (dir, own) = (tempfile::tempdir().unwrap(), alone.then(|| Server::start(kind)));
+        let dir = tempfile::tempdir().unwrap();
         let name = format!("bed{}", DATABASES.fetch_add(1, Ordering::Relaxed));
         let [url, direct_url] = match kind {
             Kind::Memory => ["sqlite::memory:"; 2].map(String::from),
             Kind::Sqlite => {
                 [(); 2].map(|()| format!("sqlite://{}/store.db?mode=rwc", dir.path().display()))
             }
-            Kind::Redis => {
-                [(); 2].map(|()| own.as_ref().expect("Redis is never shared").url(&name))
-            }
+            Kind::Redis => [(); 2].map(|()| server.unwrap().url(&name)),
             Kind::Postgres | Kind::MySql => {
-                let (shared, system) = match kind {
-                    Kind::Postgres => (&POSTGRES, "postgres"),
-                    _ => (&MYSQL, "mysql"),
-                };
-                let server = own.as_ref().unwrap_or_else(|| shared);
+                let server = server.unwrap();
+                let system = if kind == Kind::Postgres { "postgres" } else { "mysql" };
                 let create = sqlx::raw_sql(AssertSqlSafe(format!("CREATE DATABASE {name}")));
                 create.execute(&mut connect(&server.direct_url(system)).await).await.unwrap();
                 [server.url(&name), server.direct_url(&name)]
             }
         };
-        Self { kind, url, direct_url, server: own, memory: Store::in_memory(), _dir: dir }
+        Self { kind, url, direct_url, server: None, memory: Store::in_memory(), _dir: dir }
     }
 
     /// A store with connections of its own, as another replica would have, that polls often.
@@ -112,18 +134,25 @@ impl Bed {
         store.poll_interval(Duration::from_millis(50))
     }
 
-    /// An application's pool of up to `size` connections. It goes past any pooler, since sqlx's
-    /// own named statements need a newer PgBouncer than Debian's.
+    /// An application's pool of up to `size` connections. Behind a pooler its statements have no
+    /// names, as PgBouncer needs before 1.21, and so are safe only inside a transaction.
     pub async fn pool(&self, size: u32) -> Pool {
         async fn open<DB: sqlx::Database>(url: &str, size: u32) -> sqlx::Pool<DB> {
             sqlx::pool::PoolOptions::new().max_connections(size).connect(url).await.unwrap()
         }
         match self.kind {
-            Kind::Sqlite => Pool::Sqlite(open(&self.direct_url, size).await),
+            Kind::Sqlite => Pool::Sqlite(open(&self.url, size).await),
             #[cfg(feature = "servers")]
-            Kind::Postgres => Pool::Postgres(open(&self.direct_url, size).await),
+            Kind::Postgres if self.url != self.direct_url => {
+                let options: sqlx::postgres::PgConnectOptions = self.url.parse().unwrap();
+                let options = options.statement_cache_capacity(0).extra_float_digits(None);
+                let pool = sqlx::pool::PoolOptions::new().max_connections(size);
+                Pool::Postgres(pool.connect_with(options).await.unwrap())
+            }
             #[cfg(feature = "servers")]
-            Kind::MySql => Pool::MySql(open(&self.direct_url, size).await),
+            Kind::Postgres => Pool::Postgres(open(&self.url, size).await),
+            #[cfg(feature = "servers")]
+            Kind::MySql => Pool::MySql(open(&self.url, size).await),
             kind => panic!("{kind:?} has no pool"),
         }
     }

@@ -16,12 +16,28 @@ pub enum Kind {
 
 /// Dropping it stops the server and deletes its data.
 pub struct Server {
-    kind: Kind,
+    pub(crate) kind: Kind,
     setup: Setup,
+    /// They come last on its command line.
+    options: String,
     daemon: Daemon,
     pooler: Option<Daemon>,
 }
 
+/// Nothing waits for the disk. Each commit still reaches the operating system before it is
+/// answered, so killing the server loses none.
+fn without_fsync(kind: Kind, setup: &Setup) -> String {
+    let innodb = "--innodb-flush-log-at-trx-commit=2 --innodb-flush-method=nosync --sync-binlog=0";
+    match (kind, setup) {
+        (Kind::Postgres, _) => "-c fsync=off".to_owned(),
+        (Kind::MySql, Setup::MySql8(_)) => innodb.to_owned(),
+        (Kind::MySql, _) => format!("{innodb} --debug-no-sync"),
+        _ => "--appendfsync no".to_owned(),
+    }
+}
+
+/// Beyond the stock settings, it moves clients between connections as often as it can, and has room
+/// for the many databases of the tests.
 fn start_pgbouncer(pooler: &mut Daemon, server_port: u16) {
     if pooler.port == 0 {
         pooler.pick_port();
@@ -30,8 +46,7 @@ fn start_pgbouncer(pooler: &mut Daemon, server_port: u16) {
         "[databases]\n* = host=127.0.0.1 port={server_port} user=postgres\n\
          [pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {}\nunix_socket_dir =\n\
          auth_type = any\npool_mode = transaction\nserver_round_robin = 1\nmax_client_conn = 400\n\
-         server_idle_timeout = 2\n\
-         ignore_startup_parameters = extra_float_digits\n",
+         server_idle_timeout = 2\n",
         pooler.port
     );
     std::fs::write(pooler.dir.join("pgbouncer.ini"), settings).unwrap();
@@ -39,12 +54,28 @@ fn start_pgbouncer(pooler: &mut Daemon, server_port: u16) {
 }
 
 impl Server {
-    /// Returns once it accepts requests.
+    /// Returns once it accepts requests. It never waits for the disk.
     pub fn start(kind: Kind) -> Self {
-        let daemon = Daemon::new(kind == Kind::Postgres);
+        Self::with_options(kind, "")
+    }
+
+    /// The same, with more on its command line.
+    pub fn with_options(kind: Kind, options: &str) -> Self {
         let setup = Setup::current();
+        let options = format!("{} {options}", without_fsync(kind, &setup));
+        Self::launch(kind, setup, options)
+    }
+
+    /// One that waits for the disk as its makers ship it, for measuring.
+    pub fn durable(kind: Kind) -> Self {
+        Self::launch(kind, Setup::current(), String::new())
+    }
+
+    fn launch(kind: Kind, setup: Setup, options: String) -> Self {
+        let daemon = Daemon::new(kind == Kind::Postgres);
         let is_pooled = kind == Kind::Postgres && setup == Setup::PgBouncer;
-        let mut server = Self { kind, setup, daemon, pooler: is_pooled.then(|| Daemon::new(true)) };
+        let pooler = is_pooled.then(|| Daemon::new(true));
+        let mut server = Self { kind, setup, options, daemon, pooler };
         server.initialize();
         server.daemon.pick_port();
         server.resume();
@@ -85,6 +116,7 @@ impl Server {
 
     fn initialize(&self) {
         let (daemon, mysql) = (&self.daemon, self.mysql_options());
+        let mysql = format!("{mysql} {}", without_fsync(Kind::MySql, &self.setup));
         match (self.kind, &self.setup) {
             (Kind::Postgres, _) => daemon.run(
                 &program("initdb"),
@@ -127,6 +159,7 @@ impl Server {
             ),
             _ => String::new(),
         };
+        let extra = format!("{extra} {}", self.options);
         match self.kind {
             Kind::Postgres => {
                 let options = format!(

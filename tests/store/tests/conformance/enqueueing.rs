@@ -123,7 +123,10 @@ async fn a_statement_carries_any_text_and_the_options_of_its_call(kind: Kind) {
         let statement = call.statement(dialect).unwrap();
         with_pool!(bed, 1, |pool| {
             let query = sqlx::query(statement.sql()).bind(statement.parameter());
-            query.execute(&pool).await.unwrap().rows_affected()
+            let mut tx = pool.begin().await.unwrap();
+            let stored = query.execute(&mut *tx).await.unwrap().rows_affected();
+            tx.commit().await.unwrap();
+            stored
         })
     };
     let odd = "'); DROP TABLE async_exec_task; -- $1 ? \\ \0 \" \n 🦀";
