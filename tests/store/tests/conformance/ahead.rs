@@ -16,9 +16,10 @@ conformance!(sql: a_task_behind_the_cursor_is_found_within_the_backlog);
 
 #[durable_task]
 pub(crate) async fn step(number: u32, is_slow: bool, Inject(probe): Inject<Probe>) {
-    probe.say(number);
     if is_slow {
-        probe.wait_at_gate().await;
+        probe.say_and_wait(number).await;
+    } else {
+        probe.say(number);
     }
 }
 

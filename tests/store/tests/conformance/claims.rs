@@ -26,8 +26,7 @@ conformance!(sql:
 
 #[durable_task(executor = "${narrow:tokio}")]
 async fn narrow(Inject(probe): Inject<Probe>) {
-    probe.say("narrow");
-    probe.wait_at_gate().await;
+    probe.say_and_wait("narrow").await;
 }
 
 #[durable_task(executor = "${narrow:blocking}")]

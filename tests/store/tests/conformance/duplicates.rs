@@ -87,8 +87,7 @@ async fn a_task_can_enqueue_itself_under_its_own_key(kind: Kind) {
 
 #[durable_task(retries = 0, on_dead = say)]
 async fn brittle(word: &str, Inject(probe): Inject<Probe>) -> Result<(), String> {
-    probe.say("began");
-    probe.wait_at_gate().await;
+    probe.say_and_wait("began").await;
     if word == "bad" { Err("it broke".into()) } else { Ok(()) }
 }
 

@@ -26,14 +26,12 @@ conformance!(sql_servers: a_locked_row_holds_up_no_other_key);
 
 #[durable_task(cluster_limit = 1)]
 pub(crate) async fn one_at_a_time(number: u32, Inject(probe): Inject<Probe>) {
-    probe.say(number);
-    probe.wait_at_gate().await;
+    probe.say_and_wait(number).await;
 }
 
 #[durable_task(cluster_limit = 1, limit_by = tenant)]
 async fn export(tenant: &str, number: u32, Inject(probe): Inject<Probe>) {
-    probe.say(format!("{tenant}{number}"));
-    probe.wait_at_gate().await;
+    probe.say_and_wait(format!("{tenant}{number}")).await;
 }
 
 #[durable_task(rate_limit = "2/1h", limit_by = tenant)]
@@ -213,8 +211,7 @@ async fn a_dead_workers_place_comes_back_with_its_lease(kind: Kind) {
 
 #[durable_task(rate_limit = "1/1h", limit_by = tenant)]
 async fn rare(tenant: &str, Inject(probe): Inject<Probe>) {
-    probe.say(tenant);
-    probe.wait_at_gate().await;
+    probe.say_and_wait(tenant).await;
 }
 
 async fn a_run_that_follows_counts_under_its_own_key(kind: Kind) {

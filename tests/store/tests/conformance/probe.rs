@@ -1,23 +1,42 @@
 //! Lets a test see its tasks run, and hold them.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use async_exec_runtime::{AsyncExec, Builder, Inject, builder, stop_requested};
 use async_exec_store::{Store, TaskRecord, TaskState, durable_task};
 use async_exec_store_tests::{soon, until};
-use tokio::sync::{Mutex, Semaphore, mpsc};
+use tokio::sync::{Mutex, mpsc, oneshot};
 
 #[derive(Clone)]
 pub(crate) struct Probe {
     sender: mpsc::UnboundedSender<String>,
     events: Arc<Mutex<mpsc::UnboundedReceiver<String>>>,
-    gate: Arc<Semaphore>,
+    gate: Arc<std::sync::Mutex<Gate>>,
+}
+
+/// Lets tasks through in the order in which they joined its line.
+#[derive(Default)]
+struct Gate {
+    line: VecDeque<oneshot::Sender<()>>,
+    permits: usize,
+}
+
+impl Gate {
+    fn advance(&mut self) {
+        while self.permits > 0
+            && let Some(first) = self.line.pop_front()
+        {
+            // One that was cancelled while it waited uses no permit.
+            self.permits -= usize::from(first.send(()).is_ok());
+        }
+    }
 }
 
 impl Probe {
     pub(crate) fn new() -> Self {
         let (sender, events) = mpsc::unbounded_channel();
-        Self { sender, events: Arc::new(Mutex::new(events)), gate: Arc::new(Semaphore::new(0)) }
+        Self { sender, events: Arc::new(Mutex::new(events)), gate: Arc::default() }
     }
 
     pub(crate) fn say(&self, event: impl ToString) {
@@ -52,11 +71,26 @@ impl Probe {
     }
 
     pub(crate) async fn wait_at_gate(&self) {
-        self.gate.acquire().await.unwrap().forget();
+        self.join_line(None).await.unwrap();
+    }
+
+    /// Speaks and joins the line in one step, so tasks pass in the order in which they were heard.
+    pub(crate) async fn say_and_wait(&self, event: impl ToString) {
+        self.join_line(Some(event.to_string())).await.unwrap();
+    }
+
+    fn join_line(&self, event: Option<String>) -> oneshot::Receiver<()> {
+        let ((place, turn), mut gate) = (oneshot::channel(), self.gate.lock().unwrap());
+        gate.line.push_back(place);
+        gate.advance();
+        event.into_iter().for_each(|event| self.say(event));
+        turn
     }
 
     pub(crate) fn let_through(&self, tasks: usize) {
-        self.gate.add_permits(tasks);
+        let mut gate = self.gate.lock().unwrap();
+        gate.permits += tasks;
+        gate.advance();
     }
 
     pub(crate) fn builder(&self, store: &Store) -> Builder {
@@ -100,8 +134,7 @@ pub(crate) async fn say(text: &str, Inject(probe): Inject<Probe>) {
 
 #[durable_task]
 pub(crate) async fn gated(text: &str, Inject(probe): Inject<Probe>) {
-    probe.say(text);
-    probe.wait_at_gate().await;
+    probe.say_and_wait(text).await;
 }
 
 #[durable_task]

@@ -25,10 +25,9 @@ async fn a_run_on_one_replica_is_seen_from_any(kind: Kind) {
     let (bed, probe) = (Bed::new(kind).await, Probe::new());
     let held = probe.clone();
     let body = move |run: JobContext| {
-        held.say(run.tick().timestamp_micros());
-        let held = held.clone();
+        let (held, tick) = (held.clone(), run.tick().timestamp_micros());
         async move {
-            held.wait_at_gate().await;
+            held.say_and_wait(tick).await;
             Err::<(), _>(format!("{ERROR}\0"))
         }
     };

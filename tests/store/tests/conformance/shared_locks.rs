@@ -54,8 +54,7 @@ fn gated(name: &'static str, schedule: Schedule, probe: &Probe) -> Job {
     let body = move |_: JobContext| {
         let probe = probe.clone();
         async move {
-            probe.say(name);
-            probe.wait_at_gate().await;
+            probe.say_and_wait(name).await;
             probe.say("ended");
         }
     };
