@@ -79,6 +79,11 @@ impl Bed {
         }
     }
 
+    /// Migrated, on a server of its own with more on its command line.
+    pub async fn with_options(kind: Kind, options: &str) -> Self {
+        Self::on(Server::with_options(kind, options)).await.migrated().await
+    }
+
     /// With no tables, on a server that waits for the disk, for measuring.
     pub async fn durable(kind: Kind) -> Self {
         static POSTGRES: LazyLock<Server> = LazyLock::new(|| Server::durable(Kind::Postgres));

@@ -102,6 +102,10 @@ impl Daemon {
         }
     }
 
+    pub(crate) fn log(&self) -> String {
+        String::from_utf8_lossy(&std::fs::read(self.dir.join("log")).unwrap()).into_owned()
+    }
+
     /// Its data stays.
     pub(crate) fn kill(&mut self) {
         if let Some(mut warden) = self.warden.take() {

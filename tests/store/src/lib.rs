@@ -12,6 +12,8 @@ mod relay;
 #[cfg(unix)]
 mod server;
 mod setup;
+#[cfg(unix)]
+mod statistics;
 pub mod tasks;
 
 use std::time::Duration;
@@ -23,7 +25,7 @@ pub use crate::instant::{InstantLocks, on_paused_clock};
 pub use crate::process::{Fleet, Line};
 pub use crate::relay::Relay;
 #[cfg(unix)]
-pub use crate::server::{Kind, Server};
+pub use crate::server::{Kind, PoolMode, Server};
 pub use crate::setup::Setup;
 
 #[cfg(doctest)]

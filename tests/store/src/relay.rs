@@ -1,11 +1,13 @@
-//! A network between a store and its server that can go silent, as a firewall or a failover does.
+//! A network between a store and its server that can be slow, go silent, or lead elsewhere.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Notify;
+use tokio::time::Instant;
 
 /// Forwards a loopback port to a test's server, for as long as its Tokio runtime lives.
 pub struct Relay {
@@ -16,6 +18,9 @@ pub struct Relay {
 
 #[derive(Default)]
 struct Switches {
+    server: Mutex<String>,
+    /// To the server, and back.
+    links: [Mutex<Link>; 2],
     is_silent: AtomicBool,
     cut: Notify,
     connections: AtomicUsize,
@@ -23,20 +28,68 @@ struct Switches {
     largest_request: AtomicUsize,
 }
 
+/// One direction, which all connections share.
+#[derive(Default)]
+struct Link {
+    latency: Duration,
+    bytes_per_second: Option<u32>,
+    busy_until: Option<Instant>,
+}
+
+async fn cross(link: &Mutex<Link>, bytes: usize) {
+    let arrival = {
+        let (link, now) = (&mut *link.lock().unwrap(), Instant::now());
+        let sent = match link.bytes_per_second {
+            None if link.latency.is_zero() => return,
+            None => now,
+            Some(rate) => {
+                let start = link.busy_until.unwrap_or(now).max(now);
+                *link.busy_until.insert(start + Duration::from_secs(bytes as u64) / rate)
+            }
+        };
+        sent + link.latency
+    };
+    tokio::time::sleep_until(arrival).await;
+}
+
+fn address(url: &str) -> &str {
+    url[url.find("127.0.0.1:").unwrap()..].split('/').next().unwrap()
+}
+
 impl Relay {
     /// To the server of a [`Bed`](crate::Bed)'s URL.
     pub async fn to(url: &str) -> Self {
-        let server = url[url.find("127.0.0.1:").unwrap()..].split('/').next().unwrap().to_owned();
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let url = url.replace(&server, &listener.local_addr().unwrap().to_string());
-        let relay = Self { url, switches: Arc::default() };
+        let own_url = url.replace(address(url), &listener.local_addr().unwrap().to_string());
+        let relay = Self { url: own_url, switches: Arc::default() };
+        relay.redirect(url);
         let switches = Arc::clone(&relay.switches);
         tokio::spawn(async move {
             while let Ok((client, _)) = listener.accept().await {
-                tokio::spawn(forward(client, server.clone(), Arc::clone(&switches)));
+                let server = switches.server.lock().unwrap().clone();
+                tokio::spawn(forward(client, server, Arc::clone(&switches)));
             }
         });
         relay
+    }
+
+    /// New connections go to this URL's server, as after a fail-over. Open ones stay where they are.
+    pub fn redirect(&self, url: &str) {
+        *self.switches.server.lock().unwrap() = address(url).to_owned();
+    }
+
+    /// Adds at least this much to each round trip.
+    pub fn set_latency(&self, round_trip: Duration) {
+        for link in &self.switches.links {
+            link.lock().unwrap().latency = round_trip / 2;
+        }
+    }
+
+    /// For each direction, over all connections.
+    pub fn set_bandwidth(&self, bytes_per_second: u32) {
+        for link in &self.switches.links {
+            link.lock().unwrap().bytes_per_second = Some(bytes_per_second);
+        }
     }
 
     /// How many have been opened.
@@ -90,6 +143,7 @@ async fn copy_both_ways(client: &mut TcpStream, server: &mut TcpStream, switches
         while let Ok(count @ 1..) = from_client.read(&mut bytes).await {
             is_waiting.store(true, SeqCst);
             switches.largest_request.fetch_max(count, SeqCst);
+            cross(&switches.links[0], count).await;
             let Ok(()) = to_server.write_all(&bytes[..count]).await else { return };
         }
     };
@@ -97,6 +151,7 @@ async fn copy_both_ways(client: &mut TcpStream, server: &mut TcpStream, switches
         let mut bytes = vec![0; 1 << 16];
         while let Ok(count @ 1..) = from_server.read(&mut bytes).await {
             switches.round_trips.fetch_add(is_waiting.swap(false, SeqCst).into(), SeqCst);
+            cross(&switches.links[1], count).await;
             let Ok(()) = to_client.write_all(&bytes[..count]).await else { return };
         }
     };

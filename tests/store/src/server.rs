@@ -14,6 +14,15 @@ pub enum Kind {
     Redis,
 }
 
+/// For how long PgBouncer lends a client a connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PoolMode {
+    /// Its stock setting.
+    Session,
+    /// What most people run it for.
+    Transaction,
+}
+
 /// Dropping it stops the server and deletes its data.
 pub struct Server {
     pub(crate) kind: Kind,
@@ -22,6 +31,7 @@ pub struct Server {
     options: String,
     daemon: Daemon,
     pooler: Option<Daemon>,
+    pool_mode: PoolMode,
 }
 
 /// Nothing waits for the disk. Each commit still reaches the operating system before it is
@@ -36,17 +46,23 @@ fn without_fsync(kind: Kind, setup: &Setup) -> String {
     }
 }
 
-/// Beyond the stock settings, it moves clients between connections as often as it can, and has room
+/// In transaction mode it moves clients between connections as often as it can, and has room
 /// for the many databases of the tests.
-fn start_pgbouncer(pooler: &mut Daemon, server_port: u16) {
+fn start_pgbouncer(pooler: &mut Daemon, server_port: u16, mode: PoolMode) {
     if pooler.port == 0 {
         pooler.pick_port();
     }
+    let beyond_stock = match mode {
+        PoolMode::Session => "",
+        PoolMode::Transaction => {
+            "pool_mode = transaction\nserver_round_robin = 1\nmax_client_conn = 400\n\
+             server_idle_timeout = 2\n"
+        }
+    };
     let settings = format!(
         "[databases]\n* = host=127.0.0.1 port={server_port} user=postgres\n\
          [pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {}\nunix_socket_dir =\n\
-         auth_type = any\npool_mode = transaction\nserver_round_robin = 1\nmax_client_conn = 400\n\
-         server_idle_timeout = 2\n",
+         auth_type = any\n{beyond_stock}",
         pooler.port
     );
     std::fs::write(pooler.dir.join("pgbouncer.ini"), settings).unwrap();
@@ -63,19 +79,26 @@ impl Server {
     pub fn with_options(kind: Kind, options: &str) -> Self {
         let setup = Setup::current();
         let options = format!("{} {options}", without_fsync(kind, &setup));
-        Self::launch(kind, setup, options)
+        Self::launch(kind, setup, options, PoolMode::Transaction)
     }
 
     /// One that waits for the disk as its makers ship it, for measuring.
     pub fn durable(kind: Kind) -> Self {
-        Self::launch(kind, Setup::current(), String::new())
+        Self::launch(kind, Setup::current(), String::new(), PoolMode::Transaction)
     }
 
-    fn launch(kind: Kind, setup: Setup, options: String) -> Self {
+    /// PostgreSQL behind PgBouncer, whatever the set-up.
+    pub fn behind_pgbouncer(mode: PoolMode) -> Self {
+        let (kind, setup) = (Kind::Postgres, Setup::PgBouncer);
+        let options = without_fsync(kind, &setup);
+        Self::launch(kind, setup, options, mode)
+    }
+
+    fn launch(kind: Kind, setup: Setup, options: String, pool_mode: PoolMode) -> Self {
         let daemon = Daemon::new(kind == Kind::Postgres);
         let is_pooled = kind == Kind::Postgres && setup == Setup::PgBouncer;
         let pooler = is_pooled.then(|| Daemon::new(true));
-        let mut server = Self { kind, setup, options, daemon, pooler };
+        let mut server = Self { kind, setup, options, daemon, pooler, pool_mode };
         server.initialize();
         server.daemon.pick_port();
         server.resume();
@@ -87,7 +110,12 @@ impl Server {
         self.url_at(self.pooler.as_ref().unwrap_or(&self.daemon).port, database)
     }
 
-    /// The same, past any pooler.
+    /// What it has logged since it last started.
+    pub fn log(&self) -> String {
+        self.daemon.log()
+    }
+
+    /// The same as [`url`](Self::url), past any pooler.
     pub fn direct_url(&self, database: &str) -> String {
         self.url_at(self.daemon.port, database)
     }
@@ -168,7 +196,9 @@ impl Server {
                 // SIGKILL would leave its children behind. SIGQUIT ends them with no checkpoint.
                 let ready = "ready to accept connections";
                 self.daemon.start(&program("postgres"), &options, "QUIT", ready);
-                self.pooler.iter_mut().for_each(|pooler| start_pgbouncer(pooler, port));
+                if let Some(pooler) = &mut self.pooler {
+                    start_pgbouncer(pooler, port, self.pool_mode);
+                }
             }
             Kind::MySql => {
                 let options = format!(

@@ -53,6 +53,9 @@ mod claims;
 mod contention;
 mod control;
 mod crashes;
+mod deployments;
+#[cfg(feature = "servers")]
+mod deployments_on_servers;
 mod duplicates;
 mod enqueueing;
 mod histories;
@@ -66,6 +69,8 @@ mod limits;
 mod load;
 mod missed;
 mod pauses;
+#[cfg(feature = "servers")]
+mod poolers;
 mod priorities;
 mod probe;
 mod replicas;
@@ -79,4 +84,8 @@ mod shared_locks;
 mod shedlock;
 mod tasks;
 mod transactions;
+#[cfg(feature = "servers")]
+mod under_load;
+#[cfg(feature = "servers")]
+mod under_load_costs;
 mod upgrade;

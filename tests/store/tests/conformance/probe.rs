@@ -63,10 +63,15 @@ impl Probe {
 
     /// Makes an event of each warning that this thread logs.
     pub(crate) fn hear_warnings(&self) -> tracing::subscriber::DefaultGuard {
+        self.hear(tracing::Level::WARN)
+    }
+
+    /// The same for everything up to this level.
+    pub(crate) fn hear(&self, level: tracing::Level) -> tracing::subscriber::DefaultGuard {
         // With only one subscriber, `tracing` lets a thread that has none switch an event off.
         std::mem::forget(tracing::Dispatch::new(tracing::subscriber::NoSubscriber::new()));
         let probe = self.clone();
-        let subscriber = tracing_subscriber::fmt().with_max_level(tracing::Level::WARN);
+        let subscriber = tracing_subscriber::fmt().with_max_level(level);
         tracing::subscriber::set_default(subscriber.with_writer(move || probe.clone()).finish())
     }
 
