@@ -52,9 +52,7 @@ mod sql;
 
 mod memory;
 
-// The crate of that name is re-exported below.
 #[cfg(feature = "redis")]
-#[path = "redis/mod.rs"]
 mod redis_store;
 
 mod locks;

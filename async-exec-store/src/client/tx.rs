@@ -174,7 +174,7 @@ mod sealed {
     }
 
     /// A connection and, if its owner will learn of the commit, what to announce then.
-    pub type Parts<'a> = (&'a mut dyn Connection, Option<&'a mut Names>);
+    pub(crate) type Parts<'a> = (&'a mut dyn Connection, Option<&'a mut Names>);
 
     pub trait Outbox {
         fn parts(&mut self) -> Parts<'_>;

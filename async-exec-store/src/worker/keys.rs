@@ -160,10 +160,10 @@ impl KeyTurns {
             self.cursors.remove(&key);
             match until {
                 Some(until) if self.resting.len() >= MOST_RESTING => {
-                    self.sweep_at = Some(self.sweep_at.map_or(until, |at| at.min(until)))
+                    self.sweep_at = Some(self.sweep_at.map_or(until, |at| at.min(until)));
                 }
                 Some(until) if self.resting.insert(key.clone()) => {
-                    drop(self.wake_ups.insert((until, key)))
+                    self.wake_ups.insert((until, key));
                 }
                 _ => {}
             }
@@ -178,7 +178,7 @@ impl KeyTurns {
         self.turns = others.into();
         if self.laps > 0 && self.turns.len() + served.len() >= MOST_KNOWN + running {
             self.hurry();
-            served.iter().for_each(|key| drop(self.cursors.remove(key)));
+            for key in &served { self.cursors.remove(key); }
         } else {
             self.turns.extend(served);
         }

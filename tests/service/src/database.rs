@@ -42,13 +42,13 @@ impl Database {
     /// Neither text may hold `'` or `\`.
     pub fn add_dead(&self, ids: impl IntoIterator<Item = i64>, name: &str, error: &str) {
         let now = async_exec_store::chrono::Utc::now().timestamp_micros();
-        let rows = ids
-            .into_iter()
-            .map(|id| format!("({id}, '{name}', '{{}}', 'dead', {now}, 21, '{error}')"));
-        let columns = "id, name, payload, state, due_at, attempts, error";
+        let ids = Vec::from_iter(ids);
+        let rows = |rest: String| Vec::from_iter(ids.iter().map(|id| format!("({id}, {rest})"))).join(", ");
         self.execute(format!(
-            "INSERT INTO async_exec_task ({columns}) VALUES {}",
-            Vec::from_iter(rows).join(", ")
+            "INSERT INTO async_exec_ended (id, name, payload, state, ended_at, attempts, failures, crashes) VALUES {};
+             INSERT INTO async_exec_failure (task_id, number, attempt, failed_at, error) VALUES {}",
+            rows(format!("'{name}', '{{}}', 'dead', {now}, 21, 21, 0")),
+            rows(format!("21, 21, {now}, '{error}'")),
         ));
     }
 }

@@ -205,9 +205,31 @@ impl Bed {
         numbers.unwrap()
     }
 
-    /// How many stored tasks meet a condition.
+    /// How many stored tasks meet a condition, whether they have ended or not.
     pub async fn count(&self, condition: &str) -> i64 {
-        self.numbers(format!("SELECT COUNT(*) FROM async_exec_task WHERE {condition}")).await[0]
+        let both = "id, name, state, attempts, crashes, payload, priority, limit_key, dedup_key";
+        let tasks = match self.kind {
+            Kind::Memory => "async_exec_task".to_owned(),
+            _ => format!(
+                "(SELECT {both}, claim_token, lease_until, is_prefetched, needs_slot FROM async_exec_task
+                  UNION ALL SELECT {both}, NULL, NULL, NULL, NULL FROM async_exec_ended) AS tasks"
+            ),
+        };
+        self.numbers(format!("SELECT COUNT(*) FROM {tasks} WHERE {condition}")).await[0]
+    }
+
+    /// Gives the tasks that meet a condition to a worker that does not exist, until a time in
+    /// microseconds. Each has its id for a token.
+    pub async fn claim(&self, condition: &str, until: i64) {
+        let mut sql = format!(
+            "UPDATE async_exec_task SET state = 'running', claim_token = id, lease_until = {until} WHERE {condition}"
+        );
+        if self.kind == Kind::Postgres {
+            sql += &format!(
+                "; INSERT INTO async_exec_claim SELECT id, name, ARRAY[id] FROM async_exec_task WHERE {condition}"
+            );
+        }
+        self.execute(sql).await;
     }
 
     /// Waits until exactly `count` stored tasks meet a condition.
@@ -218,11 +240,16 @@ impl Bed {
     /// Sends a Redis command, given as words.
     #[cfg(feature = "servers")]
     pub async fn redis<T: async_exec_store::redis::FromRedisValue>(&self, words: &str) -> T {
+        self.redis_words(&Vec::from_iter(words.split(' ').map(String::from))).await
+    }
+
+    /// The same for words that may hold spaces.
+    #[cfg(feature = "servers")]
+    pub async fn redis_words<T: async_exec_store::redis::FromRedisValue>(&self, words: &[String]) -> T {
         use async_exec_store::redis::{Client, Cmd};
 
         let client = Client::open(&*self.url).unwrap();
         let mut connection = client.get_multiplexed_async_connection().await.unwrap();
-        let words: Vec<&str> = words.split(' ').collect();
         Cmd::new().arg(words).query_async(&mut connection).await.unwrap()
     }
 }

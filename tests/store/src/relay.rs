@@ -23,6 +23,7 @@ struct Switches {
     links: [Mutex<Link>; 2],
     is_silent: AtomicBool,
     cut: Notify,
+    last_word: Mutex<Option<&'static str>>,
     connections: AtomicUsize,
     round_trips: AtomicUsize,
     largest_request: AtomicUsize,
@@ -107,6 +108,11 @@ impl Relay {
         self.switches.largest_request.swap(0, SeqCst)
     }
 
+    /// The next request with this word reaches the server, and its client never hears the answer.
+    pub fn hang_up_after(&self, word: &'static str) {
+        *self.switches.last_word.lock().unwrap() = Some(word);
+    }
+
     /// They stay open, and never answer again.
     pub fn silence_open_connections(&self) {
         self.switches.cut.notify_waiters();
@@ -137,19 +143,21 @@ async fn copy_both_ways(client: &mut TcpStream, server: &mut TcpStream, switches
     [&client, &server].iter().for_each(|socket| socket.set_nodelay(true).unwrap());
     let ((mut from_client, mut to_client), (mut from_server, mut to_server)) =
         (client.split(), server.split());
-    let is_waiting = AtomicBool::new(false);
+    let (is_waiting, is_over) = (AtomicBool::new(false), AtomicBool::new(false));
     let requests = async {
         let mut bytes = vec![0; 1 << 16];
         while let Ok(count @ 1..) = from_client.read(&mut bytes).await {
             is_waiting.store(true, SeqCst);
             switches.largest_request.fetch_max(count, SeqCst);
+            let has = |word: &mut &str| String::from_utf8_lossy(&bytes[..count]).contains(*word);
+            is_over.fetch_or(switches.last_word.lock().unwrap().take_if(has).is_some(), SeqCst);
             cross(&switches.links[0], count).await;
             let Ok(()) = to_server.write_all(&bytes[..count]).await else { return };
         }
     };
     let replies = async {
         let mut bytes = vec![0; 1 << 16];
-        while let Ok(count @ 1..) = from_server.read(&mut bytes).await {
+        while let Ok(count @ 1..) = from_server.read(&mut bytes).await && !is_over.load(SeqCst) {
             switches.round_trips.fetch_add(is_waiting.swap(false, SeqCst).into(), SeqCst);
             cross(&switches.links[1], count).await;
             let Ok(()) = to_client.write_all(&bytes[..count]).await else { return };

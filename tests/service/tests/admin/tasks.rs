@@ -131,7 +131,7 @@ fn an_old_backlog_and_a_missing_table_are_warnings(kind: Kind) {
     assert!(warning().ends_with("and they are paused"));
     assert_eq!(service.http.get("/admin/durable/names").json()["names"][0]["paused"], true);
     service.http.control("/admin/durable/names/reproted/pause").assert_refused(404, "`reproted`");
-    for table in ["async_exec_rate", "async_exec_task"] {
+    for table in ["async_exec_start", "async_exec_ended"] {
         database.execute(format!("DROP TABLE {table}"));
         assert!(warning().contains(table), "{}", warning());
     }
@@ -186,7 +186,7 @@ fn a_retry_on_a_slow_database_is_refused_only_if_it_did_nothing(kind: Kind) {
     database.add_dead([7], "mail", "bounced");
     let mut other = database.tokio.block_on(database.bed.connection());
     let mut run = |sql| database.tokio.block_on(sqlx::raw_sql(sql).execute(&mut other)).unwrap();
-    run("BEGIN; UPDATE async_exec_task SET attempts = 22");
+    run("BEGIN; UPDATE async_exec_ended SET attempts = 22");
     let answer = service.http.control("/admin/durable/dead/7/retry");
     run("COMMIT");
     // The servers give up on a lock after two seconds, and SQLite only after the request has.

@@ -82,12 +82,12 @@ async fn only_a_task_that_had_begun_counts_a_crash(kind: Kind) {
     let (bed, probe) = (Bed::new(kind).await, Probe::new());
     let store = bed.store().await.concurrency(1).lease(Duration::from_secs(2));
     store.enqueue_all(backlog(1)).await.unwrap();
-    bed.execute("UPDATE async_exec_task SET state = 'running', claim = -id WHERE id > 200").await;
-    bed.execute("UPDATE async_exec_task SET claim = id WHERE id = 600").await;
+    bed.claim("id > 200", 1).await;
+    bed.execute("UPDATE async_exec_task SET is_prefetched = true WHERE id > 200 AND id < 600").await;
     let _runtime = probe.enable(&store);
-    bed.until_count("id = 301 AND state = 'running' AND claim > 0 AND crashes = 0", 1).await;
-    assert_eq!(bed.count("state = 'ready' AND claim = 0 AND crashes = 0").await, 298);
+    bed.until_count("id = 301 AND lease_until > 1 AND NOT is_prefetched AND crashes = 0", 1).await;
+    assert_eq!(bed.count("state = 'ready' AND needs_slot AND crashes = 0").await, 298);
     probe.let_through(1);
     bed.until_count("state = 'done'", 600).await;
-    assert_eq!(bed.numbers("SELECT id FROM async_exec_task WHERE crashes > 0").await, [600]);
+    assert_eq!(bed.numbers("SELECT id FROM async_exec_ended WHERE crashes > 0").await, [600]);
 }

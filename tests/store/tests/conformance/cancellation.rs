@@ -83,9 +83,9 @@ async fn a_dropped_migration_is_finished_by_the_next(kind: Kind) {
             break;
         }
     }
-    assert_eq!(bed.numbers("SELECT version FROM async_exec_migration").await, [2]);
+    assert_eq!(bed.numbers("SELECT version FROM async_exec_schema").await, [3]);
     say("").enqueue(&store).await.unwrap();
-    assert_eq!(bed.count("priority = 1000000").await, 1);
+    assert_eq!(bed.count("priority IS NULL").await, 1);
 }
 
 async fn a_dropped_acquire_or_release_leaves_the_lock_free(kind: Kind) {

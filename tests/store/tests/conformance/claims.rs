@@ -93,8 +93,8 @@ async fn heartbeats_keep_a_long_task(kind: Kind) {
     let _second = replica(probe.builder(&bed.store().await.lease(lease)));
     until_stopped().enqueue(&store).await.unwrap();
     assert_eq!(probe.next().await, "began");
-    let expiry = bed.numbers("SELECT due_at FROM async_exec_task").await[0];
-    let renewed = format!("due_at > {}", expiry + 2 * lease.as_micros() as i64);
+    let expiry = bed.numbers("SELECT lease_until FROM async_exec_task").await[0];
+    let renewed = format!("lease_until > {}", expiry + 2 * lease.as_micros() as i64);
     bed.until_count(&renewed, 1).await;
     assert_eq!(bed.count("state = 'running' AND crashes = 0").await, 1);
     assert!(probe.rest().await.is_empty());
@@ -106,10 +106,10 @@ async fn a_replaced_holder_is_stopped_and_changes_nothing(kind: Kind) {
     let runtime = probe.enable(&store);
     until_stopped().enqueue(&store).await.unwrap();
     assert_eq!(probe.next().await, "began");
-    bed.execute("UPDATE async_exec_task SET claim = 7, due_at = 9000000000000000").await;
+    bed.execute("UPDATE async_exec_task SET claim_token = 7, lease_until = 9000000000000000").await;
     assert_eq!(probe.next().await, "told to stop");
     runtime.shutdown().await;
-    assert_eq!(bed.count("state = 'running' AND claim = 7 AND due_at = 9000000000000000").await, 1);
+    assert_eq!(bed.count("state = 'running' AND claim_token = 7 AND lease_until = 9000000000000000").await, 1);
 }
 
 async fn shutdown_records_what_finishes_and_hands_back_the_rest(kind: Kind) {
@@ -202,12 +202,12 @@ async fn giving_up_for_a_shutdown_costs_no_attempt(kind: Kind) {
 async fn a_prune_that_fails_holds_nothing_up(kind: Kind) {
     let (bed, probe) = (Bed::new(kind).await, Probe::new());
     let store = bed.store().await.retention(Duration::ZERO);
-    let id = say("kept").enqueue(&store).await.unwrap();
-    bed.execute(format!(
-        "UPDATE async_exec_task SET state = 'done'; \
-         CREATE TABLE receipts (task BIGINT, FOREIGN KEY (task) REFERENCES async_exec_task (id)); \
-         INSERT INTO receipts VALUES ({id})"
-    ))
+    bed.execute(
+        "INSERT INTO async_exec_ended (id, name, payload, state, ended_at, attempts, failures, crashes) \
+         VALUES (99, 'say', '{}', 'done', 0, 0, 0, 0); \
+         CREATE TABLE receipts (task BIGINT, FOREIGN KEY (task) REFERENCES async_exec_ended (id)); \
+         INSERT INTO receipts VALUES (99)",
+    )
     .await;
     say("runs").enqueue(&store).await.unwrap();
     let _runtime = probe.enable(&store);
@@ -222,7 +222,7 @@ async fn claims_are_renewed_while_the_application_holds_every_connection(kind: K
         let _held = pool.acquire().await.unwrap();
         let _runtime = probe.enable(&store);
         assert_eq!(probe.next().await, "began");
-        let expiry = bed.numbers("SELECT due_at FROM async_exec_task").await[0];
-        bed.until_count(&format!("due_at > {expiry} AND crashes = 0"), 1).await;
+        let expiry = bed.numbers("SELECT lease_until FROM async_exec_task").await[0];
+        bed.until_count(&format!("lease_until > {expiry} AND crashes = 0"), 1).await;
     });
 }

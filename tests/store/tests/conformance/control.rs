@@ -114,7 +114,7 @@ async fn a_cancelled_task_whose_worker_has_died_does_not_run_again(kind: Kind) {
     let (bed, probe) = (Bed::new(kind).await, Probe::new());
     let store = bed.store().await;
     let id = say("never").enqueue(&store).await.unwrap();
-    bed.execute("UPDATE async_exec_task SET state = 'running', claim = 1").await;
+    bed.claim("true", 1).await;
     assert!(store.cancel(id).await.unwrap());
     let _runtime = probe.enable(&store);
     until_state(&store, id, Cancelled).await;

@@ -73,7 +73,8 @@ async fn ten_thousand_tasks_outlive_kills_and_a_database_crash(kind: Kind) {
             server.resume();
             crashed = true;
             // If the outage outlasted their lease, they have been taken back already.
-            in_flight.extend(bed.numbers(format!("{running} OR crashes > 0")).await);
+            let taken_back = "OR needs_slot UNION SELECT id FROM async_exec_ended WHERE crashes > 0";
+            in_flight.extend(bed.numbers(format!("{running} {taken_back}")).await);
         }
         let victim = &mut workers[random.usize(..WORKERS)];
         fleet.signal(*victim, "KILL");
@@ -92,8 +93,11 @@ async fn ten_thousand_tasks_outlive_kills_and_a_database_crash(kind: Kind) {
     let twice: BTreeSet<i64> = runs.into_iter().filter(|run| run.1 > 1).map(|run| run.0).collect();
     println!("{kind:?}: {kills} kills, {} tasks ran again", twice.len());
     assert!(kills >= 4 && twice.is_subset(&in_flight), "{:?}", twice.difference(&in_flight));
-    // Those that were running, and those that ended within a round trip or two.
-    assert!(twice.len() <= (kills + WORKERS) * 20 * CONCURRENCY);
+    // The manual's bound for each worker that is lost: a task in each slot, a full set of outcomes
+    // that wait, and what the slots finish in the 10 ms after that. These tasks take 2 ms.
+    let for_each_loss = (2 + 10 / 2) * CONCURRENCY;
+    let losses = kills + if crashed { WORKERS } else { 0 };
+    assert!(twice.len() <= losses * for_each_loss, "{} after {kills} kills", twice.len());
 }
 
 async fn a_task_that_kills_its_process_dies_alone(kind: Kind) {

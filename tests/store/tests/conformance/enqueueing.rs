@@ -59,7 +59,7 @@ async fn a_batch_returns_the_id_of_each_call(kind: Kind) {
         assert!(text(task) == text_of(number), "call {number}");
     }
     assert_eq!(store.backlog().await.unwrap().delayed, 4000);
-    assert_eq!(store.enqueue_all([]).await.unwrap(), [0; 0]);
+    assert_eq!(store.enqueue_all(None::<async_exec_store::DurableCall>).await.unwrap(), [0; 0]);
 }
 
 async fn a_batch_with_a_bad_call_stores_nothing(kind: Kind) {

@@ -11,6 +11,8 @@ use crate::replicas::REPLICA;
 conformance!(sql: five_processes_keep_every_limit_and_finish_every_task);
 
 const EACH: u32 = 300;
+/// Those of a replica's Tokio runtime.
+const THREADS: usize = 2;
 
 struct Run {
     from: usize,
@@ -64,6 +66,7 @@ async fn five_processes_keep_every_limit_and_finish_every_task(kind: Kind) {
     let mut alive = BTreeSet::from([(); 5].map(|()| fleet.spawn("worker", 0.0)));
     bed.store().await.enqueue_all(calls).await.unwrap();
     let (mut runs, mut struck) = (Runs::default(), Vec::new());
+    let mut thaws = Vec::new();
     for signal in ["KILL", "STOP", "KILL", "STOP"] {
         let goal = runs.finished.len() + 60;
         runs.read_until(&mut fleet, |runs| {
@@ -74,6 +77,7 @@ async fn five_processes_keep_every_limit_and_finish_every_task(kind: Kind) {
         struck.push((runs.busy, now()));
         if signal == "STOP" {
             tokio::time::sleep(LEASE + LEASE / 4).await;
+            thaws.push((runs.busy, now()));
             fleet.signal(runs.busy, "CONT");
         } else {
             alive.remove(&runs.busy);
@@ -85,15 +89,22 @@ async fn five_processes_keep_every_limit_and_finish_every_task(kind: Kind) {
     runs.read_until(&mut fleet, |runs| runs.exits == 7).await;
     assert_eq!(runs.finished.len(), EACH as usize * 3);
 
+    // A freeze can stop a run between the worker's last check and its first line, which it then
+    // prints on thawing. That is at most one for each thread. Any other must wait for a new claim.
+    let moment = LEASE.as_micros() as i64 / 4;
+    let all = Vec::from_iter(runs.by_task_and_key.values().flatten());
+    let mut caught = Vec::new();
+    for &(from, thawed_at) in &thaws {
+        let began = all.iter().filter(|run| run.from == from).map(|run| run.began);
+        let mut after = Vec::from_iter(began.filter(|&began| (thawed_at..thawed_at + moment).contains(&began)));
+        after.sort_unstable();
+        caught.extend(after.into_iter().take(THREADS).map(|began| (from, began)));
+    }
+    let is_caught_starting = |run: &Run| caught.contains(&(run.from, run.began));
+
     for (group, runs) in &mut runs.by_task_and_key {
         runs.sort_by_key(|run| run.began);
-        // A signal takes a moment, and a run that it stops at its very start says so only on thawing.
-        let (moment, thawed) = (LEASE.as_micros() as i64 / 4, LEASE.as_micros() as i64 * 2);
-        runs.retain(|run| {
-            !struck.iter().any(|&(from, at)| {
-                from == run.from && (at + moment..at + thawed).contains(&run.began)
-            })
-        });
+        runs.retain(|run| !is_caught_starting(run));
         // A run has its place until it ends or, having lost its process, for the rest of its lease.
         let end = |run: &Run| {
             let later =

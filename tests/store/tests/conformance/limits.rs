@@ -35,7 +35,7 @@ async fn export(tenant: &str, number: u32, Inject(probe): Inject<Probe>) {
 }
 
 #[durable_task(rate_limit = "2/1h", limit_by = tenant)]
-async fn hourly(tenant: &str, Inject(probe): Inject<Probe>) {
+pub(crate) async fn hourly(tenant: &str, Inject(probe): Inject<Probe>) {
     probe.say(tenant);
 }
 
@@ -197,14 +197,11 @@ async fn a_dead_workers_place_comes_back_with_its_lease(kind: Kind) {
     let (bed, probe) = (Bed::new(kind).await, Probe::new());
     let store = bed.store().await;
     store.enqueue_all((0..2).map(|number| export("a", number))).await.unwrap();
-    let claim = "came_due_at = due_at, state = 'running', claim = 1, crashes = 1";
-    bed.execute(format!(
-        "UPDATE async_exec_task SET {claim}, due_at = 9000000000000000 WHERE id = 1"
-    ))
-    .await;
+    bed.claim("id = 1", 9_000_000_000_000_000).await;
+    bed.execute("UPDATE async_exec_task SET crashes = 1 WHERE id = 1").await;
     let _runtime = probe.enable(&store);
     assert_nothing_else_starts(&store, &probe).await;
-    bed.execute("UPDATE async_exec_task SET due_at = 1 WHERE id = 1").await;
+    bed.execute("UPDATE async_exec_task SET lease_until = 1 WHERE id = 1").await;
     probe.let_through(2);
     assert_eq!(probe.next_few(2).await, ["a0", "a1"], "even as a suspect it is first");
 }

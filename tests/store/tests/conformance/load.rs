@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use async_exec_runtime::spi::{Backend, LockRequest, Turn};
-use async_exec_store::Store;
+use async_exec_store::{Store, StoreError};
 use async_exec_store_tests::{Bed, Kind, Relay, until};
 use tokio::task::JoinSet;
 
@@ -17,6 +17,7 @@ conformance!(sql_servers:
     it_opens_no_more_connections_than_it_is_given,
     enqueue_finds_a_live_connection_among_dead_ones,
     work_goes_on_after_the_network_was_silent,
+    an_error_says_whether_the_change_may_have_been_made,
 );
 
 async fn through_relay(bed: &Bed) -> (Relay, Store) {
@@ -48,15 +49,20 @@ async fn a_thousand_locks_on_one_tick_share_round_trips(kind: Kind) {
 }
 
 async fn an_idle_worker_does_not_ask_about_each_name(kind: Kind) {
-    let (bed, probe) = (Bed::new(kind).await, Probe::new());
-    let (relay, store) = through_relay(&bed).await;
-    let _runtime = probe.enable(&store);
-    until("it to settle", async || relay.round_trips() > 60).await;
-    let (trips, _) = (relay.round_trips(), relay.take_largest_request());
-    until("more polls", async || relay.round_trips() > trips + 20).await;
-    // Asking about each of this program's names would take more.
-    let largest = relay.take_largest_request();
-    assert!(largest < 3000, "{largest} bytes");
+    let largest_request = async |runs: fn(&str) -> bool| {
+        let (bed, probe) = (Bed::new(kind).await, Probe::new());
+        let (relay, store) = through_relay(&bed).await;
+        let runtime = probe.enable(&store.filter_tasks(runs));
+        until("it to settle", async || relay.round_trips() > 60).await;
+        let (trips, _) = (relay.round_trips(), relay.take_largest_request());
+        until("more polls", async || relay.round_trips() > trips + 20).await;
+        let largest = relay.take_largest_request();
+        runtime.shutdown().await;
+        largest
+    };
+    let (for_one, for_all) = (largest_request(|name| name == "say").await, largest_request(|_| true).await);
+    // Only the digits of a number may differ.
+    assert!(for_all <= for_one + 8, "{for_all} bytes for every name, and {for_one} for one");
 }
 
 async fn a_large_backlog_is_estimated(kind: Kind) {
@@ -121,6 +127,22 @@ async fn work_goes_on_after_the_network_was_silent(kind: Kind) {
     relay.set_silent(false);
     assert_eq!([probe.next().await, probe.next().await], ["before", "after"]);
     Backend::ping(&store).await.unwrap();
+}
+
+async fn an_error_says_whether_the_change_may_have_been_made(kind: Kind) {
+    let bed = Bed::new(kind).await;
+    let (relay, store) = through_relay(&bed).await;
+    let kind_of = |error: StoreError| [error.is_refused(), error.is_unreachable(), error.is_outcome_unknown()];
+    let refused = say("").priority(1001).enqueue(&store).await.unwrap_err();
+    assert_eq!(kind_of(refused), [true, false, false]);
+
+    relay.hang_up_after("COMMIT");
+    assert_eq!(kind_of(say("").enqueue(&store).await.unwrap_err()), [false, false, true]);
+    bed.until_count("true", 1).await;
+
+    relay.set_silent(true);
+    assert_eq!(kind_of(say("").enqueue(&store).await.unwrap_err()), [false, true, false]);
+    assert_eq!(bed.count("true").await, 1);
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -49,6 +49,7 @@ macro_rules! conformance {
 mod ahead;
 mod cancellation;
 mod claims;
+mod connecting;
 #[cfg(feature = "servers")]
 mod contention;
 mod control;
@@ -67,6 +68,7 @@ mod limit_processes;
 mod limits;
 #[cfg(feature = "servers")]
 mod load;
+mod migrations;
 mod missed;
 mod pauses;
 #[cfg(feature = "servers")]
@@ -75,10 +77,11 @@ mod priorities;
 mod probe;
 mod replicas;
 mod results;
+mod retention;
 mod runs;
 mod schedule_processes;
 mod schedules;
-mod schema;
+mod searching;
 mod settings;
 mod shared_locks;
 mod shedlock;
@@ -88,4 +91,3 @@ mod transactions;
 mod under_load;
 #[cfg(feature = "servers")]
 mod under_load_costs;
-mod upgrade;

@@ -43,8 +43,8 @@ async fn opaque(Inject(probe): Inject<Probe>) -> Result<Probe, String> {
 async fn a_handle_has_the_value_whichever_replica_ran_it(kind: Kind) {
     let (bed, probe) = (Bed::new(kind).await, Probe::new());
     let store = bed.store().await;
-    let handle = summarize("!'é\0🦀", 2).submit::<Summary>(&store).await.unwrap();
-    let dropped = double(21).submit::<u32>(&store).await.unwrap().id();
+    let handle = summarize("!'é\0🦀", 2).submit(&store).await.unwrap();
+    let dropped = double(21).submit(&store).await.unwrap().id();
     let _other = replica(probe.builder(&bed.store().await));
     assert_eq!(
         soon("it", handle).await.unwrap(),
@@ -64,7 +64,7 @@ async fn a_handle_says_why_there_is_no_value(kind: Kind) {
     let store = bed.store().await;
     let runtime = probe.enable(&store);
     let calls =
-        [summarize("", 0), double(1).delay(HOUR), summarize("x", 1 << 20), opaque(), double(1)];
+        [summarize("", 0).erase(), double(1).delay(HOUR).erase(), summarize("x", 1 << 20).erase(), opaque().erase(), double(1).erase()];
     let ids = store.enqueue_all(calls).await.unwrap();
     store.cancel(ids[1]).await.unwrap();
     let words = [
@@ -103,7 +103,7 @@ async fn many_large_values_are_stored(kind: Kind) {
 async fn a_handle_outlasts_a_crash_of_the_database(kind: Kind) {
     let (mut bed, probe) = (Bed::alone(kind).await, Probe::new());
     let store = bed.store().await;
-    let handle = tokio::spawn(double(4).submit::<u32>(&store).await.unwrap());
+    let handle = tokio::spawn(double(4).submit(&store).await.unwrap());
     let server = bed.server.as_mut().unwrap();
     server.crash();
     server.resume();
@@ -115,6 +115,6 @@ async fn a_handle_outlasts_a_crash_of_the_database(kind: Kind) {
 async fn a_handle_waits_a_virtual_month_in_a_moment() {
     let store = Store::in_memory();
     let _kit = TestKit::start(Probe::new().builder(&store), Utc::now()).unwrap();
-    let handle = double(1).delay(HOUR * 720).submit::<u32>(&store).await.unwrap();
+    let handle = double(1).delay(HOUR * 720).submit(&store).await.unwrap();
     assert_eq!(handle.await.unwrap(), 2);
 }

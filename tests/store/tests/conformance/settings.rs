@@ -61,7 +61,7 @@ async fn a_replica_runs_only_its_tasks_and_needs_no_state_for_the_others() {
     let store = Store::in_memory();
     let worker = store.clone().filter_tasks(|name| name.starts_with("video-"));
     let kit = TestKit::start(builder().with(worker), Utc::now()).unwrap();
-    store.enqueue_all([say(""), encode()]).await.unwrap();
+    store.enqueue_all([say(""), encode().erase()]).await.unwrap();
     kit.advance(INSTANT).await;
     let backlog = store.backlog().await.unwrap();
     assert_eq!((backlog.ready, backlog.running), (1, 0));

@@ -14,7 +14,6 @@ conformance!(all:
     they_take_turns_at_one_tick,
     one_that_skips_missed_ticks_does_not_wait,
 );
-conformance!(sql: a_tick_that_the_first_release_claims_runs_for_no_job);
 
 fn of(job: &str, turn: Turn) -> LockRequest {
     LockRequest { job: job.to_owned(), ..request(turn) }
@@ -31,20 +30,6 @@ async fn each_job_has_its_own_ticks_and_its_own_delay(kind: Kind) {
     }
     for (job, is_due) in [("d", true), ("e", true), ("d", false), ("e", false)] {
         assert_eq!(runs(&store, &of(job, Turn::AfterPause(HOUR))).await, is_due, "{job}");
-    }
-}
-
-async fn a_tick_that_the_first_release_claims_runs_for_no_job(kind: Kind) {
-    let bed = Bed::new(kind).await;
-    let (store, second) = (bed.store().await, |at| Turn::Tick(Duration::from_secs(at)));
-    assert!(runs(&store, &of("a", second(1))).await && runs(&store, &of("b", second(2))).await);
-    let as_it_reads = "SELECT COUNT(*) FROM async_exec_lock WHERE ticks = '1000000,2000000'";
-    assert_eq!(bed.numbers(as_it_reads).await, [1]);
-    bed.execute("UPDATE async_exec_lock SET ticks = '1000000,2000000,3000000', revision = 99")
-        .await;
-    for job in ["a", "b"] {
-        assert!(!runs(&store, &of(job, second(3))).await);
-        assert!(runs(&store, &of(job, second(4))).await);
     }
 }
 

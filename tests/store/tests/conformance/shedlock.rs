@@ -80,7 +80,6 @@ async fn a_table_from_java_is_adopted_with_its_last_run(kind: Kind) {
     let store = bed.store().await;
     store.migrate().await.unwrap();
     assert!(runs(&store, &request(Turn::Unscheduled)).await);
-    bed.execute("UPDATE async_exec_lock SET first_seen = 0").await;
 
     let javas_tick = tick(0);
     assert!(java_acquires(&bed).await);

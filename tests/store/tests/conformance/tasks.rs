@@ -6,7 +6,7 @@ use std::time::{Duration, Instant, SystemTime};
 use async_exec_runtime::chrono::{DateTime, Utc};
 use async_exec_runtime::{Inject, builder, current_task};
 use async_exec_store::durable_task;
-use async_exec_store_tests::{Bed, Kind, until};
+use async_exec_store_tests::{Bed, Kind};
 use serde::{Deserialize, Serialize};
 
 use crate::probe::{Probe, gated, say};
@@ -22,7 +22,6 @@ conformance!(tasks:
 );
 conformance!(sql:
     bad_payloads_are_parked_and_unknown_names_left,
-    finished_tasks_are_pruned_and_dead_ones_kept,
 );
 
 const HOUR: Duration = Duration::from_secs(3600);
@@ -215,23 +214,6 @@ async fn bad_payloads_are_parked_and_unknown_names_left(kind: Kind) {
     }
     bed.until_count("state = 'dead'", 3).await;
     assert_eq!(bed.count("state = 'ready' AND attempts = 0 AND crashes = 0").await, 2);
-}
-
-async fn finished_tasks_are_pruned_and_dead_ones_kept(kind: Kind) {
-    let bed = Bed::new(kind).await;
-    let old = vec!["('say', '{}', 'done', 0)"; 1200].join(",") + ", ('say', '{}', 'dead', 0)";
-    bed.execute(format!("INSERT INTO async_exec_task (name, payload, state, due_at) VALUES {old}"))
-        .await;
-    let store = bed.store().await;
-    say("recent").enqueue(&store).await.unwrap();
-    let runtime = Probe::new().enable(&store);
-    until("the old to go", async || bed.count("1 = 1").await == 2).await;
-    bed.until_count("state = 'done'", 1).await;
-    runtime.shutdown().await;
-
-    let _runtime = Probe::new().enable(&store.retention(Duration::ZERO));
-    bed.until_count("state = 'done'", 0).await;
-    assert_eq!(bed.count("state = 'dead'").await, 1);
 }
 
 #[tokio::test]

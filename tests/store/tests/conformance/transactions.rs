@@ -1,12 +1,13 @@
 //! The outbox, and calls after a commit.
 
-use async_exec_store::{Store, Tx};
+use async_exec_store::{Outbox, Store, Tx};
 use async_exec_store_tests::{Bed, Kind, with_pool};
 
 use crate::probe::{Probe, say};
 
 conformance!(sql:
     a_task_runs_only_if_its_transaction_commits,
+    a_batch_is_stored_whole_with_its_transaction_or_not_at_all,
     deferred_calls_follow_only_a_commit,
     a_refused_or_duplicate_call_leaves_the_transaction_usable,
     an_enqueue_commits_though_the_pool_was_left_inside_a_transaction,
@@ -37,6 +38,34 @@ async fn a_task_runs_only_if_its_transaction_commits(kind: Kind) {
     let mut ran = probe.rest().await;
     ran.sort();
     assert_eq!((ran, bed.count("1 = 1").await), (vec!["one".to_owned(), "two".to_owned()], 2));
+}
+
+async fn a_batch_is_stored_whole_with_its_transaction_or_not_at_all(kind: Kind) {
+    let bed = Bed::new(kind).await;
+    let store = bed.store().await;
+    // Every third has a key, and each key comes twice. Together they take several statements.
+    let text = |number: usize| format!("{number} {}", "x".repeat(1000));
+    let call = |number: usize| match number % 3 {
+        0 => say(&text(number)).dedup_key((number % 1500).to_string()),
+        _ => say(&text(number)),
+    };
+    let ids = with_pool!(bed, 1, |pool| {
+        let mut tx = pool.begin().await.unwrap();
+        assert_eq!(tx.enqueue_all((0..9).map(call)).await.unwrap().len(), 9);
+        tx.rollback().await.unwrap();
+        let mut tx = Tx::begin(&pool).await.unwrap();
+        let refused = tx.enqueue_all([call(1), say("").priority(1001)]).await.unwrap_err();
+        assert!(refused.is_refused() && refused.to_string().starts_with("call 1"), "{refused}");
+        let ids = tx.enqueue_all((0..3000).map(call)).await.unwrap();
+        assert_eq!(bed.count("true").await, 0);
+        tx.commit().await.unwrap();
+        ids
+    });
+    assert_eq!(bed.count("true").await, 2500);
+    for (number, first) in [(0, 0), (1, 1), (1497, 1497), (1500, 0), (2997, 1497), (2999, 2999)] {
+        let task = store.task(ids[number]).await.unwrap().unwrap();
+        assert_eq!(task.argument::<String>("text").unwrap(), text(first));
+    }
 }
 
 async fn deferred_calls_follow_only_a_commit(kind: Kind) {

@@ -23,4 +23,14 @@ async fn tell_support(_order: bool) {}
 #[durable_task(on_dead = tell_support)]
 async fn other_arguments(_order: u64) {}
 
+#[durable_task]
+async fn render() -> String {
+    String::new()
+}
+
+async fn other_value_type(store: &async_exec_store::Store) {
+    let _: u64 = render().submit(store).await.unwrap().await.unwrap();
+    let _ = store.enqueue_all([render(), tell_support(true)]).await;
+}
+
 fn main() {}

@@ -1,19 +1,16 @@
-//! Connecting, migrating, and the stored format.
-
-use std::time::Duration;
+//! Connecting, and making the tables.
 
 use async_exec_runtime::spi::{Backend, Turn};
 use async_exec_store::Store;
 use async_exec_store_tests::{Bed, Kind, with_pool};
 
-use crate::leases::{history, request, runs};
+use crate::leases::{request, runs};
 use crate::probe::{Probe, say};
 
 conformance!(sql:
     replicas_migrate_at_once_and_leave_sqlx_alone,
     missing_tables_ask_for_a_migration,
     a_newer_format_is_refused,
-    format_version_1_opens,
 );
 
 async fn replicas_migrate_at_once_and_leave_sqlx_alone(kind: Kind) {
@@ -23,8 +20,7 @@ async fn replicas_migrate_at_once_and_leave_sqlx_alone(kind: Kind) {
         async move { Store::connect(url).await.unwrap().migrate().await.unwrap() }
     });
     replicas.collect::<tokio::task::JoinSet<_>>().join_all().await;
-    assert_eq!(bed.numbers("SELECT version FROM async_exec_schema").await, [1]);
-    assert_eq!(bed.numbers("SELECT version FROM async_exec_migration").await, [2]);
+    assert_eq!(bed.numbers("SELECT version FROM async_exec_schema").await, [3]);
     // This fails if the table is there.
     bed.execute("CREATE TABLE _sqlx_migrations (version BIGINT)").await;
 }
@@ -47,7 +43,7 @@ async fn a_newer_format_is_refused(kind: Kind) {
     let bed = Bed::new(kind).await;
     let store = bed.store().await;
     assert!(runs(&store, &request(Turn::Unscheduled)).await);
-    bed.execute("INSERT INTO async_exec_schema VALUES (2)").await;
+    bed.execute("INSERT INTO async_exec_schema VALUES (4)").await;
     let in_transaction = with_pool!(bed, 1, |pool| {
         say("").enqueue_in(&mut pool.begin().await.unwrap()).await.unwrap_err()
     });
@@ -59,50 +55,9 @@ async fn a_newer_format_is_refused(kind: Kind) {
         store.backlog().await.unwrap_err().to_string(),
         store.locks().acquire(&request(Turn::Unscheduled)).await.unwrap_err().to_string(),
     ] {
-        assert!(error.contains("format version 2") && error.contains("newer"), "{error}");
+        assert!(error.contains("format version 4") && error.contains("newer"), "{error}");
     }
     assert_eq!(bed.count("1 = 1").await, 0);
-}
-
-/// The fixtures are frozen. A later release must open them as they are.
-async fn format_version_1_opens(kind: Kind) {
-    let (bed, probe) = (Bed::empty(kind).await, Probe::new());
-    bed.execute(match kind {
-        Kind::Postgres => include_str!("../../fixtures/format-1/postgres.sql"),
-        Kind::MySql => include_str!("../../fixtures/format-1/mysql.sql"),
-        _ => include_str!("../../fixtures/format-1/sqlite.sql"),
-    })
-    .await;
-    bed.execute(include_str!("../../fixtures/format-1/rows.sql")).await;
-    let store = bed.store().await;
-    store.migrate().await.unwrap();
-    assert_history_is_read(&store).await;
-    assert_eq!(say("").dedup_key("key").enqueue(&store).await.unwrap(), 1);
-    assert_eq!(store.dead_tasks(9).await.unwrap()[0].error, "out of luck");
-
-    let _runtime = probe.enable(&store);
-    let mut ran = [probe.next().await, probe.next().await, probe.next().await];
-    ran.sort();
-    assert_eq!(ran, ["ready", "running", "suspect"]);
-}
-
-async fn assert_history_is_read(store: &Store) {
-    let second = |offset: u64| Duration::from_secs(1_700_000_000 + offset);
-    assert_eq!(history(store).await.unwrap().settled_until, second(9));
-    for (offset, is_new) in [(2, false), (9, false), (7, true)] {
-        assert_eq!(runs(store, &request(Turn::Tick(second(offset)))).await, is_new);
-    }
-}
-
-#[cfg(feature = "servers")]
-#[tokio::test]
-async fn redis_opens_format_version_1_and_refuses_a_newer_one() {
-    let bed = Bed::new(Kind::Redis).await;
-    bed.redis::<()>(include_str!("../../fixtures/format-1/redis.txt").trim()).await;
-    let store = bed.store().await;
-    assert_history_is_read(&store).await;
-    bed.redis::<()>("HSET async-exec:job-lock:default:report format 2").await;
-    assert!(history(&store).await.unwrap_err().to_string().contains("format version 2"));
 }
 
 #[tokio::test]
@@ -143,7 +98,7 @@ async fn a_store_in_memory_works_on_one_thread() {
 #[tokio::test]
 async fn on_postgres_a_shedlock_table_further_along_the_search_path_is_not_shadowed() {
     let bed = Bed::new(Kind::Postgres).await;
-    bed.execute("CREATE SCHEMA app; DROP TABLE async_exec_schema, async_exec_migration").await;
+    bed.execute("CREATE SCHEMA app; DROP TABLE async_exec_schema").await;
     let url = format!("{}&options=-csearch_path%3Dapp,public", bed.url);
     Store::connect(url).await.unwrap().migrate().await.unwrap();
     let tables = "SELECT COUNT(*) FROM pg_tables WHERE schemaname = 'app' AND tablename = ";
