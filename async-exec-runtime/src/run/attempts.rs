@@ -43,7 +43,7 @@ pub(crate) struct Run {
     pub(crate) attempts: Attempts,
     pub(crate) first_attempt: u32,
     /// A durable task's id, and the retries that its store makes.
-    pub(crate) stored: Option<(i64, Retry)>,
+    pub(crate) stored: Option<Arc<StoredTask>>,
     pub(crate) span: Span,
     /// Tells the body to stop, and rules out a further attempt.
     pub(crate) lease_lost: Option<Arc<Signal>>,
@@ -143,4 +143,12 @@ async fn delay(wait: Duration) {
         }),
     })
     .await;
+}
+
+/// What the store knows of a durable task.
+#[derive(Debug)]
+pub(crate) struct StoredTask {
+    pub(crate) id: i64,
+    pub(crate) dedup_key: Option<String>,
+    pub(crate) retry: Retry,
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::Run;
+use super::{Run, StoredTask};
 use crate::executor::frame::{self, Frame};
 use crate::executor::{Env, TaskId};
 use crate::report::Label;
@@ -11,13 +11,13 @@ use crate::util::{Signal, unless};
 /// The task or job run that this code is part of, or `None` outside of one.
 pub fn current_task() -> Option<CurrentTask> {
     frame::try_with(|frame| {
-        let Attempt { number, is_last, stored_id, .. } = Attempt::of(frame);
+        let Attempt { number, is_last, stored, .. } = Attempt::of(frame);
         CurrentTask {
             label: frame.label.clone(),
             executor: Arc::clone(&frame.executor.name),
             attempt: number,
             is_last_attempt: is_last,
-            id: stored_id,
+            stored,
         }
     })
 }
@@ -51,7 +51,7 @@ pub struct CurrentTask {
     executor: Arc<str>,
     attempt: u32,
     is_last_attempt: bool,
-    id: Option<i64>,
+    stored: Option<Arc<StoredTask>>,
 }
 
 impl CurrentTask {
@@ -77,7 +77,12 @@ impl CurrentTask {
 
     /// The id of a durable task, which is the same in each attempt. `None` for any other.
     pub fn id(&self) -> Option<i64> {
-        self.id
+        self.stored.as_ref().map(|stored| stored.id)
+    }
+
+    /// The `dedup_key` of a durable task that has one.
+    pub fn dedup_key(&self) -> Option<&str> {
+        self.stored.as_ref()?.dedup_key.as_deref()
     }
 }
 
@@ -88,7 +93,7 @@ tokio::task_local!(static ATTEMPT: Attempt);
 pub(crate) struct Attempt {
     pub(crate) number: u32,
     is_last: bool,
-    stored_id: Option<i64>,
+    stored: Option<Arc<StoredTask>>,
     timed_out: Option<Arc<Signal>>,
     lease_lost: Option<Arc<Signal>>,
     stop_heard: Option<Arc<Signal>>,
@@ -107,10 +112,10 @@ impl Attempt {
             number,
             is_last: run
                 .stored
-                .map_or(run.attempts.retry, |(_, retry)| retry)
+.as_ref().map_or(run.attempts.retry, |stored| stored.retry)
                 .back_off(number, 0.0)
                 .is_none(),
-            stored_id: run.stored.map(|(id, _)| id),
+            stored: run.stored.clone(),
             timed_out,
             lease_lost,
             stop_heard,
@@ -124,7 +129,7 @@ impl Attempt {
         own.unwrap_or(Self {
             number: 1,
             is_last: true,
-            stored_id: None,
+            stored: None,
             timed_out: None,
             lease_lost: None,
             stop_heard: None,

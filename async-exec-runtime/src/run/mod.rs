@@ -16,7 +16,7 @@ mod envelope;
 mod outcome;
 pub(crate) mod state;
 
-pub(crate) use self::attempts::{Attempts, Run};
+pub(crate) use self::attempts::{Attempts, Run, StoredTask};
 pub use self::body::{Blocking, Body};
 pub(crate) use self::body::{Ended, single_attempt};
 pub(crate) use self::current::Attempt;

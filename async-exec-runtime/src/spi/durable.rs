@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::executor::{Entry, Executor, ExecutorStats, TaskId};
 use crate::report::meters::{DurableMeters, DurableOutcome, Stamp};
 use crate::report::{Cause, Fault, Label, NextTry, Site, TaskFailure, log, shortened};
-use crate::run::{Attempts, Body, Overrun, OverrunListener, Run, Surroundings, allocate};
+use crate::run::{Attempts, Body, Overrun, OverrunListener, Run, StoredTask, Surroundings, allocate};
 use crate::util::Signal;
 
 /// How one attempt of a durable task ended.
@@ -33,6 +33,7 @@ pub struct DurableRoute {
 /// One attempt that is to be made.
 pub struct Offer {
     pub id: i64,
+    pub dedup_key: Option<String>,
     pub attempt: u32,
     /// For how long it has been due.
     pub waited: Duration,
@@ -139,14 +140,14 @@ impl DurableRoute {
     /// If `body` gives nothing when its turn comes, the attempt counts as interrupted.
     pub fn start(
         &self,
-        Offer { id, attempt, waited, arguments }: Offer,
+        Offer { id, dedup_key, attempt, waited, arguments }: Offer,
         body: impl FnOnce() -> Option<Body> + Send + 'static,
         on_end: impl FnOnce(Ending) + Send + 'static,
     ) -> Option<Started> {
         let (Attempts { timeout, retry }, lease_lost) = (self.attempts, Arc::<Signal>::default());
         let run = Run {
             first_attempt: attempt,
-            stored: Some((id, retry)),
+            stored: Some(Arc::new(StoredTask { id, dedup_key, retry })),
             span: tracing::info_span!(target: log::TARGET, parent: None, "durable_task", name = %self.site.name, id, attempt),
             lease_lost: Some(Arc::clone(&lease_lost)),
             listener: Some(Arc::new(ReportAtOnce)),

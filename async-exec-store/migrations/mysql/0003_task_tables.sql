@@ -73,10 +73,11 @@ CREATE TABLE IF NOT EXISTS async_exec_failure (
 
 -- InnoDB checks a primary key without locking the gaps beside it, where other keys go.
 CREATE TABLE IF NOT EXISTS async_exec_key (
-    name      VARBINARY(255) NOT NULL,
-    dedup_key VARBINARY(255) NOT NULL,
-    task_id   BIGINT,
-    next_id   BIGINT,
+    name        VARBINARY(255) NOT NULL,
+    dedup_key   VARBINARY(255) NOT NULL,
+    task_id     BIGINT,
+    next_id     BIGINT,
+    is_stopping BOOLEAN NOT NULL DEFAULT false,
     PRIMARY KEY (name, dedup_key)
 ) ENGINE = InnoDB;
 
@@ -203,13 +204,13 @@ DROP PROCEDURE IF EXISTS async_exec_enqueue;
 CREATE PROCEDURE async_exec_enqueue(calls LONGTEXT CHARACTER SET utf8mb4) SQL SECURITY INVOKER
 BEGIN
     DECLARE now BIGINT DEFAULT TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6));
-    DECLARE is_alone, follows BOOLEAN DEFAULT false;
+    DECLARE is_alone, is_own, stops, follows BOOLEAN DEFAULT false;
     DECLARE given_name, given_limit_key, given_search_key, given_key, given_rule, last_state VARBINARY(255);
     DECLARE given_payload MEDIUMTEXT CHARACTER SET utf8mb4;
     DECLARE given_due_at, given_priority, holder, last_id, is_left_behind, calls_left BIGINT;
     DECLARE given CURSOR FOR
         SELECT name, payload, GREATEST(now + delay, COALESCE(run_at, 0)), priority, limit_key, search_key,
-               dedup_key, on_duplicate
+               dedup_key, on_duplicate, is_own_key
         FROM JSON_TABLE(calls, '$[*]' COLUMNS (
             name VARCHAR(255) CHARACTER SET utf8mb4 PATH '$.name',
             payload MEDIUMTEXT CHARACTER SET utf8mb4 PATH '$.payload',
@@ -217,7 +218,8 @@ BEGIN
             limit_key VARCHAR(255) CHARACTER SET utf8mb4 PATH '$.limit_key',
             search_key VARCHAR(255) CHARACTER SET utf8mb4 PATH '$.search_key',
             dedup_key VARCHAR(255) CHARACTER SET utf8mb4 PATH '$.dedup_key',
-            on_duplicate VARCHAR(16) CHARACTER SET utf8mb4 PATH '$.on_duplicate')) AS each_call;
+            on_duplicate VARCHAR(16) CHARACTER SET utf8mb4 PATH '$.on_duplicate',
+            is_own_key BOOLEAN PATH '$.is_own_key')) AS each_call;
     DECLARE EXIT HANDLER FOR SQLEXCEPTION
     BEGIN
         BEGIN
@@ -249,17 +251,20 @@ BEGIN
     OPEN given;
     WHILE calls_left > 0 DO
         FETCH given INTO given_name, given_payload, given_due_at, given_priority, given_limit_key, given_search_key,
-                         given_key, given_rule;
+                         given_key, given_rule, is_own;
         IF given_rule = 'skip' THEN
             -- A shared lock, so that open transactions can all find the same key taken.
             INSERT IGNORE INTO async_exec_key (name, dedup_key) VALUES (given_name, given_key);
-            SELECT task_id, task_id INTO holder, last_id FROM async_exec_key
+            SELECT task_id, task_id, is_stopping INTO holder, last_id, stops FROM async_exec_key
             WHERE name = given_name AND dedup_key = given_key LOCK IN SHARE MODE;
-        ELSE
+            SET given_rule = IF(stops, 'run_again', 'skip');
+        END IF;
+        IF given_rule <> 'skip' THEN
             INSERT INTO async_exec_key (name, dedup_key) VALUES (given_name, given_key)
             ON DUPLICATE KEY UPDATE name = name;
-            SELECT task_id, COALESCE(next_id, task_id) INTO holder, last_id FROM async_exec_key
+            SELECT task_id, COALESCE(next_id, task_id), is_stopping INTO holder, last_id, stops FROM async_exec_key
             WHERE name = given_name AND dedup_key = given_key FOR UPDATE;
+            SET given_rule = IF(stops AND is_own, 'skip', given_rule);
         END IF;
 
         SET follows = false;
@@ -279,7 +284,8 @@ BEGIN
             VALUES (given_name, given_payload, given_priority, given_limit_key, given_search_key, given_key,
                     given_due_at, CASE WHEN follows THEN 'task' WHEN given_due_at > now THEN 'time' END);
             SET last_id = LAST_INSERT_ID();
-            UPDATE async_exec_key SET task_id = IF(follows, holder, last_id), next_id = IF(follows, last_id, NULL)
+            UPDATE async_exec_key
+            SET task_id = IF(follows, holder, last_id), next_id = IF(follows, last_id, NULL), is_stopping = stops AND follows
             WHERE name = given_name AND dedup_key = given_key;
         ELSEIF given_rule = 'replace' THEN
             UPDATE async_exec_task

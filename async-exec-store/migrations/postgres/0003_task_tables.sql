@@ -39,12 +39,14 @@ CREATE TABLE async_exec_failure (
 );
 
 -- The unfinished task that has each dedup key, and the one that is to follow it.
--- `task_id` is null only inside the transaction that takes the key.
+-- task_id      null only inside the transaction that takes the key
+-- is_stopping  that task is running, and has been cancelled
 CREATE TABLE async_exec_key (
-    name      TEXT COLLATE "C" NOT NULL,
-    dedup_key TEXT COLLATE "C" NOT NULL,
-    task_id   BIGINT,
-    next_id   BIGINT,
+    name        TEXT COLLATE "C" NOT NULL,
+    dedup_key   TEXT COLLATE "C" NOT NULL,
+    task_id     BIGINT,
+    next_id     BIGINT,
+    is_stopping BOOLEAN NOT NULL DEFAULT false,
     PRIMARY KEY (name, dedup_key)
 ) WITH (autovacuum_vacuum_scale_factor = 0.02);
 
@@ -201,24 +203,25 @@ DECLARE
     given record;
     key_row tid;
     last_id bigint;
+    stops boolean;
     follows boolean;
 BEGIN
     FOR given IN
         SELECT *, greatest(now + delay, run_at) AS due_at FROM json_to_recordset(calls) AS (
             name text, payload text, delay bigint, run_at bigint, priority integer,
-            limit_key text, search_key text, dedup_key text, on_duplicate text)
+            limit_key text, search_key text, dedup_key text, on_duplicate text, is_own_key boolean)
     LOOP
         LOOP
             -- This comes first, since a snapshot may show a key that has been freed.
             INSERT INTO async_exec_key (name, dedup_key) VALUES (given.name, given.dedup_key)
-            ON CONFLICT DO NOTHING RETURNING ctid, NULL INTO key_row, last_id;
+            ON CONFLICT DO NOTHING RETURNING ctid, NULL, false INTO key_row, last_id, stops;
             EXIT WHEN FOUND;
             IF given.on_duplicate = 'skip' THEN
                 SELECT task_id INTO last_id FROM async_exec_key JOIN async_exec_task ON id = task_id
-                WHERE (async_exec_key.name, async_exec_key.dedup_key) = (given.name, given.dedup_key);
+                WHERE (async_exec_key.name, async_exec_key.dedup_key) = (given.name, given.dedup_key) AND NOT is_stopping;
                 EXIT WHEN FOUND;
             END IF;
-            SELECT ctid, coalesce(next_id, task_id) INTO key_row, last_id FROM async_exec_key
+            SELECT ctid, coalesce(next_id, task_id), is_stopping INTO key_row, last_id, stops FROM async_exec_key
             WHERE (name, dedup_key) = (given.name, given.dedup_key) FOR UPDATE;
             IF FOUND THEN
                 -- A task that was deleted by hand has left its key behind.
@@ -230,6 +233,11 @@ BEGIN
         task := last_id;
         is_stored := false;
         follows := false;
+        IF stops AND given.is_own_key THEN
+            given.on_duplicate := 'skip';
+        ELSIF stops AND given.on_duplicate = 'skip' THEN
+            given.on_duplicate := 'run_again';
+        END IF;
         IF last_id IS NOT NULL AND given.on_duplicate <> 'skip' THEN
             -- The lock keeps it from starting before the caller commits.
             PERFORM FROM async_exec_task WHERE id = last_id AND state = 'ready' FOR UPDATE;
@@ -241,7 +249,8 @@ BEGIN
                     given.due_at, CASE WHEN follows THEN 'task' WHEN given.due_at > now THEN 'time' END)
             RETURNING id, true INTO task, is_stored;
             UPDATE async_exec_key
-            SET task_id = CASE WHEN follows THEN task_id ELSE task END, next_id = CASE WHEN follows THEN task END
+            SET task_id = CASE WHEN follows THEN task_id ELSE task END, next_id = CASE WHEN follows THEN task END,
+                is_stopping = is_stopping AND follows
             WHERE ctid = key_row;
         ELSIF given.on_duplicate = 'replace' THEN
             UPDATE async_exec_task

@@ -58,10 +58,11 @@ CREATE TABLE async_exec_failure (
 );
 
 CREATE TABLE async_exec_key (
-    name      TEXT NOT NULL,
-    dedup_key TEXT NOT NULL,
-    task_id   INTEGER NOT NULL,
-    next_id   INTEGER,
+    name        TEXT NOT NULL,
+    dedup_key   TEXT NOT NULL,
+    task_id     INTEGER NOT NULL,
+    next_id     INTEGER,
+    is_stopping INTEGER NOT NULL DEFAULT 0,
     PRIMARY KEY (name, dedup_key)
 ) WITHOUT ROWID;
 
@@ -111,7 +112,8 @@ BEGIN
     INSERT INTO async_exec_key (name, dedup_key, task_id) VALUES (NEW.name, NEW.dedup_key, NEW.id)
     ON CONFLICT (name, dedup_key) DO UPDATE
     SET task_id = CASE WHEN NEW.waits_for = 'task' THEN task_id ELSE NEW.id END,
-        next_id = CASE WHEN NEW.waits_for = 'task' THEN NEW.id END;
+        next_id = CASE WHEN NEW.waits_for = 'task' THEN NEW.id END,
+        is_stopping = is_stopping AND NEW.waits_for IS 'task';
 END;
 
 INSERT INTO async_exec_key (name, dedup_key, task_id)

@@ -3,6 +3,7 @@ use std::marker::PhantomData;
 use std::time::Duration;
 
 use async_exec_core::options::PRIORITIES;
+use async_exec_runtime::current_task;
 use chrono::{DateTime, TimeZone};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -125,7 +126,7 @@ impl<T> DurableCall<T> {
     ///
     /// # Errors
     ///
-    /// As for [`enqueue`](Self::enqueue).
+    /// As for [`enqueue`](Self::enqueue), or the task's `retention` is zero.
     ///
     /// # Cancel safety
     ///
@@ -137,6 +138,12 @@ impl<T> DurableCall<T> {
     where
         T: Is<V>,
     {
+        let name = self.definition.signature.name;
+        if store.retentions.of(name) == Some(Duration::ZERO) {
+            return Err(StoreError::refused(format_args!(
+                "durable task `{name}` was not submitted: its `retention` is zero, so no handle could learn how it ends"
+            )));
+        }
         Ok(store.handle(self.enqueue(store).await?))
     }
 
@@ -206,6 +213,13 @@ impl<T> DurableCall<T> {
             None if task.on_duplicate == Duplicate::Skip => {}
             None => return Err(refuse("`on_duplicate` does nothing without a `dedup_key`".into())),
         }
+        let is_own_key = task.dedup_key.is_some()
+            && current_task().is_some_and(|own| own.name() == name && own.dedup_key() == task.dedup_key.as_deref());
+        if is_own_key && task.on_duplicate == Duplicate::Skip {
+            let why = "it has the `dedup_key` of the task that enqueues it, and so would always be skipped; \
+                       add `.on_duplicate(Duplicate::RunAgain)`";
+            return Err(refuse(why.into()));
+        }
         if let Some(priority) =
             task.priority.filter(|&priority| !PRIORITIES.contains(&(priority as i32)))
         {
@@ -215,7 +229,7 @@ impl<T> DurableCall<T> {
         let payload = payload.map_err(|error| refuse(error.to_string()))? + "}";
         let limit_key = definition.limit_by.map(|argument| limit_key(&payload, argument));
         let search_key = definition.search_by.and_then(|argument| search_key(&payload, argument));
-        Ok(NewTask { name: name.into(), payload, limit_key, search_key, ..task })
+        Ok(NewTask { name: name.into(), payload, limit_key, search_key, is_own_key, ..task })
     }
 }
 

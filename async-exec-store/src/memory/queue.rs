@@ -31,7 +31,7 @@ impl Session {
             payload,
             priority: task.call.priority,
             limit_key,
-            due_at,
+ dedup_key: task.row.dedup_key.clone(),           due_at,
             attempts,
             crashes,
         };

@@ -153,12 +153,13 @@ impl Table {
             let last = key.next_id.unwrap_or(key.task_id);
             match call.on_duplicate {
                 _ if last == id => {}
-                Duplicate::Skip => return key.task_id,
+                _ if key.is_stopping && call.is_own_key => return key.task_id,
+                Duplicate::Skip if !key.is_stopping => return key.task_id,
                 _ if self.running.contains(&last) => {
                     key.next_id = Some(id);
                     row.waits_for = Some(WaitsFor::Task);
                 }
-                Duplicate::RunAgain => return last,
+                Duplicate::Skip | Duplicate::RunAgain => return last,
                 Duplicate::Replace => {
                     self.update(last, |task| task.take_call(call, now));
                     return last;

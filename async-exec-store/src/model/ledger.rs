@@ -14,6 +14,9 @@
 //! end sees the follower and hands it the key, or the enqueue finds the key free. Since `statement()`
 //! must enqueue in one statement, that half is written in SQL, in the third migration.
 //!
+//! A running task that is cancelled keeps its key until it has stopped, and the key says so. No call
+//! is then skipped for its sake: each becomes its follower, unless the task itself makes the call.
+//!
 //! The ledger waits for no lock. It is given the rows that could be locked, and says [`Locked`]
 //! for a step that needs another.
 
@@ -34,13 +37,15 @@ pub(crate) struct KeyRow {
     pub(crate) dedup_key: String,
     pub(crate) task_id: i64,
     pub(crate) next_id: Option<i64>,
+    /// The task that has it is running, and has been cancelled.
+    pub(crate) is_stopping: bool,
 }
 
 impl KeyRow {
     /// The row that makes this task the holder of its key, if it has one.
     pub(crate) fn held_by(id: i64, name: &str, dedup_key: Option<&str>) -> Option<Self> {
         let (name, dedup_key) = (name.to_owned(), dedup_key?.to_owned());
-        Some(Self { name, dedup_key, task_id: id, next_id: None })
+        Some(Self { name, dedup_key, task_id: id, next_id: None, is_stopping: false })
     }
 
     pub(crate) fn id(&self) -> (String, String) {
@@ -190,16 +195,19 @@ impl<'a> Ledger<'a> {
     /// A ready task ends. A running one is marked, and keeps its key and its place under the limits
     /// until it has stopped. Returns whether there was such a task that was not cancelled already.
     pub(crate) fn cancel(&mut self, id: i64) -> Result<bool, Locked> {
-        let Some(task) = self.task(id)?.cloned() else { return Ok(false) };
+        let task = self.task(id)?.filter(|task| !task.is_cancel_requested);
+        let Some(task) = task.cloned() else { return Ok(false) };
         if let Some(follower) = self.follower(&task)? {
             self.end(follower, TaskState::Cancelled, None)?;
         }
-        let is_new = !task.is_cancel_requested;
-        match task.claim_token {
-            Some(_) => self.update(TaskRow { is_cancel_requested: true, ..task }),
-            None => self.end(task, TaskState::Cancelled, None)?,
+        if task.claim_token.is_none() {
+            return self.end(task, TaskState::Cancelled, None).map(|()| true);
         }
-        Ok(is_new)
+        if let Some(key) = self.key(&task)?.cloned() {
+            self.update_key(KeyRow { is_stopping: true, ..key });
+        }
+        self.update(TaskRow { is_cancel_requested: true, ..task });
+        Ok(true)
     }
 
     /// Returns whether the task was ready.
@@ -236,6 +244,11 @@ impl<'a> Ledger<'a> {
     fn update(&mut self, task: TaskRow) {
         self.updated.insert(task.id);
         self.tasks.insert(task.id, task);
+    }
+
+    fn update_key(&mut self, key: KeyRow) {
+        self.updated_keys.insert(key.id());
+        self.keys.insert(key.id(), key);
     }
 
     /// Makes a running task ready, or ends it if it has been cancelled.
@@ -292,7 +305,7 @@ impl<'a> Ledger<'a> {
         self.tasks.remove(&task.id);
         let Some(mut key) = self.key(task)?.cloned() else { return Ok(()) };
         if let Some(follower) = follower {
-            key.task_id = follower.id;
+            (key.task_id, key.is_stopping) = (follower.id, false);
             let due_at = follower.due_at.max(self.now);
             self.update(TaskRow {
                 due_at,
@@ -303,8 +316,7 @@ impl<'a> Ledger<'a> {
             self.changes.freed_keys.extend(self.keys.remove(&key.id()));
             return Ok(());
         }
-        self.updated_keys.insert(key.id());
-        self.keys.insert(key.id(), KeyRow { next_id: None, ..key });
+        self.update_key(KeyRow { next_id: None, ..key });
         Ok(())
     }
 

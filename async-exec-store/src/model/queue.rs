@@ -131,6 +131,7 @@ pub(crate) struct Claimed {
     pub(crate) payload: String,
     pub(crate) priority: Option<i64>,
     pub(crate) limit_key: Option<String>,
+    pub(crate) dedup_key: Option<String>,
     pub(crate) due_at: Micros,
     /// How many have failed.
     pub(crate) attempts: u32,

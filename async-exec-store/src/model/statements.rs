@@ -34,7 +34,7 @@ WITH given AS (
     SELECT json_extract(value, '$.name') AS name, json_extract(value, '$.payload') AS payload,
            json_extract(value, '$.priority') AS priority, json_extract(value, '$.limit_key') AS limit_key,
            json_extract(value, '$.search_key') AS search_key, json_extract(value, '$.dedup_key') AS dedup_key,
-           json_extract(value, '$.on_duplicate') AS on_duplicate, now,
+           json_extract(value, '$.on_duplicate') AS on_duplicate, json_extract(value, '$.is_own_key') AS is_own_key, now,
            max(now + json_extract(value, '$.delay') + 1000 * (json_extract(value, '$.delay') > 0),
                coalesce(json_extract(value, '$.run_at'), 0)) AS due_at
     FROM json_each(?), (SELECT CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000 AS now)
@@ -46,8 +46,10 @@ SELECT CASE WHEN last.state = 'ready' THEN last.id END, given.name, given.payloa
 FROM given
 LEFT JOIN async_exec_key k ON k.name = given.name AND k.dedup_key = given.dedup_key
 LEFT JOIN async_exec_task last ON last.id = coalesce(k.next_id, k.task_id)
-WHERE (last.id IS NULL OR on_duplicate = 'replace' OR (on_duplicate = 'run_again' AND last.state = 'running'))
-  AND (SELECT max(version) FROM async_exec_schema) = 3
+WHERE CASE WHEN last.id IS NULL THEN 1
+           WHEN is_stopping AND is_own_key THEN 0
+           WHEN on_duplicate = 'replace' THEN 1
+           ELSE last.state = 'running' AND (on_duplicate = 'run_again' OR is_stopping) END
 ON CONFLICT (id) DO UPDATE
 SET payload = excluded.payload, priority = excluded.priority, limit_key = excluded.limit_key,
     search_key = excluded.search_key, due_at = excluded.due_at, waits_for = excluded.waits_for,

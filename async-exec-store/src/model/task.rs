@@ -40,6 +40,8 @@ pub struct NewTask {
     pub(crate) search_key: Option<String>,
     pub(crate) dedup_key: Option<String>,
     pub(crate) on_duplicate: Duplicate,
+    /// The task that makes this call has its name and key.
+    pub(crate) is_own_key: bool,
 }
 
 impl NewTask {

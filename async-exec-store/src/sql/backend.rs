@@ -53,6 +53,7 @@ where
         statements.push("UPDATE async_exec_task SET state = state WHERE 1 = 0".to_owned());
         statements.push("UPDATE async_exec_lock SET revision = revision WHERE 1 = 0".to_owned());
         statements.push("UPDATE shedlock SET locked_by = locked_by WHERE 1 = 0".to_owned());
+        statements.extend(DB::RIGHTS_CHECK.map(str::to_owned));
         self.session(Purpose::Control).await?.send(&statements, true).await.map(drop)
     }
 

@@ -58,6 +58,9 @@ pub(crate) trait Database: Driver {
     /// What works but will cause trouble, as a `warning` in each row.
     const WARNINGS: Option<&'static str> = None;
 
+    /// Changes nothing, and fails without the rights on what only this database has.
+    const RIGHTS_CHECK: Option<&'static str> = None;
+
     /// Conditions that an index serves: for a task in its queue, one that waits for something else,
     /// one that is running, and one that is dead.
     const IS_QUEUED: &'static str;

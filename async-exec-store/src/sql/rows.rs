@@ -71,7 +71,7 @@ macro_rules! by_name {
 pub(super) use by_name;
 
 /// The columns of the structs that all three databases read whole from one table.
-pub(super) const CLAIMED: &str = "id, payload, priority, limit_key, due_at, attempts, crashes";
+pub(super) const CLAIMED: &str = "id, payload, priority, limit_key, dedup_key, due_at, attempts, crashes";
 pub(super) const HELD: &str = "id, claim_token, lease_until, is_cancel_requested";
 pub(super) const TASK_ROW: &str = "id, name, dedup_key, limit_key, waits_for, due_at, claim_token, lease_until, \
     is_prefetched, needs_slot, is_cancel_requested, attempts, failures, crashes";
@@ -83,7 +83,7 @@ pub(super) const SCHEDULED_CALL: &str =
     "task_name, payload, priority, limit_key, search_key, delay";
 
 by_name! {
-    Claimed { id, payload, priority, limit_key, due_at, attempts, crashes }
+    Claimed { id, payload, priority, limit_key, dedup_key, due_at, attempts, crashes }
     Held { id, claim_token, lease_until, is_cancel_requested }
     TaskRow {
         id, name, dedup_key, limit_key, waits_for, due_at, claim_token, lease_until, is_prefetched,
@@ -94,7 +94,7 @@ by_name! {
     }
     QueuedTask { id, name, limit_key, priority, due_at, size, needs_slot, crashes }
     EndedRow { id, name, state, dedup_key }
-    KeyRow { name, dedup_key, task_id, next_id }
+    KeyRow { name, dedup_key, task_id, next_id, is_stopping }
     Upkeep { lease_until, ended_at, died_at, kept_until }
     Starts { limit_key, count, free_at }
     Progress { id, state, value, has_value, value_error, error }

@@ -80,7 +80,7 @@ fn start(worker: &Worker, claimed: Claimed, origin: Origin) {
         // Another worker may have it by now.
         return worker.claims.end(&origin, claimed.id, Outcome::HandedBack);
     }
-    let Claimed { id, payload, attempts, crashes, due_at, .. } = claimed;
+    let Claimed { id, payload, dedup_key, attempts, crashes, due_at, .. } = claimed;
     let claim = Claim { id, token: origin.token };
     let arguments = definition.signature.reports_args.then(|| payload.clone());
     let attempt = if crashes >= CRASHES_OF_A_DEAD_TASK {
@@ -123,6 +123,7 @@ fn start(worker: &Worker, claimed: Claimed, origin: Origin) {
     };
     let offer = Offer {
         id: claim.id,
+        dedup_key,
         attempt: attempts,
         waited: duration(origin.store_time - due_at) + origin.asked.elapsed(),
         arguments,

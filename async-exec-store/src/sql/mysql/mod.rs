@@ -58,6 +58,8 @@ impl Database for MySql {
         WHERE routine_schema = DATABASE() AND routine_name = 'async_exec_enqueue'
         LIMIT 3";
 
+    const RIGHTS_CHECK: Option<&str> = Some("CALL async_exec_enqueue('[]')");
+
     const IS_QUEUED: &str = "section = 'ready'";
     const IS_WAITING: &str = "section IN ('task', 'time')";
     const IS_RUNNING: &str = "section = 'running'";

@@ -8,7 +8,7 @@ use crate::sql::wire::numbers;
 
 const GIVEN_KEYS: &str = "JSON_TABLE(?, '$[*]' COLUMNS (
     name VARCHAR(255) CHARACTER SET utf8mb4 PATH '$.name', dedup_key VARCHAR(255) CHARACTER SET utf8mb4 PATH '$.dedup_key',
-    task_id BIGINT PATH '$.task_id', next_id BIGINT PATH '$.next_id')) AS given";
+    task_id BIGINT PATH '$.task_id', next_id BIGINT PATH '$.next_id', is_stopping BOOLEAN PATH '$.is_stopping')) AS given";
 const THEIR_ROWS: &str = "STRAIGHT_JOIN async_exec_key k FORCE INDEX (PRIMARY) ON k.name = given.name AND k.dedup_key = given.dedup_key";
 
 fn locking(lock: bool) -> &'static str {
@@ -111,7 +111,7 @@ impl Rows for Session {
         self.send(&deletes, false).await?;
 
         let update_keys = format!(
-            "UPDATE {GIVEN_KEYS} {THEIR_ROWS} SET k.task_id = given.task_id, k.next_id = given.next_id"
+            "UPDATE {GIVEN_KEYS} {THEIR_ROWS} SET k.task_id = given.task_id, k.next_id = given.next_id, k.is_stopping = given.is_stopping"
         );
         self.for_list(update_keys, &changes.updated_keys, &[]).await?;
         self.for_list(format!("DELETE k FROM {GIVEN_KEYS} {THEIR_ROWS}"), &changes.freed_keys, &[])
@@ -121,7 +121,7 @@ impl Rows for Session {
 
     async fn take_keys(&mut self, keys: &[KeyRow]) -> Result<()> {
         let sql = format!(
-            "INSERT IGNORE INTO async_exec_key (name, dedup_key, task_id, next_id) SELECT * FROM {GIVEN_KEYS}"
+            "INSERT IGNORE INTO async_exec_key (name, dedup_key, task_id, next_id, is_stopping) SELECT * FROM {GIVEN_KEYS}"
         );
         self.for_list(sql, keys, &[]).await.map(drop)
     }

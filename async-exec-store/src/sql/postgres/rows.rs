@@ -85,7 +85,7 @@ impl Rows for Session {
         }
 
         let update_keys = "
-            UPDATE async_exec_key k SET task_id = given.task_id, next_id = given.next_id
+            UPDATE async_exec_key k SET task_id = given.task_id, next_id = given.next_id, is_stopping = given.is_stopping
             FROM json_populate_recordset(NULL::async_exec_key, $1::json) AS given
             WHERE k.ctid = (SELECT ctid FROM async_exec_key WHERE name = given.name AND dedup_key = given.dedup_key)";
         self.for_list(update_keys, &changes.updated_keys, &[]).await?;

@@ -80,7 +80,8 @@ impl Rows for Session {
         }
 
         let update_keys = "
-            UPDATE async_exec_key SET task_id = value ->> 'task_id', next_id = value ->> 'next_id'
+            UPDATE async_exec_key SET task_id = value ->> 'task_id', next_id = value ->> 'next_id',
+                                      is_stopping = value ->> 'is_stopping'
             FROM json_each($1) WHERE name = value ->> 'name' AND dedup_key = value ->> 'dedup_key'";
         self.for_list(update_keys, &changes.updated_keys, &[]).await?;
 

@@ -66,8 +66,9 @@ async fn cancelling_stops_a_task_on_another_replica_and_frees_its_place(kind: Ki
     let ids = store.enqueue_all(calls).await.unwrap();
     assert_eq!(probe.next().await, "0");
     let follow_up = one_at_a_time(9).dedup_key("k").on_duplicate(Duplicate::RunAgain);
-    assert_eq!(follow_up.enqueue(&store).await.unwrap(), ids[0]);
+    let follower = follow_up.enqueue(&store).await.unwrap();
     assert!(store.cancel(ids[0]).await.unwrap());
+    assert_eq!(store.task(follower).await.unwrap().unwrap().state, Cancelled);
     assert_eq!(probe.next().await, "1");
     assert_eq!(until_state(&store, ids[0], Cancelled).await.attempts, 0);
     probe.let_through(2);

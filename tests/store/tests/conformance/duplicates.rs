@@ -3,7 +3,7 @@
 use async_exec_runtime::{Inject, current_task};
 use async_exec_store::Duplicate::{self, Replace, RunAgain, Skip};
 use async_exec_store::chrono::DateTime;
-use async_exec_store::{Dialect, DurableCall, Store, TaskState, Tx, durable_task};
+use async_exec_store::{Dialect, DurableCall, Store, StoreError, TaskState, Tx, durable_task};
 use async_exec_store_tests::{Bed, Kind, with_pool};
 
 use crate::leases::HOUR;
@@ -14,6 +14,9 @@ conformance!(tasks:
     one_more_run_follows_a_twin_that_is_running,
     a_task_can_enqueue_itself_under_its_own_key,
     a_run_that_dies_is_kept_and_the_next_still_follows,
+    a_task_that_would_skip_its_own_next_step_is_told_so,
+    a_sequence_that_is_cancelled_in_a_step_ends,
+    no_call_is_skipped_for_a_task_that_has_been_cancelled,
     a_rule_without_a_key_is_refused,
     the_largest_payload_stays_whole_as_it_is_merged_and_copied,
     the_run_that_follows_has_its_calls_priority,
@@ -58,13 +61,12 @@ async fn one_more_run_follows_a_twin_that_is_running(kind: Kind) {
     for (rule, follows) in [(Skip, None), (RunAgain, Some("second")), (Replace, Some("third"))] {
         let id = keyed("first", rule).enqueue(&store).await.unwrap();
         assert_eq!(probe.next().await, "first");
-        for text in ["second", "third"] {
-            assert_eq!(keyed(text, rule).enqueue(&store).await.unwrap(), id);
-        }
+        let next = keyed("second", rule).enqueue(&store).await.unwrap();
+        assert_eq!((next != id, keyed("third", rule).enqueue(&store).await.unwrap()), (follows.is_some(), next));
         say("not beside it").enqueue(&store).await.unwrap();
         assert_eq!(probe.next().await, "not beside it");
         probe.let_through(1 + follows.iter().count());
-        until_state(&store, id, TaskState::Done).await;
+        until_state(&store, next, TaskState::Done).await;
         assert_eq!(probe.rest().await, follows.as_slice());
     }
 }
@@ -82,7 +84,57 @@ async fn a_task_can_enqueue_itself_under_its_own_key(kind: Kind) {
     let store = bed.store().await;
     let _runtime = probe.enable(&store);
     count_down(2).dedup_key("k").enqueue(&store).await.unwrap();
-    assert_eq!(probe.next_few(3).await, ["2 as Some(1)", "1 as Some(1)", "0 as Some(1)"]);
+    assert_eq!(probe.next_few(3).await, ["2 as Some(1)", "1 as Some(2)", "0 as Some(3)"]);
+}
+
+/// Enqueues its next step once it is let through. Its thread goes on though it is cancelled.
+#[durable_task(retries = 0)]
+fn sequence(step: u32, runs_again: bool, Inject(store): Inject<Store>, Inject(probe): Inject<Probe>) -> Result<(), StoreError> {
+    tokio::runtime::Handle::current().block_on(async {
+        probe.say_and_wait(step).await;
+        let next = sequence(step + 1, runs_again).dedup_key("k").delay(HOUR);
+        next.on_duplicate(if runs_again { RunAgain } else { Skip }).enqueue(&store).await.map(drop)
+    })
+}
+
+async fn a_task_that_would_skip_its_own_next_step_is_told_so(kind: Kind) {
+    let (bed, probe) = (Bed::new(kind).await, Probe::new());
+    let store = bed.store().await;
+    let _runtime = probe.enable(&store);
+    probe.let_through(1);
+    let error = sequence(0, false).dedup_key("k").submit(&store).await.unwrap().await.unwrap_err();
+    assert!(error.to_string().contains("`.on_duplicate(Duplicate::RunAgain)`"), "{error}");
+}
+
+async fn a_sequence_that_is_cancelled_in_a_step_ends(kind: Kind) {
+    let (bed, probe) = (Bed::new(kind).await, Probe::new());
+    let store = bed.store().await;
+    let _runtime = probe.enable(&store);
+    sequence(0, true).dedup_key("k").enqueue(&store).await.unwrap();
+    probe.next().await;
+    assert!(store.cancel_by_key("sequence", "k").await.unwrap());
+    probe.let_through(1);
+    bed.until_count("state = 'running'", 0).await;
+    assert_eq!(bed.count("true").await, 1);
+}
+
+async fn no_call_is_skipped_for_a_task_that_has_been_cancelled(kind: Kind) {
+    let (bed, probe) = (Bed::new(kind).await, Probe::new());
+    let store = bed.store().await;
+    let _runtime = probe.enable(&store);
+    let enqueue = async |step| sequence(step, true).dedup_key("k").enqueue(&store).await.unwrap();
+    let stopping = enqueue(0).await;
+    probe.next().await;
+    assert!(store.cancel(stopping).await.unwrap());
+    let next = enqueue(10).await;
+    assert_eq!((next == stopping, enqueue(20).await), (false, next));
+    assert!(!store.cancel(stopping).await.unwrap());
+    assert_eq!(store.task(next).await.unwrap().unwrap().state, TaskState::Ready);
+    probe.let_through(1);
+    assert_eq!(probe.next().await, "10");
+    assert_eq!(enqueue(30).await, next);
+    probe.let_through(1);
+    until_state(&store, next, TaskState::Done).await;
 }
 
 #[durable_task(retries = 0, on_dead = say)]
@@ -97,13 +149,13 @@ async fn a_run_that_dies_is_kept_and_the_next_still_follows(kind: Kind) {
     let _runtime = probe.enable(&store);
     let id = brittle("bad").dedup_key("k").enqueue(&store).await.unwrap();
     probe.next().await;
-    brittle("good").dedup_key("k").on_duplicate(Replace).enqueue(&store).await.unwrap();
+    let next = brittle("good").dedup_key("k").on_duplicate(Replace).enqueue(&store).await.unwrap();
     probe.let_through(2);
-    assert_eq!(until_state(&store, id, TaskState::Done).await.error, None);
+    assert_eq!(until_state(&store, next, TaskState::Done).await.error, None);
     let mut events = probe.next_few(2).await;
     events.sort();
     assert_eq!(events, ["bad", "began"]);
-    let dead = store.task(store.dead_tasks(9).await.unwrap()[0].id).await.unwrap().unwrap();
+    let dead = until_state(&store, id, TaskState::Dead).await;
     assert_eq!(dead.argument::<String>("word").unwrap(), "bad");
     assert_eq!(
         (dead.attempts, dead.error.unwrap(), dead.dedup_key.unwrap()),
@@ -119,7 +171,7 @@ async fn a_rule_without_a_key_is_refused(kind: Kind) {
 
 async fn a_statement_merges_too(kind: Kind) {
     let dialect = match kind {
-        Kind::MySql => return assert!(keyed("", Replace).statement(Dialect::MySql).is_err()),
+        Kind::MySql => Dialect::MySql,
         Kind::Postgres => Dialect::Postgres,
         _ => Dialect::Sqlite,
     };
@@ -165,9 +217,9 @@ async fn the_run_that_follows_has_its_calls_priority(kind: Kind) {
     let (bed, probe) = (Bed::new(kind).await, Probe::new());
     let store = bed.store().await.concurrency(1);
     let runtime = probe.enable(&store);
-    let id = keyed("first", RunAgain).enqueue(&store).await.unwrap();
+    keyed("first", RunAgain).enqueue(&store).await.unwrap();
     assert_eq!(probe.next().await, "first");
-    keyed("urgent", RunAgain).priority(100).delay(HOUR).enqueue(&store).await.unwrap();
+    let id = keyed("urgent", RunAgain).priority(100).delay(HOUR).enqueue(&store).await.unwrap();
     probe.let_through(3);
     runtime.shutdown().await;
     gated("usual").enqueue(&store).await.unwrap();

@@ -200,7 +200,9 @@ async fn check(
     let seen = log.0.lock().unwrap();
     let states = BTreeMap::from_iter(tasks.iter().map(|task| (task.id, task.state)));
     for (id, state) in &expected {
-        assert_eq!(states[id], *state, "task {id}");
+        // One that was cancelled as it ran may have finished first.
+        let was_too_late = *state == TaskState::Cancelled && seen.finished.contains(id);
+        assert!(states[id] == *state || (was_too_late && states[id] == TaskState::Done), "task {id} is {:?}", states[id]);
         assert!(
             *state == TaskState::Cancelled || seen.finished.contains(id),
             "task {id} never ran"

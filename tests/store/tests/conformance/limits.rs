@@ -162,7 +162,7 @@ async fn a_replaced_call_counts_under_its_new_key(kind: Kind) {
     assert_eq!(probe.next().await, "b0");
     replace("b", 1).enqueue(&store).await.unwrap();
     probe.let_through(1);
-    bed.until_count("id = 1 AND state = 'ready'", 1).await;
+    bed.until_count("id = 1 AND state = 'done'", 1).await;
     assert_nothing_else_starts(&store, &probe).await;
     probe.let_through(2);
     assert_eq!(probe.next().await, "b1");
