@@ -112,7 +112,7 @@ CREATE TABLE IF NOT EXISTS async_exec_rate (
 
 -- No id is given out twice, not even that of a task which has been deleted. The runs that were to
 -- follow others get the next ones.
-/*!80003 SET information_schema_stats_expiry = 0 */;
+SET @next_id = 1 /*!80003 , information_schema_stats_expiry = 0 */;
 SELECT COALESCE(auto_increment, 1) INTO @next_id FROM information_schema.tables
 WHERE table_schema = DATABASE() AND table_name = 'async_exec_task_2';
 SELECT CONCAT('ALTER TABLE async_exec_task_3 AUTO_INCREMENT = ', @next_id + COUNT(*)) INTO @step

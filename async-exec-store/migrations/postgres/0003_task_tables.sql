@@ -55,10 +55,11 @@ CREATE TABLE async_exec_key (
 CREATE TABLE async_exec_claim (
     token BIGINT NOT NULL,
     name  TEXT COLLATE "C" NOT NULL,
-    ids   BIGINT[] NOT NULL,
-    PRIMARY KEY (name, token)
+    ids   BIGINT[] NOT NULL
 );
-ALTER TABLE async_exec_claim ALTER COLUMN ids SET STORAGE EXTERNAL;
+ALTER TABLE async_exec_claim ALTER COLUMN ids SET STORAGE EXTERNAL, REPLICA IDENTITY FULL;
+-- With no token in it, this has a name's claims in the table's order, where dead ones are quickly passed.
+CREATE INDEX async_exec_claim_name ON async_exec_claim (name);
 
 -- `errors` has a line for each failure, the last first, and may be cut off. Format 1 has only `error`.
 INSERT INTO async_exec_failure (task_id, number, attempt, failed_at, error)

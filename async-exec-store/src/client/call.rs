@@ -184,7 +184,8 @@ impl<T> DurableCall<T> {
     }
 
     /// One statement with one text parameter that stores the task, for a transaction of any
-    /// library. It returns no id, and changes no row if it is skipped as a duplicate.
+    /// library. It returns no id. If it is skipped as a duplicate it counts no row, but on MySQL the
+    /// count of one with a `dedup_key` says nothing.
     ///
     /// ```
     /// # use async_exec_store::{Dialect, durable_task};

@@ -14,8 +14,9 @@ use crate::model::units::{Micros, date, duration, micros, random_id};
 use crate::model::{Advance, NewTask, Result, ScheduleRecord, ScheduleRow, StoreError};
 use crate::worker::announce;
 
-/// Between tries to change a row that others keep changing or locked. They add up to five seconds.
-const PAUSES: [u64; 12] = [0, 0, 5, 10, 25, 60, 150, 250, 500, 1000, 1000, 2000];
+/// Between tries to change a row that others keep changing or locked. They add up to eight seconds,
+/// which outlasts the locks of a frozen replica.
+const PAUSES: [u64; 14] = [0, 0, 5, 10, 25, 60, 150, 250, 500, 1000, 1000, 1000, 2000, 2000];
 
 fn parse(row: &ScheduleRow) -> Option<StoredSchedule> {
     StoredSchedule::parse(&row.schedule, &ZoneRules::Bundled)

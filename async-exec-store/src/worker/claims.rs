@@ -42,6 +42,9 @@ pub(super) struct State {
     pub(super) starts: Vec<(Claim, Duration)>,
     /// Tasks, by index, whose limits may have room once those two are recorded.
     pub(super) releasing: HashSet<usize>,
+    /// Tasks, by index, of which some have waited too long and are on their way back, with how often
+    /// that has happened. No more of them start meanwhile, since those would pass the others.
+    pub(super) returning: HashMap<usize, u64>,
     /// Claims whose outcome the store does not have yet, with when they were last renewed.
     pub(super) unrecorded: HashMap<Claim, Instant>,
     /// When each outcome came that the recorder still owes, the oldest first.
@@ -61,6 +64,8 @@ pub(super) struct Hints {
     pub(super) released: HashSet<usize>,
     /// Tasks, by index, that have work under this limit key, wherever in its queue.
     pub(super) keys: Vec<(usize, String)>,
+    /// Tasks, by index, of which some are back in their queues, behind the cursors.
+    pub(super) returned: HashSet<usize>,
     /// Anything may have changed.
     pub(super) wants_poll: bool,
 }
@@ -197,6 +202,20 @@ impl Claims {
         state.end_times.drain(..count);
         self.may_start.notify_one();
         self.may_claim.notify_one();
+    }
+
+    /// The store has all that was on its way back when `returning` was as `seen`.
+    pub(super) fn returned(&self, seen: &HashMap<usize, u64>) {
+        let state = &mut *self.state();
+        let returned = state.returning.extract_if(|task, times| seen.get(task) == Some(times));
+        state.hints.returned.extend(returned.map(|(task, _)| task));
+        self.may_claim.notify_one();
+    }
+
+    /// Hands back claims that were waiting.
+    pub(super) fn hand_back(&self, origin: &Origin, tasks: &[Claimed]) {
+        *self.state().returning.entry(origin.task).or_default() += 1;
+        tasks.iter().for_each(|task| self.end(origin, task.id, Outcome::HandedBack));
     }
 
     /// The claims that were last renewed at least this long ago. No waiting one gets that old.

@@ -158,11 +158,14 @@ impl<'a> Dispatcher<'a> {
     }
 
     fn read_hints(&mut self) {
-        let Hints { enqueued, released, keys, wants_poll } =
+        let Hints { enqueued, released, keys, returned, wants_poll } =
             std::mem::take(&mut self.worker.claims.state().hints);
         for queue in &mut self.queues {
             if enqueued.contains(&queue.task) {
                 queue.enqueued(&self.worker.tasks[queue.task]);
+            }
+            if returned.contains(&queue.task) {
+                queue.cursor = None;
             }
             if released.contains(&queue.task) {
                 queue.released();
@@ -273,10 +276,13 @@ impl<'a> Dispatcher<'a> {
         None
     }
 
-    /// Returns whether it has made a claim, which may have got nothing.
+    /// Returns whether to go on at once, as after any claim.
     async fn claim(&mut self) -> Result<bool> {
         let (worker, asked) = (self.worker, Instant::now());
         self.chosen_at = asked;
+        if !worker.claims.state().hints.returned.is_empty() {
+            return Ok(true);
+        }
         let Some(Choice { queue, room, least_priority }) = self.choose(asked) else {
             self.searching_since = None;
             return Ok(false);
@@ -368,6 +374,13 @@ async fn claim_first(worker: &Worker, queue: &mut QueueState, mut order: Order) 
 
 /// Gives claimed tasks to the starter, in order. One that belongs under another limit key goes back.
 fn hand_over(worker: &Worker, Batch { mut tasks, .. }: Batch, origin: Origin) {
+    let would_pass_others = {
+        let state = worker.claims.state();
+        state.returning.contains_key(&origin.task) || state.hints.returned.contains(&origin.task)
+    };
+    if would_pass_others && !tasks.is_empty() {
+        return worker.claims.hand_back(&origin, &tasks);
+    }
     let task = &worker.tasks[origin.task];
     if let Some(argument) = task.definition.limit_by {
         tasks.retain(|claimed| {

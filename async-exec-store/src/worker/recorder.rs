@@ -45,12 +45,12 @@ impl<'a> Recorder<'a> {
     pub(super) async fn run(mut self) {
         let claims = &self.worker.claims;
         loop {
-            let (reports, starts, releasing) = {
+            let (reports, starts, releasing, returning) = {
                 let state = &mut *claims.state();
                 if state.is_settled() && self.owed.is_empty() && self.set_aside.is_empty() {
                     return;
                 }
-                (take(&mut state.reports), take(&mut state.starts), take(&mut state.releasing))
+                (take(&mut state.reports), take(&mut state.starts), take(&mut state.releasing), state.returning.clone())
             };
             self.owed.extend(reports.into_iter().map(|(task, report)| Owed {
                 task,
@@ -74,6 +74,7 @@ impl<'a> Recorder<'a> {
             while !self.owed.is_empty() {
                 self.record_batch().await;
             }
+            claims.returned(&returning);
             if !releasing.is_empty() {
                 claims.hint(|hints| hints.released.extend(releasing));
             }

@@ -75,6 +75,9 @@ pub(super) fn room(
     let load = worker.tasks[queue.task].route.load();
     let own = own_room(worker, queue.task, Load { accepts: usize::MAX, ..load });
     let state = &mut *worker.claims.state();
+    if state.returning.contains_key(&queue.task) {
+        return Room::Full;
+    }
     let queued = state.running.values().filter(|run| run.began.is_none());
     let queued = queued.filter(|run| share_executor(worker, queue.task, run.origin.task)).count();
     let all_waiting = state.waiting();

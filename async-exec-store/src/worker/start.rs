@@ -31,7 +31,9 @@ fn take_back_late(worker: &Worker) -> Option<Instant> {
     let (mut state, now) = (worker.claims.state(), Instant::now());
     let stopping = state.is_stopping;
     let is_late = |origin: &Origin| stopping || origin.start_by.is_some_and(|by| by <= now);
-    let late = Vec::from_iter(state.waiting.extract_if(.., |(origin, _)| is_late(origin)));
+    let late = state.waiting.iter().filter(|(origin, _)| is_late(origin));
+    let late = Vec::from_iter(late.map(|(origin, _)| origin.task));
+    let late = Vec::from_iter(state.waiting.extract_if(.., |(origin, _)| late.contains(&origin.task)));
     let queued = || state.running.values().filter(|run| run.began.is_none());
     let recalled = queued().filter(|run| is_late(&run.origin));
     let recalled = Vec::from_iter(recalled.filter_map(|run| run.started.clone()));
@@ -40,7 +42,7 @@ fn take_back_late(worker: &Worker) -> Option<Instant> {
     let next = origins.filter_map(|origin| origin.start_by).filter(|&by| by > now).min();
     drop(state);
     for (origin, tasks) in late {
-        tasks.iter().for_each(|task| worker.claims.end(&origin, task.id, Outcome::HandedBack));
+        worker.claims.hand_back(&origin, &Vec::from(tasks));
     }
     recalled.iter().for_each(|started| started.recall());
     next

@@ -1,11 +1,11 @@
 //! Each library, set up with five tasks that only report their start.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use apalis::prelude::{Data, TaskBuilder, WorkerBuilder, WorkerBuilderExt};
 use apalis_postgres::{Config, PostgresStorage};
-use async_exec_runtime::Inject;
+use async_exec_runtime::{AsyncExec, Inject};
 use async_exec_store::sqlx::{self, PgPool};
 use async_exec_store::{DurableCall, Store, durable_task};
 use graphile_worker::{
@@ -13,16 +13,20 @@ use graphile_worker::{
     WorkerOptions, WorkerUtils,
 };
 use serde::{Deserialize, Serialize};
-use tokio::sync::mpsc;
+use tokio::sync::{Mutex, mpsc};
 
 pub(crate) const CONCURRENCY: usize = 32;
 const NAMES: [&str; 5] = ["a", "b", "c", "d", "e"];
+
+static OUR_WORKER: Mutex<Option<AsyncExec>> = Mutex::const_new(None);
 
 pub(crate) type Report = mpsc::UnboundedSender<()>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Contender {
     AsyncExec,
+    /// With `retention = "0s"`.
+    AsyncExecUnkept,
     /// One name with `cluster_limit = 1` for each of 1,000 keys.
     AsyncExecKeyed,
     /// Woken by notifications, and fetching as many as it may run. It has one name.
@@ -34,16 +38,21 @@ pub(crate) enum Contender {
     GraphileAhead,
 }
 
+/// Each call has a number, and a text of this length.
+fn text(bytes: usize) -> String {
+    "A parcel is on its way. ".chars().cycle().take(bytes).collect()
+}
+
 macro_rules! our_tasks {
     ($($name:ident),*) => {
         $(#[durable_task]
-        async fn $name(number: usize, Inject(report): Inject<Report>) {
-            std::hint::black_box(number);
+        async fn $name(number: usize, text: String, Inject(report): Inject<Report>) {
+            std::hint::black_box((number, text));
             let _ = report.send(());
         })*
 
-        pub(crate) fn our_call(number: usize) -> DurableCall {
-            [$($name),*][number % NAMES.len()](number)
+        pub(crate) fn our_call(number: usize, bytes: usize) -> DurableCall {
+            [$($name),*][number % NAMES.len()](number, text(bytes))
         }
     };
 }
@@ -61,6 +70,23 @@ pub(crate) async fn keyed(key: usize, Inject(report): Inject<Report>) {
     let _ = report.send(());
 }
 
+/// No call of it is stored, so a worker that runs nothing else only prunes.
+#[durable_task]
+async fn never() {}
+
+/// Stops our worker, and returns how long another takes to prune what that has kept.
+pub(crate) async fn time_to_prune(pool: &PgPool) -> Result<Duration> {
+    OUR_WORKER.lock().await.take().context("it has run tasks")?.shutdown().await;
+    let store = Store::from(pool.clone()).retention(Duration::ZERO).filter_tasks(|name| name == "never");
+    let (began, _runtime) = (Instant::now(), async_exec_runtime::builder().with(store).enable()?);
+    // The newest go last, and so this reads only one entry until the end.
+    let is_left = || sqlx::query_scalar("SELECT max(id) IS NOT NULL FROM async_exec_ended").fetch_one(pool);
+    while is_left().await? {
+        tokio::time::sleep(Duration::from_millis(2)).await;
+    }
+    Ok(began.elapsed())
+}
+
 async fn apalis_task(_number: usize, report: Data<Report>) {
     let _ = report.send(());
 }
@@ -68,6 +94,7 @@ async fn apalis_task(_number: usize, report: Data<Report>) {
 #[derive(Serialize, Deserialize)]
 struct GraphileTask<const NAME: usize> {
     number: usize,
+    text: String,
 }
 
 impl<const NAME: usize> TaskHandler for GraphileTask<NAME> {
@@ -82,15 +109,19 @@ pub(crate) fn graphile_client(pool: &PgPool) -> WorkerUtils {
     WorkerUtils::new(pool.clone(), "graphile_worker")
 }
 
-pub(crate) fn graphile_call(number: usize) -> RawJobSpec {
+pub(crate) fn graphile_call(number: usize, bytes: usize) -> RawJobSpec {
     let (identifier, spec) = (NAMES[number % NAMES.len()].into(), JobSpec::default());
-    RawJobSpec { identifier, payload: serde_json::json!({ "number": number }), spec }
+    RawJobSpec { identifier, payload: serde_json::json!({ "number": number, "text": text(bytes) }), spec }
 }
 
 impl Contender {
+    pub(crate) fn is_ours(self) -> bool {
+        matches!(self, Self::AsyncExec | Self::AsyncExecUnkept | Self::AsyncExecKeyed)
+    }
+
     pub(crate) async fn migrate(self, pool: &PgPool) -> Result<()> {
         match self {
-            Self::AsyncExec | Self::AsyncExecKeyed => Store::from(pool.clone()).migrate().await?,
+            _ if self.is_ours() => Store::from(pool.clone()).migrate().await?,
             Self::Apalis => PostgresStorage::setup(pool).await?,
             _ => drop(self.graphile(pool.clone()).init().await?),
         }
@@ -98,10 +129,10 @@ impl Contender {
     }
 
     /// By its bulk call.
-    pub(crate) async fn enqueue_all(self, pool: &PgPool, count: usize) -> Result<()> {
+    pub(crate) async fn enqueue_all(self, pool: &PgPool, count: usize, bytes: usize) -> Result<()> {
         match self {
-            Self::AsyncExec => {
-                Store::from(pool.clone()).enqueue_all((0..count).map(our_call)).await?;
+            Self::AsyncExec | Self::AsyncExecUnkept => {
+                Store::from(pool.clone()).enqueue_all((0..count).map(|at| our_call(at, bytes))).await?;
             }
             Self::AsyncExecKeyed => {
                 Store::from(pool.clone())
@@ -116,28 +147,21 @@ impl Contender {
                     .await?;
             }
             _ => {
-                let calls = Vec::from_iter((0..count).map(graphile_call));
+                let calls = Vec::from_iter((0..count).map(|at| graphile_call(at, bytes)));
                 graphile_client(pool).add_raw_jobs(&calls).await?;
             }
         }
         Ok(())
     }
 
-    /// How many tasks of the backlog the database knows to have ended.
-    pub(crate) async fn finished(self, pool: &PgPool, backlog: usize) -> Result<usize> {
-        let count = async |sql| sqlx::query_scalar::<_, i64>(sql).fetch_one(pool).await;
-        Ok(match self {
-            Self::AsyncExec | Self::AsyncExecKeyed => {
-                count("SELECT COUNT(*) FROM async_exec_task WHERE state = 'done'").await? as usize
-            }
-            Self::Apalis => {
-                count("SELECT COUNT(*) FROM apalis.jobs WHERE status = 'Done'").await? as usize
-            }
-            _ => {
-                backlog
-                    - count("SELECT COUNT(*) FROM graphile_worker._private_jobs").await? as usize
-            }
-        })
+    /// Whether the database knows that the first `count` tasks have ended.
+    pub(crate) async fn has_finished(self, pool: &PgPool, count: usize) -> Result<bool> {
+        let sql = match self {
+            _ if self.is_ours() => "SELECT coalesce(min(id) > $1, true) FROM async_exec_task",
+            Self::Apalis => "SELECT count(*) >= $1 FROM apalis.jobs WHERE status = 'Done'",
+            _ => "SELECT coalesce(min(id) > $1, true) FROM graphile_worker._private_jobs",
+        };
+        Ok(sqlx::query_scalar(sql).bind(count as i64).fetch_one(pool).await?)
     }
 
     fn graphile(self, pool: PgPool) -> WorkerOptions {
@@ -158,9 +182,13 @@ impl Contender {
     /// Goes on until the process ends.
     pub(crate) async fn work(self, pool: PgPool, report: Report) -> Result<()> {
         match self {
-            Self::AsyncExec | Self::AsyncExecKeyed => {
-                let store = Store::from(pool).concurrency(CONCURRENCY);
-                let _runtime = async_exec_runtime::builder().state(report).with(store).enable()?;
+            _ if self.is_ours() => {
+                let mut builder = async_exec_runtime::builder().state(report);
+                for name in NAMES.iter().filter(|_| self == Self::AsyncExecUnkept) {
+                    builder = builder.property(format!("task.durable.{name}.retention"), "0s");
+                }
+                let runtime = builder.with(Store::from(pool).concurrency(CONCURRENCY)).enable()?;
+                *OUR_WORKER.lock().await = Some(runtime);
                 std::future::pending().await
             }
             Self::Apalis => {

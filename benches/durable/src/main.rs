@@ -19,7 +19,7 @@ use async_exec_store::{Store, Tx};
 use async_exec_store_tests::{Bed, Kind};
 
 use crate::contenders::Contender::{
-    self, Apalis, AsyncExec, AsyncExecKeyed, Graphile, GraphileAhead,
+    self, Apalis, AsyncExec, AsyncExecKeyed, AsyncExecUnkept, Graphile, GraphileAhead,
 };
 use crate::contenders::{BLOCKED_KEY, graphile_call, graphile_client, keyed, our_call};
 use crate::trial::Trial;
@@ -36,13 +36,13 @@ fn rounds() -> usize {
 
 /// A new database, and the command that runs the trial on it.
 async fn prepare(trial: Trial) -> Result<(Bed, Command)> {
-    let bed = Bed::empty(Kind::Postgres).await;
+    let bed = Bed::durable(Kind::Postgres).await;
     let pool = PgPool::connect(&bed.url).await?;
     match trial {
-        Trial::Drain { contender, backlog, .. } => {
+        Trial::Drain { contender, backlog, bytes, .. } => {
             contender.migrate(&pool).await?;
             for _ in 0..backlog / 10_000 {
-                contender.enqueue_all(&pool, 10_000).await?;
+                contender.enqueue_all(&pool, 10_000, bytes).await?;
             }
             bed.execute("VACUUM ANALYZE").await;
         }
@@ -59,7 +59,7 @@ async fn prepare(trial: Trial) -> Result<(Bed, Command)> {
                 _ => "0 0 3 1 1 *".to_owned(),
             };
             let schedule = Schedule::cron(&cron)?.zone("Europe/Berlin".parse::<Zone>()?);
-            Store::from(pool).schedule("1", schedule, our_call(0)).await?;
+            Store::from(pool).schedule("1", schedule, our_call(0, 0)).await?;
             let columns = "revision, schedule, task_name, payload, priority, limit_key, delay, is_paused, due_at, next_tick";
             bed.execute(format!(
                 "INSERT INTO async_exec_schedule (name, {columns})
@@ -139,7 +139,7 @@ async fn latencies(way: &str) -> Result<Vec<f64>> {
         (Store::from(pool.clone()), graphile_client(&pool), Vec::new());
     for number in 0..=LATENCY_SAMPLES {
         tokio::time::sleep(LATENCY_PAUSE).await;
-        let (began, call) = (UNIX_EPOCH.elapsed()?, our_call(number));
+        let (began, call) = (UNIX_EPOCH.elapsed()?, our_call(number, 0));
         match way {
             "enqueue" => drop(call.enqueue(&store).await?),
             "enqueue_in" => drop(call.enqueue_in(&mut pool.acquire().await?).await?),
@@ -149,7 +149,7 @@ async fn latencies(way: &str) -> Result<Vec<f64>> {
                 tx.commit().await?;
             }
             _ => {
-                let call = graphile_call(number);
+                let call = graphile_call(number, 0);
                 graphile.add_raw_job(&call.identifier, call.payload, call.spec).await?;
             }
         }
@@ -177,6 +177,28 @@ async fn compare_latencies() -> Result<()> {
     Ok(())
 }
 
+/// Runs the `drain` program, in turns with the one that `BASELINE` names, if any.
+async fn compare_databases() -> Result<()> {
+    let ours = std::env::current_exe()?.with_file_name("drain");
+    let programs = Vec::from_iter(std::env::var_os("BASELINE").into_iter().chain([ours.into()]));
+    println!("\n| 50,000 tasks drained | a second | the baseline's | over that |\n|---|---|---|---|");
+    for kind in [Kind::Sqlite, Kind::MySql] {
+        let mut rates = vec![Vec::new(); programs.len()];
+        for _ in 0..rounds() {
+            for (program, rates) in programs.iter().zip(&mut rates) {
+                let bed = Bed::durable(kind).await;
+                let output = Command::new(program).args([&bed.url, "50000"]).stderr(Stdio::inherit()).output();
+                let output = output.with_context(|| format!("build {program:?} first"))?;
+                rates.push(String::from_utf8(output.stdout)?.trim().parse::<f64>()?);
+            }
+        }
+        let (own, first) = (&rates[rates.len() - 1], &rates[0]);
+        let [rate, baseline] = [own, first].map(|rates| quantile(rates.clone(), 0.5));
+        println!("| {kind:?} | {rate:.0} | {baseline:.0} | {} |", ratio(own, first));
+    }
+    Ok(())
+}
+
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
     let arguments = Vec::from_iter(std::env::args().skip(1));
@@ -187,25 +209,34 @@ async fn main() -> Result<()> {
     }
     let is_wanted =
         |table: &str| arguments.is_empty() || arguments.iter().any(|name| name == table);
-    let drain = |contender, backlog, has_old_transaction| Trial::Drain {
-        contender,
-        backlog,
-        count: backlog.min(100_000),
-        has_old_transaction,
+    let drain_of = |contender, backlog: usize, bytes, has_old_transaction| {
+        Trial::Drain { contender, backlog, count: backlog.min(100_000), bytes, has_old_transaction }
     };
+    let drain = |contender| drain_of(contender, 100_000, 0, false);
     if is_wanted("drain") {
         let trials = [
-            ("async-exec", drain(AsyncExec, 100_000, false)),
-            ("graphile_worker, claiming 500 ahead", drain(GraphileAhead, 100_000, false)),
-            ("apalis, 10,000 of one name", drain(Apalis, 10_000, false)),
-            ("async-exec, with an old transaction open", drain(AsyncExec, 100_000, true)),
-            ("async-exec, of a backlog of a million", drain(AsyncExec, 1_000_000, false)),
-            (
-                "async-exec, 1,000 keys with `cluster_limit = 1`",
-                drain(AsyncExecKeyed, 100_000, false),
-            ),
+            ("graphile_worker, claiming 500 ahead", drain(GraphileAhead)),
+            ("async-exec", drain(AsyncExec)),
+            ("async-exec, with `retention = \"0s\"`", drain(AsyncExecUnkept)),
+            ("apalis, 10,000 of one name", drain_of(Apalis, 10_000, 0, false)),
         ];
         compare("100,000 tasks drained", &trials).await?;
+    }
+    if is_wanted("large") {
+        let [theirs, ours] = [GraphileAhead, AsyncExec].map(|contender| drain_of(contender, 100_000, 1000, false));
+        compare("100,000 tasks of 1 KB drained", &[("graphile_worker", theirs), ("async-exec", ours)]).await?;
+    }
+    if is_wanted("hindered") {
+        let trials = [
+            ("async-exec", drain(AsyncExec)),
+            ("with an old transaction open", drain_of(AsyncExec, 100_000, 0, true)),
+            ("of a backlog of a million", drain_of(AsyncExec, 1_000_000, 0, false)),
+            ("1,000 keys with `cluster_limit = 1`", drain(AsyncExecKeyed)),
+        ];
+        compare("100,000 tasks drained", &trials).await?;
+    }
+    if is_wanted("databases") {
+        compare_databases().await?;
     }
     if is_wanted("blocked") {
         let [few, many] = [1000, 1_000_000].map(|waiting| Trial::BesideBlocked { waiting });

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
-use crate::contenders::{CONCURRENCY, Contender, keyed, our_call};
+use crate::contenders::{CONCURRENCY, Contender, keyed, our_call, time_to_prune};
 
 const COMMIT_FOR: Duration = Duration::from_secs(4);
 const IDLE_FOR: Duration = Duration::from_secs(10);
@@ -18,11 +18,13 @@ const ONE_BY_ONE: usize = 300;
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) enum Trial {
-    /// From the first start until `count` tasks have run and their ends are stored.
+    /// From the first start until `count` tasks have run and their ends are stored. What we keep
+    /// of them is then pruned, and that time is added.
     Drain {
         contender: Contender,
         backlog: usize,
         count: usize,
+        bytes: usize,
         has_old_transaction: bool,
     },
     /// Each client commits an order, and with it a task or a plain row.
@@ -59,19 +61,23 @@ impl Trial {
         let (report, mut starts) = mpsc::unbounded_channel();
         let measure = async {
             match self {
-                Self::Drain { contender, backlog, count, .. } => {
+                Self::Drain { contender, count, .. } => {
                     starts.recv().await;
                     let began = Instant::now();
                     for _ in 1..count {
                         starts.recv().await;
                     }
-                    while contender.finished(&pool, backlog).await? < count {}
-                    Ok(count as f64 / began.elapsed().as_secs_f64())
+                    while !contender.has_finished(&pool, count).await? {}
+                    let mut time = began.elapsed();
+                    if matches!(contender, Contender::AsyncExec | Contender::AsyncExecKeyed) {
+                        time += time_to_prune(&pool).await?;
+                    }
+                    Ok(count as f64 / time.as_secs_f64())
                 }
                 Self::Commit { with_task } => commit_rate(&pool, with_task).await,
                 Self::EnqueueAll { contender, count } => {
                     let began = Instant::now();
-                    contender.enqueue_all(&pool, count).await?;
+                    contender.enqueue_all(&pool, count, 0).await?;
                     Ok(count as f64 / began.elapsed().as_secs_f64())
                 }
                 Self::BesideBlocked { .. } => {
@@ -95,7 +101,7 @@ impl Trial {
                     let tick = Duration::from_micros(tick as u64);
                     tokio::time::sleep(tick.saturating_sub(UNIX_EPOCH.elapsed()?)).await;
                     let stored = || {
-                        sqlx::query_scalar::<_, i64>("SELECT COUNT(*) FROM async_exec_task")
+                        sqlx::query_scalar::<_, i64>("SELECT COUNT(*) FROM async_exec_schedule WHERE last_task IS NOT NULL")
                             .fetch_one(&pool)
                     };
                     while stored().await? < count as i64 {
@@ -149,10 +155,10 @@ async fn commit_rate(pool: &PgPool, with_task: bool) -> Result<f64> {
             let order = sqlx::query("INSERT INTO orders (note) VALUES ($1)");
             order.bind("an order").execute(&mut *tx).await?;
             if with_task {
-                our_call(commits).enqueue_in(&mut tx).await?;
+                our_call(commits, 0).enqueue_in(&mut tx).await?;
             } else {
                 let plain = sqlx::query("INSERT INTO plain (note) VALUES ($1)");
-                plain.bind(format!("{{\"number\":{commits}}}")).execute(&mut *tx).await?;
+                plain.bind(format!("{{\"number\":{commits},\"text\":\"\"}}")).execute(&mut *tx).await?;
             }
             tx.commit().await?;
             commits += 1;

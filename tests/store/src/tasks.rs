@@ -50,3 +50,9 @@ pub async fn three_at_once(number: u32) {
 pub async fn rationed(number: u32) {
     timed("rationed", 0, number).await;
 }
+
+/// Prints its key.
+#[durable_task(rate_limit = "1/1h", limit_by = key)]
+pub async fn once_an_hour(key: u32) {
+    println!("ran {key}");
+}

@@ -15,9 +15,12 @@ fn locking(lock: bool) -> &'static str {
     if lock { "FOR UPDATE SKIP LOCKED" } else { "" }
 }
 
-/// A plain `DELETE` may choose to read the whole table, and would then wait for other tasks' rows.
+/// With `IN`, a `DELETE` may choose to read all of a small table, and then waits for other tasks' rows.
 fn delete(table: &str, column: &str, ids: &str) -> String {
-    format!("DELETE t FROM {table} t FORCE INDEX (PRIMARY) WHERE {column} IN ({ids})")
+    format!(
+        "DELETE t FROM JSON_TABLE('[{ids}]', '$[*]' COLUMNS (id BIGINT PATH '$')) AS given
+         STRAIGHT_JOIN {table} t FORCE INDEX (PRIMARY) WHERE t.{column} = given.id"
+    )
 }
 
 #[async_trait]

@@ -22,13 +22,16 @@ async fn hold(context: JobContext) {
 async fn main() -> anyhow::Result<()> {
     let arguments: Vec<String> = std::env::args().collect();
     let [_, role, url] = &arguments[..] else { anyhow::bail!("usage: replica <role> <url>") };
-    let store = Store::connect(url).await?.lease(LEASE).poll_interval(Duration::from_millis(50));
+    let mut store = Store::connect(url).await?;
+    if role != "default-worker" {
+        store = store.lease(LEASE).poll_interval(Duration::from_millis(50));
+    }
     let often = Schedule::fixed_rate(Duration::from_millis(100));
     let job = match role.as_str() {
         "ticker" => Some(Job::new("tick", often, tick)),
         "patient-ticker" => Some(Job::new("tick", often.misfire(Misfire::CatchUp), tick)),
         "holder" => Some(Job::new("hold", often, hold)),
-        "worker" => None,
+        "worker" | "default-worker" => None,
         _ => anyhow::bail!("there is no role `{role}`"),
     };
     let builder = match job {

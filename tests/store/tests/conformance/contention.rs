@@ -31,9 +31,9 @@ async fn lock_rows(bed: &Bed, rows: &str) -> AnyConnection {
 
 /// Waits until the claim on this task has been renewed for longer than a lease.
 async fn until_renewed(bed: &Bed, id: i64) {
-    let due = bed.numbers(format!("SELECT due_at FROM async_exec_task WHERE id = {id}")).await[0];
-    let later = due + LEASE.as_micros() as i64;
-    bed.until_count(&format!("id = {id} AND crashes = 0 AND due_at > {later}"), 1).await;
+    let until = bed.numbers(format!("SELECT lease_until FROM async_exec_task WHERE id = {id}")).await[0];
+    let later = until + LEASE.as_micros() as i64;
+    bed.until_count(&format!("id = {id} AND crashes = 0 AND lease_until > {later}"), 1).await;
 }
 
 /// Each database's own default. With a higher level PostgreSQL asks the application to retry.

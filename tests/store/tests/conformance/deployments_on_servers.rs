@@ -115,14 +115,14 @@ async fn on_mysql_a_statement_takes_a_dedup_key() {
         let statement = say(text).dedup_key(key).on_duplicate(rule).statement(Dialect::MySql);
         let statement = statement.unwrap();
         let query = sqlx::query(statement.sql()).bind(statement.parameter());
-        query.execute(&pool).await.unwrap().rows_affected()
+        query.execute(&pool).await.unwrap();
     };
     let stored = async || {
         let tasks = store.list_tasks(TaskQuery::default()).await.unwrap();
         Vec::from_iter(tasks.iter().map(|task| task.argument::<String>("text").unwrap()))
     };
     run("first", key, Duplicate::Skip).await;
-    assert_eq!(run("skipped", key, Duplicate::Skip).await, 0);
+    run("skipped", key, Duplicate::Skip).await;
     run("other", "another key", Duplicate::Skip).await;
     run("waits anyway", key, Duplicate::RunAgain).await;
     assert_eq!(stored().await, ["first", "other"]);

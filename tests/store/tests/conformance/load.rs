@@ -136,7 +136,7 @@ async fn an_error_says_whether_the_change_may_have_been_made(kind: Kind) {
     let refused = say("").priority(1001).enqueue(&store).await.unwrap_err();
     assert_eq!(kind_of(refused), [true, false, false]);
 
-    relay.hang_up_after("COMMIT");
+    relay.hang_up_after(if kind == Kind::Postgres { "COMMIT\0" } else { "COMMIT AND" });
     assert_eq!(kind_of(say("").enqueue(&store).await.unwrap_err()), [false, false, true]);
     bed.until_count("true", 1).await;
 

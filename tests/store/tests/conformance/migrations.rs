@@ -233,8 +233,14 @@ async fn a_migrated_catalogue_equals_a_fresh_one(kind: Kind) {
 }
 
 async fn a_migration_that_is_killed_at_any_statement_can_be_run_again(kind: Kind) {
-    let whole = format_2(kind).await.migrated().await;
-    let expected = (all_tasks(&whole.store().await).await, catalogue(&whole).await);
+    let contents = async |bed: Bed| {
+        let bed = bed.migrated().await;
+        let mut tasks = all_tasks(&bed.store().await).await;
+        // The runs that follow others get new ids, and PostgreSQL skips those of a run that was undone.
+        tasks.iter_mut().for_each(|task| task.id = task.id.min(35));
+        (tasks, catalogue(&bed).await)
+    };
+    let expected = contents(format_2(kind).await).await;
     let sql = migration(kind, "0003_task_tables");
     // A statement ends with its line, and the lines inside a routine are indented.
     let is_end = |&end: &usize| !sql[end..].trim_start_matches('\n').starts_with([' ']) && !sql[end..].starts_with("END") && !sql[end..].starts_with("BEGIN");
@@ -247,9 +253,7 @@ async fn a_migration_that_is_killed_at_any_statement_can_be_run_again(kind: Kind
         let mut killed = bed.connection().await;
         sqlx::raw_sql(AssertSqlSafe(format!("{begin}{}", &sql[..end]))).execute(&mut killed).await.unwrap();
         killed.close().await.unwrap();
-        let bed = bed.migrated().await;
-        let found = (all_tasks(&bed.store().await).await, catalogue(&bed).await);
-        assert_eq!(found, expected, "killed after line {}", sql[..end].lines().count());
+        assert_eq!(contents(bed).await, expected, "killed after line {}", sql[..end].lines().count());
     }
 }
 

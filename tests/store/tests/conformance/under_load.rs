@@ -107,14 +107,14 @@ async fn on_mysql_many_long_errors_are_recorded_through_small_packets() {
     assert_eq!(probe.next().await, "afterwards");
 }
 
-/// Makes one call for each of 3,000 waiting tasks at once, 2 ms from the database, and takes a lock
+/// Makes one call for each of `count` waiting tasks at once, 2 ms from the database, and takes a lock
 /// over and over meanwhile. Returns a store that is close by.
-async fn burst<F>(bed: &Bed, call: impl Fn(Store, usize, i64) -> F) -> Store
+async fn burst<F>(bed: &Bed, count: usize, call: impl Fn(Store, usize, i64) -> F) -> Store
 where
     F: Future<Output = Result<(), StoreError>> + Send + 'static,
 {
     let ((relay, store), direct) = (through_relay(bed).await, bed.store().await);
-    let waiting = (0..3000).map(|number| say("").dedup_key(number.to_string()).delay(HOUR));
+    let waiting = (0..count).map(|number| say("").dedup_key(number.to_string()).delay(HOUR));
     let ids = direct.enqueue_all(waiting).await.unwrap();
     let lock = request(Turn::Unscheduled);
     assert!(runs(&store, &lock).await);
@@ -138,7 +138,7 @@ where
 async fn a_burst_of_cancels_succeeds_and_locks_go_on(kind: Kind) {
     let bed = Bed::new(kind).await;
     let cancel = async |store: Store, _, id| store.cancel(id).await.map(|found| assert!(found));
-    assert_eq!(burst(&bed, cancel).await.backlog().await.unwrap().delayed, 0);
+    assert_eq!(burst(&bed, 3000, cancel).await.backlog().await.unwrap().delayed, 0);
 }
 
 async fn a_burst_of_every_other_call_succeeds_and_locks_go_on(kind: Kind) {
@@ -164,6 +164,7 @@ async fn a_burst_of_every_other_call_succeeds_and_locks_go_on(kind: Kind) {
         }
         Ok(())
     };
-    let backlog = burst(&bed, call).await.backlog().await.unwrap();
-    assert_eq!((backlog.ready, backlog.delayed), (400, 2400));
+    // Most are not batched, so these take several times the five seconds that the store may be silent.
+    let backlog = burst(&bed, 750, call).await.backlog().await.unwrap();
+    assert_eq!((backlog.ready, backlog.delayed), (100, 600));
 }

@@ -4,10 +4,12 @@ use std::time::Duration;
 
 use async_exec_runtime::Inject;
 use async_exec_store::{Store, durable_task};
-use async_exec_store_tests::{Bed, Kind, Relay, until};
+use async_exec_store_tests::tasks::{numbered, once_an_hour};
+use async_exec_store_tests::{Bed, Fleet, Kind, Relay, until};
 
 use crate::leases::HOUR;
 use crate::probe::{Probe, say};
+use crate::replicas::REPLICA;
 use crate::under_load::through_relay;
 
 conformance!(sql_servers:
@@ -27,11 +29,6 @@ async fn held_by_key(key: &str, Inject(probe): Inject<Probe>) {
 #[durable_task(cluster_limit = 1, limit_by = key)]
 async fn counted_by_key(key: u32, Inject(probe): Inject<Probe>) {
     probe.wait_at_gate().await;
-    probe.say(key);
-}
-
-#[durable_task(rate_limit = "1/1h", limit_by = key)]
-async fn once_an_hour(key: u32, Inject(probe): Inject<Probe>) {
     probe.say(key);
 }
 
@@ -76,35 +73,39 @@ async fn cost_of_idling(bed: &Bed, relay: &Relay) -> (i64, usize) {
     (bed.rows_read().await - before.0, relay.round_trips() - before.1)
 }
 
-/// The first windows may still hold the work that came before.
-async fn assert_becomes_idle(bed: &Bed, relay: &Relay) {
+/// Has a replica run `count` tasks and then come to rest. It is a process of its own, since each
+/// enqueue of another test would wake a worker in this one.
+async fn assert_becomes_idle(bed: &Bed, count: usize) -> (Relay, Fleet) {
+    let relay = Relay::to(&bed.url).await;
+    let mut fleet = Fleet::new(REPLICA, &relay.url);
+    fleet.spawn("default-worker", 0.0);
+    for _ in 0..count {
+        fleet.next_of("ran").await;
+    }
+    // The first windows may still hold the work that came before.
     let mut costs = Vec::new();
     while !costs.last().is_some_and(|&(rows, round_trips)| rows < 1000 && round_trips < 60) {
         assert!(costs.len() < 8, "rows and round trips in each window: {costs:?}");
-        costs.push(cost_of_idling(bed, relay).await);
+        costs.push(cost_of_idling(bed, &relay).await);
     }
+    (relay, fleet)
 }
 
 async fn a_replica_is_idle_while_every_key_waits_at_its_rate(kind: Kind) {
-    const KEYS: u32 = 5000;
-    let (bed, probe) = (Bed::measured(kind).await, Probe::new());
-    let (relay, store) = through_relay(&bed).await;
+    const KEYS: u32 = 20_000;
+    let bed = Bed::measured(kind).await;
+    let store = bed.store().await;
     store.enqueue_all((0..KEYS).chain(0..KEYS).map(once_an_hour)).await.unwrap();
-    let _runtime = probe.enable(&store);
-    probe.next_few(KEYS as usize).await;
-    assert_becomes_idle(&bed, &relay).await;
+    let (_relay, mut fleet) = assert_becomes_idle(&bed, KEYS as usize).await;
     once_an_hour(KEYS).enqueue(&store).await.unwrap();
-    assert_eq!(probe.next().await, KEYS.to_string());
+    assert_eq!(fleet.next_of("ran").await.number, i64::from(KEYS));
 }
 
 async fn an_idle_replica_reads_no_delayed_tasks(kind: Kind) {
-    let (bed, probe) = (Bed::measured(kind).await, Probe::new());
-    let (relay, store) = through_relay(&bed).await;
-    store.enqueue_all((0..50_000).map(|_| say("delayed").delay(HOUR))).await.unwrap();
-    let _runtime = probe.enable(&store);
-    say("due").enqueue(&store).await.unwrap();
-    assert_eq!(probe.next().await, "due");
-    assert_becomes_idle(&bed, &relay).await;
+    let bed = Bed::measured(kind).await;
+    let delayed = (0..50_000).map(|number| numbered(number, 0).delay(HOUR));
+    bed.store().await.enqueue_all(delayed.chain([numbered(-1, 0)])).await.unwrap();
+    assert_becomes_idle(&bed, 1).await;
 }
 
 /// The rows read and the round trips made to run 3,000 tasks.
