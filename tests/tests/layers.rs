@@ -16,7 +16,18 @@ const RUNTIME: &[&str] = &[
     "private",
     "models",
 ];
-const STORE: &[&str] = &["model", "backend", "sql", "memory", "redis_store", "locks", "worker", "ticker", "client", "private"];
+const STORE: &[&str] = &[
+    "model",
+    "backend",
+    "sql",
+    "memory",
+    "redis_store",
+    "locks",
+    "worker",
+    "ticker",
+    "client",
+    "private",
+];
 const MACROS: &[&str] = &["parse", "model", "validate", "expand"];
 
 fn sources(folder: &Path) -> Vec<PathBuf> {

@@ -112,7 +112,8 @@ impl Attempt {
             number,
             is_last: run
                 .stored
-.as_ref().map_or(run.attempts.retry, |stored| stored.retry)
+                .as_ref()
+                .map_or(run.attempts.retry, |stored| stored.retry)
                 .back_off(number, 0.0)
                 .is_none(),
             stored: run.stored.clone(),

@@ -6,7 +6,9 @@ use std::time::Duration;
 use crate::executor::{Entry, Executor, ExecutorStats, TaskId};
 use crate::report::meters::{DurableMeters, DurableOutcome, Stamp};
 use crate::report::{Cause, Fault, Label, NextTry, Site, TaskFailure, log, shortened};
-use crate::run::{Attempts, Body, Overrun, OverrunListener, Run, StoredTask, Surroundings, allocate};
+use crate::run::{
+    Attempts, Body, Overrun, OverrunListener, Run, StoredTask, Surroundings, allocate,
+};
 use crate::util::Signal;
 
 /// How one attempt of a durable task ended.

@@ -52,10 +52,12 @@ CREATE TABLE async_exec_key (
 
 -- The tasks of each claim, some of which may have ended. This stands in for an index on `state`,
 -- with which a claim would have to add an entry to every index for each task.
+-- remaining  no more than this many are still running
 CREATE TABLE async_exec_claim (
-    token BIGINT NOT NULL,
-    name  TEXT COLLATE "C" NOT NULL,
-    ids   BIGINT[] NOT NULL
+    token     BIGINT NOT NULL,
+    name      TEXT COLLATE "C" NOT NULL,
+    ids       BIGINT[] NOT NULL,
+    remaining INTEGER NOT NULL
 );
 ALTER TABLE async_exec_claim ALTER COLUMN ids SET STORAGE EXTERNAL, REPLICA IDENTITY FULL;
 -- With no token in it, this has a name's claims in the table's order, where dead ones are quickly passed.
@@ -127,8 +129,8 @@ INSERT INTO async_exec_key (name, dedup_key, task_id, next_id)
 SELECT name, dedup_key, min(id) FILTER (WHERE waits_for IS NULL), min(id) FILTER (WHERE waits_for = 'task')
 FROM async_exec_task WHERE dedup_key IS NOT NULL GROUP BY name, dedup_key;
 
-INSERT INTO async_exec_claim (token, name, ids)
-SELECT coalesce(abs(claim), id), name, array_agg(id) FROM async_exec_task WHERE state = 'running' GROUP BY 1, 2;
+INSERT INTO async_exec_claim (token, name, ids, remaining)
+SELECT coalesce(abs(claim), id), name, array_agg(id), count(*) FROM async_exec_task WHERE state = 'running' GROUP BY 1, 2;
 
 UPDATE async_exec_task SET failures = latest.number
 FROM (SELECT task_id, max(number) AS number FROM async_exec_failure GROUP BY task_id) AS latest
@@ -185,15 +187,19 @@ FROM async_exec_claim c, LATERAL (
 -- The key is "asyncnot" in ASCII. With no name, a worker looks at every queue.
 CREATE OR REPLACE FUNCTION async_exec_notify() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
-    IF pg_try_advisory_xact_lock(7022089759022280564) THEN
-        PERFORM pg_notify('async_exec_task', CASE
-            WHEN TG_OP = 'INSERT' AND NEW.waits_for IS NULL AND NEW.priority IS NULL THEN NEW.name ELSE '' END);
+    IF TG_OP = 'UPDATE' THEN
+        PERFORM pg_notify('async_exec_task', '');
+    ELSIF pg_try_advisory_xact_lock(7022089759022280564) THEN
+        PERFORM pg_notify('async_exec_task', CASE WHEN NEW.waits_for IS NULL AND NEW.priority IS NULL THEN NEW.name ELSE '' END);
     END IF;
     RETURN NULL;
 END $$;
 
-CREATE CONSTRAINT TRIGGER async_exec_notify AFTER INSERT OR UPDATE OF due_at ON async_exec_task
+CREATE CONSTRAINT TRIGGER async_exec_notify AFTER INSERT ON async_exec_task
     DEFERRABLE INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION async_exec_notify();
+-- A trigger for each row would make a claim read each row again, though it leaves `due_at` alone.
+CREATE TRIGGER async_exec_notify_again AFTER UPDATE OF due_at ON async_exec_task
+    FOR EACH STATEMENT EXECUTE FUNCTION async_exec_notify();
 
 -- Stores calls that have a dedup key. For each it returns the task that stands for it, and whether
 -- anything was written. The protocol is in async-exec-store's `model/ledger.rs`.

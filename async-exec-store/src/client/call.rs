@@ -215,7 +215,9 @@ impl<T> DurableCall<T> {
             None => return Err(refuse("`on_duplicate` does nothing without a `dedup_key`".into())),
         }
         let is_own_key = task.dedup_key.is_some()
-            && current_task().is_some_and(|own| own.name() == name && own.dedup_key() == task.dedup_key.as_deref());
+            && current_task().is_some_and(|own| {
+                own.name() == name && own.dedup_key() == task.dedup_key.as_deref()
+            });
         if is_own_key && task.on_duplicate == Duplicate::Skip {
             let why = "it has the `dedup_key` of the task that enqueues it, and so would always be skipped; \
                        add `.on_duplicate(Duplicate::RunAgain)`";

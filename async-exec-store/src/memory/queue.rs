@@ -31,7 +31,8 @@ impl Session {
             payload,
             priority: task.call.priority,
             limit_key,
- dedup_key: task.row.dedup_key.clone(),           due_at,
+            dedup_key: task.row.dedup_key.clone(),
+            due_at,
             attempts,
             crashes,
         };

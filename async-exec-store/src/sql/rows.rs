@@ -71,7 +71,8 @@ macro_rules! by_name {
 pub(super) use by_name;
 
 /// The columns of the structs that all three databases read whole from one table.
-pub(super) const CLAIMED: &str = "id, payload, priority, limit_key, dedup_key, due_at, attempts, crashes";
+pub(super) const CLAIMED: &str =
+    "id, payload, priority, limit_key, dedup_key, due_at, attempts, crashes";
 pub(super) const HELD: &str = "id, claim_token, lease_until, is_cancel_requested";
 pub(super) const TASK_ROW: &str = "id, name, dedup_key, limit_key, waits_for, due_at, claim_token, lease_until, \
     is_prefetched, needs_slot, is_cancel_requested, attempts, failures, crashes";

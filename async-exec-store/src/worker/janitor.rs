@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
+use super::pace::MOMENT;
 use super::shared::{Warner, Worker};
 use crate::backend::{self, Purpose};
-use crate::model::units::{LONGEST_IDLE, duration, micros};
+use crate::model::units::{LONGEST_IDLE, Micros, duration, micros};
 use crate::model::{BATCH, Expiry, Result, Upkeep};
 
 const PRUNED_AT_ONCE: usize = 5000;
@@ -67,16 +68,8 @@ impl Janitor<'_> {
             match first {
                 Some(first) if first > until => waits.push(first - until),
                 Some(_) if self.next_prune <= Instant::now() => {
-                    match async {
-                        backend
-                            .tasks(Purpose::Write)
-                            .await?
-                            .prune(which, until, PRUNED_AT_ONCE)
-                            .await
-                    }
-                    .await
-                    {
-                        Ok(count) => waits.extend((count == PRUNED_AT_ONCE).then_some(0)),
+                    match self.prune(which, until).await {
+                        Ok(has_more) => waits.extend(has_more.then_some(0)),
                         Err(why) => {
                             self.warner.warn(
                                 host,
@@ -90,5 +83,17 @@ impl Janitor<'_> {
             }
         }
         Ok(waits.into_iter().min().map_or(Duration::MAX, duration))
+    }
+
+    /// Returns whether some are left, as they may be after a moment's work.
+    async fn prune(&self, which: Expiry, until: Micros) -> Result<bool> {
+        let began = Instant::now();
+        while began.elapsed() < MOMENT {
+            let mut session = self.worker.backend.tasks(Purpose::Write).await?;
+            if session.prune(which, until, PRUNED_AT_ONCE).await? < PRUNED_AT_ONCE {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 }

@@ -178,7 +178,9 @@ impl KeyTurns {
         self.turns = others.into();
         if self.laps > 0 && self.turns.len() + served.len() >= MOST_KNOWN + running {
             self.hurry();
-            for key in &served { self.cursors.remove(key); }
+            for key in &served {
+                self.cursors.remove(key);
+            }
         } else {
             self.turns.extend(served);
         }

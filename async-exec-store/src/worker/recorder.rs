@@ -50,7 +50,12 @@ impl<'a> Recorder<'a> {
                 if state.is_settled() && self.owed.is_empty() && self.set_aside.is_empty() {
                     return;
                 }
-                (take(&mut state.reports), take(&mut state.starts), take(&mut state.releasing), state.returning.clone())
+                (
+                    take(&mut state.reports),
+                    take(&mut state.starts),
+                    take(&mut state.releasing),
+                    state.returning.clone(),
+                )
             };
             self.owed.extend(reports.into_iter().map(|(task, report)| Owed {
                 task,

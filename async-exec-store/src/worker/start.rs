@@ -33,7 +33,8 @@ fn take_back_late(worker: &Worker) -> Option<Instant> {
     let is_late = |origin: &Origin| stopping || origin.start_by.is_some_and(|by| by <= now);
     let late = state.waiting.iter().filter(|(origin, _)| is_late(origin));
     let late = Vec::from_iter(late.map(|(origin, _)| origin.task));
-    let late = Vec::from_iter(state.waiting.extract_if(.., |(origin, _)| late.contains(&origin.task)));
+    let late =
+        Vec::from_iter(state.waiting.extract_if(.., |(origin, _)| late.contains(&origin.task)));
     let queued = || state.running.values().filter(|run| run.began.is_none());
     let recalled = queued().filter(|run| is_late(&run.origin));
     let recalled = Vec::from_iter(recalled.filter_map(|run| run.started.clone()));

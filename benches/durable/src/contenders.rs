@@ -77,10 +77,12 @@ async fn never() {}
 /// Stops our worker, and returns how long another takes to prune what that has kept.
 pub(crate) async fn time_to_prune(pool: &PgPool) -> Result<Duration> {
     OUR_WORKER.lock().await.take().context("it has run tasks")?.shutdown().await;
-    let store = Store::from(pool.clone()).retention(Duration::ZERO).filter_tasks(|name| name == "never");
+    let store =
+        Store::from(pool.clone()).retention(Duration::ZERO).filter_tasks(|name| name == "never");
     let (began, _runtime) = (Instant::now(), async_exec_runtime::builder().with(store).enable()?);
     // The newest go last, and so this reads only one entry until the end.
-    let is_left = || sqlx::query_scalar("SELECT max(id) IS NOT NULL FROM async_exec_ended").fetch_one(pool);
+    let is_left =
+        || sqlx::query_scalar("SELECT max(id) IS NOT NULL FROM async_exec_ended").fetch_one(pool);
     while is_left().await? {
         tokio::time::sleep(Duration::from_millis(2)).await;
     }
@@ -111,7 +113,11 @@ pub(crate) fn graphile_client(pool: &PgPool) -> WorkerUtils {
 
 pub(crate) fn graphile_call(number: usize, bytes: usize) -> RawJobSpec {
     let (identifier, spec) = (NAMES[number % NAMES.len()].into(), JobSpec::default());
-    RawJobSpec { identifier, payload: serde_json::json!({ "number": number, "text": text(bytes) }), spec }
+    RawJobSpec {
+        identifier,
+        payload: serde_json::json!({ "number": number, "text": text(bytes) }),
+        spec,
+    }
 }
 
 impl Contender {
@@ -132,7 +138,9 @@ impl Contender {
     pub(crate) async fn enqueue_all(self, pool: &PgPool, count: usize, bytes: usize) -> Result<()> {
         match self {
             Self::AsyncExec | Self::AsyncExecUnkept => {
-                Store::from(pool.clone()).enqueue_all((0..count).map(|at| our_call(at, bytes))).await?;
+                Store::from(pool.clone())
+                    .enqueue_all((0..count).map(|at| our_call(at, bytes)))
+                    .await?;
             }
             Self::AsyncExecKeyed => {
                 Store::from(pool.clone())

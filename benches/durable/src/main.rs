@@ -181,13 +181,18 @@ async fn compare_latencies() -> Result<()> {
 async fn compare_databases() -> Result<()> {
     let ours = std::env::current_exe()?.with_file_name("drain");
     let programs = Vec::from_iter(std::env::var_os("BASELINE").into_iter().chain([ours.into()]));
-    println!("\n| 50,000 tasks drained | a second | the baseline's | over that |\n|---|---|---|---|");
+    println!(
+        "\n| 50,000 tasks drained | a second | the baseline's | over that |\n|---|---|---|---|"
+    );
     for kind in [Kind::Sqlite, Kind::MySql] {
         let mut rates = vec![Vec::new(); programs.len()];
         for _ in 0..rounds() {
             for (program, rates) in programs.iter().zip(&mut rates) {
                 let bed = Bed::durable(kind).await;
-                let output = Command::new(program).args([&bed.url, "50000"]).stderr(Stdio::inherit()).output();
+                let output = Command::new(program)
+                    .args([&bed.url, "50000"])
+                    .stderr(Stdio::inherit())
+                    .output();
                 let output = output.with_context(|| format!("build {program:?} first"))?;
                 rates.push(String::from_utf8(output.stdout)?.trim().parse::<f64>()?);
             }
@@ -209,8 +214,12 @@ async fn main() -> Result<()> {
     }
     let is_wanted =
         |table: &str| arguments.is_empty() || arguments.iter().any(|name| name == table);
-    let drain_of = |contender, backlog: usize, bytes, has_old_transaction| {
-        Trial::Drain { contender, backlog, count: backlog.min(100_000), bytes, has_old_transaction }
+    let drain_of = |contender, backlog: usize, bytes, has_old_transaction| Trial::Drain {
+        contender,
+        backlog,
+        count: backlog.min(100_000),
+        bytes,
+        has_old_transaction,
     };
     let drain = |contender| drain_of(contender, 100_000, 0, false);
     if is_wanted("drain") {
@@ -223,8 +232,13 @@ async fn main() -> Result<()> {
         compare("100,000 tasks drained", &trials).await?;
     }
     if is_wanted("large") {
-        let [theirs, ours] = [GraphileAhead, AsyncExec].map(|contender| drain_of(contender, 100_000, 1000, false));
-        compare("100,000 tasks of 1 KB drained", &[("graphile_worker", theirs), ("async-exec", ours)]).await?;
+        let [theirs, ours] =
+            [GraphileAhead, AsyncExec].map(|contender| drain_of(contender, 100_000, 1000, false));
+        compare(
+            "100,000 tasks of 1 KB drained",
+            &[("graphile_worker", theirs), ("async-exec", ours)],
+        )
+        .await?;
     }
     if is_wanted("hindered") {
         let trials = [

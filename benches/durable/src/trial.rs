@@ -101,8 +101,10 @@ impl Trial {
                     let tick = Duration::from_micros(tick as u64);
                     tokio::time::sleep(tick.saturating_sub(UNIX_EPOCH.elapsed()?)).await;
                     let stored = || {
-                        sqlx::query_scalar::<_, i64>("SELECT COUNT(*) FROM async_exec_schedule WHERE last_task IS NOT NULL")
-                            .fetch_one(&pool)
+                        sqlx::query_scalar::<_, i64>(
+                            "SELECT COUNT(*) FROM async_exec_schedule WHERE last_task IS NOT NULL",
+                        )
+                        .fetch_one(&pool)
                     };
                     while stored().await? < count as i64 {
                         tokio::time::sleep(Duration::from_millis(50)).await;
@@ -158,7 +160,10 @@ async fn commit_rate(pool: &PgPool, with_task: bool) -> Result<f64> {
                 our_call(commits, 0).enqueue_in(&mut tx).await?;
             } else {
                 let plain = sqlx::query("INSERT INTO plain (note) VALUES ($1)");
-                plain.bind(format!("{{\"number\":{commits},\"text\":\"\"}}")).execute(&mut *tx).await?;
+                plain
+                    .bind(format!("{{\"number\":{commits},\"text\":\"\"}}"))
+                    .execute(&mut *tx)
+                    .await?;
             }
             tx.commit().await?;
             commits += 1;

@@ -43,7 +43,9 @@ impl Database {
     pub fn add_dead(&self, ids: impl IntoIterator<Item = i64>, name: &str, error: &str) {
         let now = async_exec_store::chrono::Utc::now().timestamp_micros();
         let ids = Vec::from_iter(ids);
-        let rows = |rest: String| Vec::from_iter(ids.iter().map(|id| format!("({id}, {rest})"))).join(", ");
+        let rows = |rest: String| {
+            Vec::from_iter(ids.iter().map(|id| format!("({id}, {rest})"))).join(", ")
+        };
         self.execute(format!(
             "INSERT INTO async_exec_ended (id, name, payload, state, ended_at, attempts, failures, crashes) VALUES {};
              INSERT INTO async_exec_failure (task_id, number, attempt, failed_at, error) VALUES {}",

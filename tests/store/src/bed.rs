@@ -226,7 +226,7 @@ impl Bed {
         );
         if self.kind == Kind::Postgres {
             sql += &format!(
-                "; INSERT INTO async_exec_claim SELECT id, name, ARRAY[id] FROM async_exec_task WHERE {condition}"
+                "; INSERT INTO async_exec_claim SELECT id, name, ARRAY[id], 1 FROM async_exec_task WHERE {condition}"
             );
         }
         self.execute(sql).await;
@@ -245,7 +245,10 @@ impl Bed {
 
     /// The same for words that may hold spaces.
     #[cfg(feature = "servers")]
-    pub async fn redis_words<T: async_exec_store::redis::FromRedisValue>(&self, words: &[String]) -> T {
+    pub async fn redis_words<T: async_exec_store::redis::FromRedisValue>(
+        &self,
+        words: &[String],
+    ) -> T {
         use async_exec_store::redis::{Client, Cmd};
 
         let client = Client::open(&*self.url).unwrap();

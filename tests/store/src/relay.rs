@@ -157,7 +157,9 @@ async fn copy_both_ways(client: &mut TcpStream, server: &mut TcpStream, switches
     };
     let replies = async {
         let mut bytes = vec![0; 1 << 16];
-        while let Ok(count @ 1..) = from_server.read(&mut bytes).await && !is_over.load(SeqCst) {
+        while let Ok(count @ 1..) = from_server.read(&mut bytes).await
+            && !is_over.load(SeqCst)
+        {
             switches.round_trips.fetch_add(is_waiting.swap(false, SeqCst).into(), SeqCst);
             cross(&switches.links[1], count).await;
             let Ok(()) = to_client.write_all(&bytes[..count]).await else { return };

@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
-use super::queue::{BY_QUEUE, IN_ORDER, QUEUED, in_queue};
+use super::queue::{BY_QUEUE, QUEUED, in_order, in_queue};
 use super::{Session, literal};
 use crate::backend::Limits;
 use crate::model::units::micros;
@@ -34,9 +34,9 @@ impl Limits for Session {
                     "SELECT id FROM {BY_QUEUE} WHERE section = 'time' AND name = {name} AND is_keyed = false
                        AND negated_priority IS NULL AND due_at <= @now LIMIT 1"
                 ),
-                &read(true, Position::START, IN_ORDER, request.with_priority),
-                &read(false, request.from, IN_ORDER, request.oldest),
-                &read(false, since, "negated_priority DESC, due_at DESC, id DESC", request.newest),
+                &read(true, Position::START, in_order(true), request.with_priority),
+                &read(false, request.from, in_order(false), request.oldest),
+                &read(false, since, "due_at DESC, id DESC", request.newest),
             ])
             .await?;
         usage(self.now, replies)
@@ -80,13 +80,13 @@ impl Limits for Session {
         has_priority: bool,
         keys: &[KeyRequest<'_>],
     ) -> Result<Vec<QueuedTask>> {
-        let name = literal(name);
+        let (name, order) = (literal(name), in_order(has_priority));
         let selects = keys.iter().map(|KeyRequest { count, due_at, id, .. }| {
             let place = match has_priority {
                 true => "negated_priority IS NOT NULL".to_owned(),
                 false => format!("negated_priority IS NULL AND (due_at > {due_at} OR (due_at = {due_at} AND id >= {id}))"),
             };
-            format!("(SELECT {QUEUED} FROM {BY_KEY} WHERE name = {name} AND ready_key = ? AND {place} ORDER BY {IN_ORDER} LIMIT {count})")
+            format!("(SELECT {QUEUED} FROM {BY_KEY} WHERE name = {name} AND ready_key = ? AND {place} ORDER BY {order} LIMIT {count})")
         });
         let keys = Vec::from_iter(keys.iter().map(|key| Param::from(key.limit_key)));
         self.query(Vec::from_iter(selects).join(" UNION ALL "), &keys).await?.all()

@@ -14,7 +14,11 @@ use crate::sql::wire::numbers;
 
 pub(super) const QUEUED: &str = "id, name, limit_key, priority, due_at, size, needs_slot, crashes";
 pub(super) const BY_QUEUE: &str = "async_exec_task FORCE INDEX (async_exec_task_queue)";
-pub(super) const IN_ORDER: &str = "negated_priority, due_at, id";
+
+/// Both servers sort the whole queue if its order names a column that is known to be null.
+pub(super) fn in_order(has_priority: bool) -> &'static str {
+    if has_priority { "negated_priority, due_at, id" } else { "due_at, id" }
+}
 
 /// The condition for the tasks of a queue, from a place on. Its `section` is left to the caller.
 pub(super) fn in_queue(queue: &QueueId, Position { priority, due_at, id }: Position) -> String {
@@ -38,7 +42,7 @@ fn next_head(section: &str, after: Option<&QueueId>) -> String {
         )
     });
     format!(
-        "SELECT {QUEUED} FROM {BY_QUEUE} WHERE section = '{section}' AND ({later}) ORDER BY name, is_keyed, {IN_ORDER} LIMIT 1"
+        "SELECT {QUEUED} FROM {BY_QUEUE} WHERE section = '{section}' AND ({later}) ORDER BY name, is_keyed, negated_priority, due_at, id LIMIT 1"
     )
 }
 
@@ -92,7 +96,7 @@ impl Queues for Session {
         let sql = format!(
             "UPDATE (SELECT id FROM {BY_QUEUE}
                      WHERE section = 'time' AND name = {} AND is_keyed = false AND negated_priority IS NULL AND due_at <= @now
-                     ORDER BY {IN_ORDER} LIMIT {count} FOR UPDATE SKIP LOCKED) AS due
+                     ORDER BY due_at, id LIMIT {count} FOR UPDATE SKIP LOCKED) AS due
              STRAIGHT_JOIN async_exec_task t FORCE INDEX (PRIMARY) ON t.id = due.id
              SET t.waits_for = NULL",
             literal(name)
@@ -114,6 +118,7 @@ impl Queues for Session {
             lease,
         } = request;
         let (in_queue, lease) = (in_queue(queue, *from), micros(*lease));
+        let order = in_order(queue.has_priority);
         let (rescued, most_crashes) = admits.rescued_and_crashes();
         let bound = if queue.has_priority {
             format!("negated_priority <= {}", -least_priority)
@@ -121,11 +126,11 @@ impl Queues for Session {
             "true".to_owned()
         };
         let claim = format!(
-            "UPDATE (SELECT id, SUM(size) OVER (ORDER BY {IN_ORDER} ROWS UNBOUNDED PRECEDING) - size AS bytes_before FROM (
-                         SELECT size, {IN_ORDER} FROM {BY_QUEUE}
+            "UPDATE (SELECT id, SUM(size) OVER (ORDER BY {order} ROWS UNBOUNDED PRECEDING) - size AS bytes_before FROM (
+                         SELECT size, {order} FROM {BY_QUEUE}
                          WHERE section = 'ready' AND {in_queue} AND {bound} AND due_at <= @now
                            AND needs_slot <= {rescued} AND crashes <= {most_crashes}
-                         ORDER BY {IN_ORDER} LIMIT {count} FOR UPDATE SKIP LOCKED) AS first) AS sized
+                         ORDER BY {order} LIMIT {count} FOR UPDATE SKIP LOCKED) AS first) AS sized
              STRAIGHT_JOIN async_exec_task t FORCE INDEX (PRIMARY) ON t.id = sized.id AND bytes_before < {bytes}
              SET t.state = 'running', t.claim_token = {token}, t.is_prefetched = {is_prefetch},
                  t.started_at = @now, t.lease_until = @now + {lease}"
@@ -134,7 +139,7 @@ impl Queues for Session {
             "SELECT {CLAIMED} FROM {BY_QUEUE} WHERE section = 'running' AND {in_queue} AND claim_token = {token}"
         );
         let head = format!(
-            "SELECT {QUEUED} FROM {BY_QUEUE} WHERE section = 'ready' AND {in_queue} ORDER BY {IN_ORDER} LIMIT 1"
+            "SELECT {QUEUED} FROM {BY_QUEUE} WHERE section = 'ready' AND {in_queue} ORDER BY {order} LIMIT 1"
         );
         let [_, claimed, head] = self.finish([&claim, &claimed, &head]).await?;
         Ok(Batch { now: self.now, tasks: claimed.all()?, head: head.first()? })
@@ -209,13 +214,13 @@ impl Queues for Session {
 
 /// What follows the columns in a `SELECT` of the ended tasks that expire first.
 fn first_ended(which: Expiry, until: Micros, count: usize) -> String {
-    let condition = match which {
-        Expiry::Ended => "is_dead = false AND kept_until IS NULL AND ended_at",
-        Expiry::Died => "is_dead = true AND kept_until IS NULL AND ended_at",
-        Expiry::Kept => "is_dead = false AND kept_until",
+    let (kind, time) = match which {
+        Expiry::Ended => ("is_dead = false AND kept_until IS NULL", "ended_at"),
+        Expiry::Died => ("is_dead = true AND kept_until IS NULL", "ended_at"),
+        Expiry::Kept => ("is_dead = false", "kept_until"),
     };
     format!(
-        "FROM async_exec_ended FORCE INDEX (async_exec_ended_age) WHERE {condition} <= {until}
-         ORDER BY kept_until, ended_at LIMIT {count}"
+        "FROM async_exec_ended FORCE INDEX (async_exec_ended_age) WHERE {kind} AND {time} <= {until}
+         ORDER BY {time} LIMIT {count}"
     )
 }

@@ -117,8 +117,8 @@ impl Limits for Session {
                      FOR NO KEY UPDATE SKIP LOCKED))
                  RETURNING {CLAIMED}
              ), noted AS (
-                 INSERT INTO async_exec_claim (token, name, ids)
-                 SELECT {token}, {name}, array_agg(id) FROM claimed HAVING count(*) > 0
+                 INSERT INTO async_exec_claim (token, name, ids, remaining)
+                 SELECT {token}, {name}, array_agg(id), count(*) FROM claimed HAVING count(*) > 0
              ), forgotten AS (
                  DELETE FROM async_exec_claim WHERE ctid = ANY (ARRAY(
                      SELECT ctid FROM async_exec_claim

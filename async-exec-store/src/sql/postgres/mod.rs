@@ -63,7 +63,8 @@ impl Database for Postgres {
            AND atttypid = 'timestamptz'::regtype",
     );
 
-    const RIGHTS_CHECK: Option<&str> = Some("DELETE FROM async_exec_claim USING async_exec_running WHERE false");
+    const RIGHTS_CHECK: Option<&str> =
+        Some("DELETE FROM async_exec_claim USING async_exec_running WHERE false");
 
     const IS_QUEUED: &str = "waits_for IS NULL AND state = 'ready'";
     const IS_WAITING: &str = "waits_for IS NOT NULL";

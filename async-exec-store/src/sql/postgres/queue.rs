@@ -131,8 +131,8 @@ impl Queues for Session {
                      WHERE before < {bytes}))
                  RETURNING {CLAIMED}
              ), noted AS (
-                 INSERT INTO async_exec_claim (token, name, ids)
-                 SELECT {token}, {name}, array_agg(id) FROM claimed HAVING count(*) > 0
+                 INSERT INTO async_exec_claim (token, name, ids, remaining)
+                 SELECT {token}, {name}, array_agg(id), count(*) FROM claimed HAVING count(*) > 0
              )
              SELECT * FROM claimed"
         );
@@ -144,29 +144,36 @@ impl Queues for Session {
     }
 
     async fn succeed(&mut self, claims: &[Claim], retention: Option<Duration>) -> Result<usize> {
-        let delete = format!(
-            "DELETE FROM async_exec_task WHERE {} AND dedup_key IS NULL AND failures = 0",
-            of_claims(claims)
-        );
+        let (ours, is_kept) = (of_claims(claims), retention != Some(Duration::ZERO));
         let kept_for =
             retention.map_or("NULL::bigint".to_owned(), |retention| micros(retention).to_string());
-        let sql = match retention {
-            Some(Duration::ZERO) => delete,
-            _ => format!(
-                "WITH done AS ({delete} RETURNING *)
+        let sql = format!(
+            "WITH done AS (
+                 DELETE FROM async_exec_task WHERE {ours} AND dedup_key IS NULL AND failures = 0
+                 RETURNING id, stored_at, started_at, attempts, crashes, priority, name, limit_key, search_key, payload,
+                           claim_token
+             ), kept AS (
                  INSERT INTO async_exec_ended (id, stored_at, started_at, ended_at, kept_until, attempts, crashes,
                                                failures, priority, state, name, limit_key, search_key, payload)
                  SELECT id, stored_at, started_at, (SELECT {NOW}), (SELECT {NOW} + {kept_for}), attempts, crashes,
-                        failures, priority, 'done', name, limit_key, search_key, payload
-                 FROM done"
-            ),
-        };
+                        0, priority, 'done', name, limit_key, search_key, payload
+                 FROM done WHERE {is_kept}
+             ), counts AS MATERIALIZED (
+                 SELECT (SELECT ctid FROM async_exec_claim WHERE name = done.name AND token = claim_token) AS claim, count(*)
+                 FROM done GROUP BY name, claim_token
+             ), emptied AS (
+                 DELETE FROM async_exec_claim c USING counts WHERE c.ctid = claim AND remaining = count
+             ), counted AS (
+                 UPDATE async_exec_claim c SET remaining = remaining - count FROM counts WHERE c.ctid = claim AND remaining > count
+             )
+             SELECT count(*) FROM done"
+        );
         // Locking the rows first, to skip those that are locked, would cost every task for the sake of few.
         match self.finish(["SET LOCAL lock_timeout = '50ms'", &sql]).await {
             Err(error) if matches!(error.kind(), ErrorKind::LockTimeout | ErrorKind::LostRace) => {
                 Ok(0)
             }
-            replies => Ok(replies?[1].changed),
+            replies => Ok(replies?[1].value("count")?.unwrap_or(0)),
         }
     }
 

@@ -25,7 +25,8 @@ async fn until_none(store: &Store, query: TaskQuery) -> Result<()> {
 #[tokio::main]
 async fn main() -> Result<()> {
     let argument = |place| std::env::args().nth(place).context("usage: drain <url> <count>");
-    let (store, count) = (Store::connect(argument(1)?).await?.concurrency(32), argument(2)?.parse()?);
+    let (store, count) =
+        (Store::connect(argument(1)?).await?.concurrency(32), argument(2)?.parse()?);
     store.migrate().await?;
     store.enqueue_all((0..count).map(empty)).await?;
     let (report, mut starts) = mpsc::unbounded_channel::<usize>();

@@ -83,7 +83,8 @@ async fn only_a_task_that_had_begun_counts_a_crash(kind: Kind) {
     let store = bed.store().await.concurrency(1).lease(Duration::from_secs(2));
     store.enqueue_all(backlog(1)).await.unwrap();
     bed.claim("id > 200", 1).await;
-    bed.execute("UPDATE async_exec_task SET is_prefetched = true WHERE id > 200 AND id < 600").await;
+    bed.execute("UPDATE async_exec_task SET is_prefetched = true WHERE id > 200 AND id < 600")
+        .await;
     let _runtime = probe.enable(&store);
     bed.until_count("id = 301 AND lease_until > 1 AND NOT is_prefetched AND crashes = 0", 1).await;
     assert_eq!(bed.count("state = 'ready' AND needs_slot AND crashes = 0").await, 298);

@@ -109,7 +109,10 @@ async fn a_replaced_holder_is_stopped_and_changes_nothing(kind: Kind) {
     bed.execute("UPDATE async_exec_task SET claim_token = 7, lease_until = 9000000000000000").await;
     assert_eq!(probe.next().await, "told to stop");
     runtime.shutdown().await;
-    assert_eq!(bed.count("state = 'running' AND claim_token = 7 AND lease_until = 9000000000000000").await, 1);
+    assert_eq!(
+        bed.count("state = 'running' AND claim_token = 7 AND lease_until = 9000000000000000").await,
+        1
+    );
 }
 
 async fn shutdown_records_what_finishes_and_hands_back_the_rest(kind: Kind) {

@@ -31,7 +31,8 @@ async fn lock_rows(bed: &Bed, rows: &str) -> AnyConnection {
 
 /// Waits until the claim on this task has been renewed for longer than a lease.
 async fn until_renewed(bed: &Bed, id: i64) {
-    let until = bed.numbers(format!("SELECT lease_until FROM async_exec_task WHERE id = {id}")).await[0];
+    let until =
+        bed.numbers(format!("SELECT lease_until FROM async_exec_task WHERE id = {id}")).await[0];
     let later = until + LEASE.as_micros() as i64;
     bed.until_count(&format!("id = {id} AND crashes = 0 AND lease_until > {later}"), 1).await;
 }

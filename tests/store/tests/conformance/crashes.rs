@@ -73,7 +73,8 @@ async fn ten_thousand_tasks_outlive_kills_and_a_database_crash(kind: Kind) {
             server.resume();
             crashed = true;
             // If the outage outlasted their lease, they have been taken back already.
-            let taken_back = "OR needs_slot UNION SELECT id FROM async_exec_ended WHERE crashes > 0";
+            let taken_back =
+                "OR needs_slot UNION SELECT id FROM async_exec_ended WHERE crashes > 0";
             in_flight.extend(bed.numbers(format!("{running} {taken_back}")).await);
         }
         let victim = &mut workers[random.usize(..WORKERS)];

@@ -62,7 +62,10 @@ async fn one_more_run_follows_a_twin_that_is_running(kind: Kind) {
         let id = keyed("first", rule).enqueue(&store).await.unwrap();
         assert_eq!(probe.next().await, "first");
         let next = keyed("second", rule).enqueue(&store).await.unwrap();
-        assert_eq!((next != id, keyed("third", rule).enqueue(&store).await.unwrap()), (follows.is_some(), next));
+        assert_eq!(
+            (next != id, keyed("third", rule).enqueue(&store).await.unwrap()),
+            (follows.is_some(), next)
+        );
         say("not beside it").enqueue(&store).await.unwrap();
         assert_eq!(probe.next().await, "not beside it");
         probe.let_through(1 + follows.iter().count());
@@ -89,7 +92,12 @@ async fn a_task_can_enqueue_itself_under_its_own_key(kind: Kind) {
 
 /// Enqueues its next step once it is let through. Its thread goes on though it is cancelled.
 #[durable_task(retries = 0)]
-fn sequence(step: u32, runs_again: bool, Inject(store): Inject<Store>, Inject(probe): Inject<Probe>) -> Result<(), StoreError> {
+fn sequence(
+    step: u32,
+    runs_again: bool,
+    Inject(store): Inject<Store>,
+    Inject(probe): Inject<Probe>,
+) -> Result<(), StoreError> {
     tokio::runtime::Handle::current().block_on(async {
         probe.say_and_wait(step).await;
         let next = sequence(step + 1, runs_again).dedup_key("k").delay(HOUR);

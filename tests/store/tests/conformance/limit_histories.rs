@@ -202,7 +202,11 @@ async fn check(
     for (id, state) in &expected {
         // One that was cancelled as it ran may have finished first.
         let was_too_late = *state == TaskState::Cancelled && seen.finished.contains(id);
-        assert!(states[id] == *state || (was_too_late && states[id] == TaskState::Done), "task {id} is {:?}", states[id]);
+        assert!(
+            states[id] == *state || (was_too_late && states[id] == TaskState::Done),
+            "task {id} is {:?}",
+            states[id]
+        );
         assert!(
             *state == TaskState::Cancelled || seen.finished.contains(id),
             "task {id} never ran"

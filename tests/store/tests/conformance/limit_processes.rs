@@ -96,7 +96,8 @@ async fn five_processes_keep_every_limit_and_finish_every_task(kind: Kind) {
     let mut caught = Vec::new();
     for &(from, thawed_at) in &thaws {
         let began = all.iter().filter(|run| run.from == from).map(|run| run.began);
-        let mut after = Vec::from_iter(began.filter(|&began| (thawed_at..thawed_at + moment).contains(&began)));
+        let mut after =
+            Vec::from_iter(began.filter(|&began| (thawed_at..thawed_at + moment).contains(&began)));
         after.sort_unstable();
         caught.extend(after.into_iter().take(THREADS).map(|began| (from, began)));
     }

@@ -60,7 +60,8 @@ async fn an_idle_worker_does_not_ask_about_each_name(kind: Kind) {
         runtime.shutdown().await;
         largest
     };
-    let (for_one, for_all) = (largest_request(|name| name == "say").await, largest_request(|_| true).await);
+    let (for_one, for_all) =
+        (largest_request(|name| name == "say").await, largest_request(|_| true).await);
     // Only the digits of a number may differ.
     assert!(for_all <= for_one + 8, "{for_all} bytes for every name, and {for_one} for one");
 }
@@ -132,7 +133,9 @@ async fn work_goes_on_after_the_network_was_silent(kind: Kind) {
 async fn an_error_says_whether_the_change_may_have_been_made(kind: Kind) {
     let bed = Bed::new(kind).await;
     let (relay, store) = through_relay(&bed).await;
-    let kind_of = |error: StoreError| [error.is_refused(), error.is_unreachable(), error.is_outcome_unknown()];
+    let kind_of = |error: StoreError| {
+        [error.is_refused(), error.is_unreachable(), error.is_outcome_unknown()]
+    };
     let refused = say("").priority(1001).enqueue(&store).await.unwrap_err();
     assert_eq!(kind_of(refused), [true, false, false]);
 

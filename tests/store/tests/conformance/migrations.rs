@@ -103,20 +103,32 @@ async fn every_task_of_format_2_is_kept(kind: Kind) {
     let bed = format_2(kind).await.migrated().await;
     let store = bed.store().await;
     let tasks = all_tasks(&store).await;
-    let in_state = |state| Vec::from_iter(tasks.iter().filter(|task| task.state == state).map(|task| task.id));
+    let in_state =
+        |state| Vec::from_iter(tasks.iter().filter(|task| task.state == state).map(|task| task.id));
     assert_eq!(in_state(TaskState::Done), [1, 2, 3, 16, 17, 18]);
     assert_eq!((in_state(TaskState::Cancelled), in_state(TaskState::Dead)), (vec![4], vec![5]));
     assert_eq!(in_state(TaskState::Running), [9, 10, 11, 12, 15]);
-    assert_eq!(in_state(TaskState::Ready), [vec![6, 7, 8, 13, 14], (19..=30).collect(), vec![35, 36, 37]].concat());
+    assert_eq!(
+        in_state(TaskState::Ready),
+        [vec![6, 7, 8, 13, 14], (19..=30).collect(), vec![35, 36, 37]].concat()
+    );
 
     assert_eq!(store.handle::<String>(2).await.unwrap(), NASTY);
     let too_large = store.handle::<String>(3).await.unwrap_err().to_string();
     assert!(too_large.contains(": it is over the limit of 1 MiB"), "{too_large}");
     let task = |id| tasks.iter().find(|task| task.id == id).unwrap();
     for (id, attempts) in [(5, 12), (6, 3), (8, 1)] {
-        let failures = task(id).failures.iter().map(|failure| (failure.attempt, failure.error.clone()));
-        assert!(failures.eq((1..=attempts).rev().map(|attempt| (attempt, format!("{attempt}: {NASTY}")))), "{id}");
-        assert_eq!((task(id).attempts, task(id).error.clone()), (attempts, Some(format!("{attempts}: {NASTY}"))));
+        let failures =
+            task(id).failures.iter().map(|failure| (failure.attempt, failure.error.clone()));
+        assert!(
+            failures
+                .eq((1..=attempts).rev().map(|attempt| (attempt, format!("{attempt}: {NASTY}")))),
+            "{id}"
+        );
+        assert_eq!(
+            (task(id).attempts, task(id).error.clone()),
+            (attempts, Some(format!("{attempts}: {NASTY}")))
+        );
     }
     assert_eq!((task(7).attempts, task(7).failures[0].attempt, task(13).crashes), (11, 11, 2));
     assert_eq!(task(20).due_at.unwrap().date_naive().to_string(), "2100-01-01");
@@ -135,7 +147,8 @@ async fn every_task_of_format_2_is_kept(kind: Kind) {
         assert_eq!(stored.min(38), id, "{key}");
     }
     let schedules = store.list_schedules(None, 9).await.unwrap();
-    let listed = schedules.iter().map(|schedule| (&*schedule.name, schedule.paused, schedule.last_task));
+    let listed =
+        schedules.iter().map(|schedule| (&*schedule.name, schedule.paused, schedule.last_task));
     assert!(listed.eq([
         ("active", false, None),
         ("limited", false, None),
@@ -152,10 +165,28 @@ async fn the_tasks_of_format_2_go_on(kind: Kind) {
     probe.let_through(9);
     let runtime = probe.enable(&store);
     let expected = [
-        "retrying", "retrying, errors cut off", "retrying with a follow-up", "follows the retrying",
-        "running", "running ahead", "running with a follow-up", "follows the running", "suspect",
-        "ready with claim 0", "ready", "keyed", "priority 7", "priority 0", "priority -3",
-        "a0", "a1", "é0", "b0", "b", "schedule with last task", "schedule overdue",
+        "retrying",
+        "retrying, errors cut off",
+        "retrying with a follow-up",
+        "follows the retrying",
+        "running",
+        "running ahead",
+        "running with a follow-up",
+        "follows the running",
+        "suspect",
+        "ready with claim 0",
+        "ready",
+        "keyed",
+        "priority 7",
+        "priority 0",
+        "priority -3",
+        "a0",
+        "a1",
+        "é0",
+        "b0",
+        "b",
+        "schedule with last task",
+        "schedule overdue",
     ];
     let mut ran = probe.next_few(expected.len()).await;
     let place = |text: &str| ran.iter().position(|ran| ran == text).unwrap();
@@ -179,14 +210,20 @@ async fn the_locks_and_history_of_format_2_are_kept(kind: Kind) {
     let store = bed.store().await;
     let report = store.job_runs("report", 9).await.unwrap();
     let outcomes = report.iter().map(|run| (run.outcome, run.error.as_deref()));
-    assert!(outcomes.eq([(RunOutcome::Succeeded, None), (RunOutcome::Failed, Some(NASTY)), (RunOutcome::Succeeded, None)]));
+    assert!(outcomes.eq([
+        (RunOutcome::Succeeded, None),
+        (RunOutcome::Failed, Some(NASTY)),
+        (RunOutcome::Succeeded, None)
+    ]));
     assert_eq!(store.paused_jobs().await.unwrap(), ["b"]);
     store.resume_job("b").await.unwrap();
     #[cfg(feature = "servers")]
     if kind == Kind::Redis {
         assert_eq!(bed.redis::<i64>("DEL job-lock:default:import").await, 1, "the lease was kept");
     }
-    for (lock, job, taken, free) in [("report", "report", [5, 9], 7), ("import", "a", [1, 3], 2), ("import", "b", [2, 4], 3)] {
+    for (lock, job, taken, free) in
+        [("report", "report", [5, 9], 7), ("import", "a", [1, 3], 2), ("import", "b", [2, 4], 3)]
+    {
         for offset in taken.into_iter().chain([free]) {
             let turn = request(Turn::Tick(second(offset)));
             let request = LockRequest { name: lock.to_owned(), job: job.to_owned(), ..turn };
@@ -216,9 +253,15 @@ async fn catalogue(bed: &Bed) -> Vec<String> {
              FROM information_schema.routines WHERE routine_schema = DATABASE()"
         }
     };
-    let lines: Vec<String> = sqlx::query_scalar(sql).fetch_all(&mut bed.connection().await).await.unwrap();
+    let lines: Vec<String> =
+        sqlx::query_scalar(sql).fetch_all(&mut bed.connection().await).await.unwrap();
     // SQLite keeps each statement as it was written.
-    let code = |line: &String| Vec::from_iter(line.lines().flat_map(|line| line.split("--").next().unwrap().split_whitespace())).join(" ");
+    let code = |line: &String| {
+        Vec::from_iter(
+            line.lines().flat_map(|line| line.split("--").next().unwrap().split_whitespace()),
+        )
+        .join(" ")
+    };
     let mut lines = Vec::from_iter(lines.iter().map(code));
     lines.sort();
     lines
@@ -243,7 +286,11 @@ async fn a_migration_that_is_killed_at_any_statement_can_be_run_again(kind: Kind
     let expected = contents(format_2(kind).await).await;
     let sql = migration(kind, "0003_task_tables");
     // A statement ends with its line, and the lines inside a routine are indented.
-    let is_end = |&end: &usize| !sql[end..].trim_start_matches('\n').starts_with([' ']) && !sql[end..].starts_with("END") && !sql[end..].starts_with("BEGIN");
+    let is_end = |&end: &usize| {
+        !sql[end..].trim_start_matches('\n').starts_with([' '])
+            && !sql[end..].starts_with("END")
+            && !sql[end..].starts_with("BEGIN")
+    };
     let ends = Vec::from_iter(sql.match_indices(";\n").map(|(at, _)| at + 2).filter(is_end));
     assert!(ends.len() > 25, "{}", ends.len());
     // The others undo all of it, so a few places stand for the rest.
@@ -251,9 +298,17 @@ async fn a_migration_that_is_killed_at_any_statement_can_be_run_again(kind: Kind
     for &end in ends.iter().step_by(step) {
         let bed = format_2(kind).await;
         let mut killed = bed.connection().await;
-        sqlx::raw_sql(AssertSqlSafe(format!("{begin}{}", &sql[..end]))).execute(&mut killed).await.unwrap();
+        sqlx::raw_sql(AssertSqlSafe(format!("{begin}{}", &sql[..end])))
+            .execute(&mut killed)
+            .await
+            .unwrap();
         killed.close().await.unwrap();
-        assert_eq!(contents(bed).await, expected, "killed after line {}", sql[..end].lines().count());
+        assert_eq!(
+            contents(bed).await,
+            expected,
+            "killed after line {}",
+            sql[..end].lines().count()
+        );
     }
 }
 
@@ -279,5 +334,9 @@ async fn start_up_names_the_migration_that_is_missing() {
     let (bed, probe) = (format_2(Kind::Sqlite).await, Probe::new());
     let (store, _logging) = (bed.store().await, probe.hear_warnings());
     let _runtime = probe.enable(&store);
-    while !probe.next().await.contains("async-exec-store's `migrations/sqlite/0003_task_tables.sql`") {}
+    while !probe
+        .next()
+        .await
+        .contains("async-exec-store's `migrations/sqlite/0003_task_tables.sql`")
+    {}
 }

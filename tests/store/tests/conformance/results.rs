@@ -63,8 +63,13 @@ async fn a_handle_says_why_there_is_no_value(kind: Kind) {
     let (bed, probe) = (Bed::new(kind).await, Probe::new());
     let store = bed.store().await;
     let runtime = probe.enable(&store);
-    let calls =
-        [summarize("", 0).erase(), double(1).delay(HOUR).erase(), summarize("x", 1 << 20).erase(), opaque().erase(), double(1).erase()];
+    let calls = [
+        summarize("", 0).erase(),
+        double(1).delay(HOUR).erase(),
+        summarize("x", 1 << 20).erase(),
+        opaque().erase(),
+        double(1).erase(),
+    ];
     let ids = store.enqueue_all(calls).await.unwrap();
     store.cancel(ids[1]).await.unwrap();
     let words = [

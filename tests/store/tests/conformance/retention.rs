@@ -35,7 +35,14 @@ async fn with_no_retention_a_task_leaves_nothing_unless_it_dies(kind: Kind) {
         let id = fleeting(false).dedup_key("k").enqueue(&store).await.unwrap();
         assert!(store.handle::<()>(id).await.unwrap_err().is_expired());
     }
-    assert!(fleeting(false).submit(&store).await.unwrap_err().to_string().contains("`retention` is zero"));
+    assert!(
+        fleeting(false)
+            .submit(&store)
+            .await
+            .unwrap_err()
+            .to_string()
+            .contains("`retention` is zero")
+    );
     let dies = fleeting(true).enqueue(&store).await.unwrap();
     assert_eq!(until_state(&store, dies, TaskState::Dead).await.failures.len(), 2);
     assert_eq!(bed.count("true").await, 1);

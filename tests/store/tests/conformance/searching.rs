@@ -34,7 +34,9 @@ async fn a_key_finds_its_tasks_whether_they_have_ended_or_not(kind: Kind) {
     let bed = Bed::new(kind).await;
     let store = bed.store().await;
     let calls = [ship(42), ship(420), write_to("42"), say("42"), ship(42).delay(HOUR)];
-    let [shipped, _, written, _, waits] = store.enqueue_all(calls).await.unwrap()[..] else { panic!() };
+    let [shipped, _, written, _, waits] = store.enqueue_all(calls).await.unwrap()[..] else {
+        panic!()
+    };
     let _runtime = Probe::new().enable(&store);
     bed.until_count("state = 'done'", 4).await;
     assert_eq!(until_state(&store, shipped, TaskState::Done).await.search_key.unwrap(), "42");
