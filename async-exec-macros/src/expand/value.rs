@@ -64,7 +64,7 @@ fn is_nameable(ty: &Type) -> bool {
                 Type::ImplTrait(_) | Type::Never(_) => false,
                 Type::Reference(reference) => is_static(reference.lifetime.as_ref()),
                 Type::Path(ty) => {
-                    !ty.path.segments.first().is_some_and(|first| first.ident == "Self")
+                    ty.path.segments.first().is_none_or(|first| first.ident != "Self")
                 }
                 _ => true,
             };

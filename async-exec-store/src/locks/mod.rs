@@ -199,7 +199,7 @@ impl Locks {
             let found =
                 self.shared.backend.locks(Purpose::Read).await?.heartbeats(&replicas).await?;
             let found = Heartbeats::from_iter(found.into_iter().map(|beat| (beat.replica, beat)));
-            Ok(vec![Arc::new(found); lists.len()])
+            Ok(std::iter::repeat_n(Arc::new(found), lists.len()).collect())
         };
         self.shared.heartbeats.ask(replicas, send).await
     }

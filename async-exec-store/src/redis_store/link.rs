@@ -23,6 +23,7 @@ impl Link {
         let client = Client::open(url).map_err(failure)?;
         // rustls panics if two crates have each turned on a provider, and the program has chosen none.
         #[cfg(feature = "tls-rustls")]
+        #[allow(deprecated, reason = "it is the provider that this feature gives sqlx")]
         if matches!(client.get_connection_info().addr(), redis::ConnectionAddr::TcpTls { .. }) {
             drop(rustls::crypto::ring::default_provider().install_default());
         }
