@@ -237,6 +237,7 @@ impl Queues for Session {
         lapsed.column("id")
     }
 
+    /// It waits for locked rows, since nothing holds an ended task for long and skipping would double the work.
     async fn prune(&mut self, which: Expiry, until: Micros, count: usize) -> Result<usize> {
         let (kind, time) = match which {
             Expiry::Ended => ("state <> 'dead' AND kept_until IS NULL", "ended_at"),
@@ -247,7 +248,7 @@ impl Queues for Session {
             "WITH pruned AS (
                  DELETE FROM async_exec_ended WHERE ctid = ANY (ARRAY(
                      SELECT ctid FROM async_exec_ended WHERE {kind} AND {time} <= {until}
-                     ORDER BY {time} LIMIT {count} FOR UPDATE SKIP LOCKED))
+                     ORDER BY {time} LIMIT {count}))
                  RETURNING id, failures
              ), failures AS (
                  DELETE FROM async_exec_failure WHERE task_id = ANY (ARRAY(SELECT id FROM pruned WHERE failures > 0))
