@@ -97,11 +97,9 @@ pub(crate) async fn rescue(backend: &dyn Backend, retention: Retention<'_>) -> R
 
 /// Moves schedules on, and stores the tasks of their ticks. Returns the rows that it has changed.
 pub(crate) async fn advance(
-    backend: &dyn Backend,
-    purpose: Purpose,
+    session: &mut dyn TaskSession,
     advances: &[Advance],
 ) -> Result<Vec<ScheduleRow>> {
-    let mut session = backend.tasks(purpose).await?;
     let names = Vec::from_iter(advances.iter().map(|advance| &*advance.row.name));
     let locked = session.lock_schedules(&names).await?.into_iter();
     let mut calls =

@@ -130,7 +130,10 @@ impl Store {
         // The key may pass to a follower meanwhile.
         loop {
             let holder = self.inspect().await?.key_rows(&wanted, false).await?.pop();
-            let Some(id) = holder.map(|key| key.task_id).filter(|&id| Some(id) != tried) else {
+            let Some(id) = holder
+                .and_then(|key| if key.is_stopping { key.next_id } else { Some(key.task_id) })
+                .filter(|&id| Some(id) != tried)
+            else {
                 return Ok(false);
             };
             if self.cancel(id).await? {
@@ -154,7 +157,7 @@ impl Store {
         self.edit(id, Edit::Reschedule(time.timestamp_micros()))
     }
 
-    /// Removes a task and all trace of it. Returns whether there was one.
+    /// Removes a task and all trace of it. A run that was to follow it takes its place. Returns whether there was one.
     ///
     /// # Errors
     ///

@@ -6,6 +6,7 @@ use async_exec_core::ZoneRules;
 use async_exec_core::agenda::GRACE;
 use async_exec_runtime::__private::StoredSchedule;
 use async_exec_runtime::Schedule;
+use tokio::time::sleep;
 
 use super::control::{check_name, check_page};
 use super::{DurableCall, Store};
@@ -14,9 +15,10 @@ use crate::model::units::{Micros, date, duration, micros, random_id};
 use crate::model::{Advance, NewTask, Result, ScheduleRecord, ScheduleRow, StoreError};
 use crate::worker::announce;
 
-/// Between tries to change a row that others keep changing or locked. They add up to eight seconds,
-/// which outlasts the locks of a frozen replica.
-const PAUSES: [u64; 14] = [0, 0, 5, 10, 25, 60, 150, 250, 500, 1000, 1000, 1000, 2000, 2000];
+/// How often to try a row that others keep changing or locked, and the pause between two tries.
+/// Together they outlast the locks of a frozen replica.
+const TRIES: u32 = 160;
+const PAUSE: Duration = Duration::from_millis(50);
 
 fn parse(row: &ScheduleRow) -> Option<StoredSchedule> {
     StoredSchedule::parse(&row.schedule, &ZoneRules::Bundled)
@@ -52,12 +54,6 @@ fn record((row, task): (ScheduleRow, NewTask)) -> ScheduleRecord {
 
 fn contended(name: &str) -> StoreError {
     StoreError::locked(format_args!("others keep schedule `{name}` locked, or changing"))
-}
-
-async fn pause(millis: u64) {
-    if millis > 0 {
-        tokio::time::sleep(Duration::from_millis(millis)).await;
-    }
 }
 
 impl Store {
@@ -96,8 +92,7 @@ impl Store {
         if task.run_at.is_some() {
             return Err(refuse("its call has a `run_at`, where the ticks are to decide"));
         }
-        for millis in PAUSES {
-            pause(millis).await;
+        for _ in 0..TRIES {
             let (now, found) = self.schedule_row(name).await?;
             if found.as_ref().is_some_and(|(row, stored)| row.schedule == text && *stored == task) {
                 return Ok(());
@@ -115,6 +110,8 @@ impl Store {
             if session.put_schedule(&row.with_next_tick(next_tick), &task, seen, &schedule).await? {
                 return session.commit().await;
             }
+            drop(session);
+            sleep(PAUSE).await;
         }
         Err(contended(name))
     }
@@ -234,16 +231,19 @@ impl Store {
         name: &str,
         change: impl Fn(ScheduleRow, Micros) -> Result<Advance>,
     ) -> Result<Option<ScheduleRow>> {
-        for millis in PAUSES {
-            pause(millis).await;
-            let (now, Some((row, _))) = self.schedule_row(name).await? else { return Ok(None) };
-            if let Some(row) =
-                backend::advance(&*self.backend, Purpose::Control, &[change(row, now)?])
-                    .await?
-                    .pop()
-            {
-                return Ok(Some(row));
+        check_name(name)?;
+        for _ in 0..TRIES {
+            // It decides with the row locked, or tickers that are catching up would always come between.
+            let mut session = self.backend.tasks(Purpose::Control).await?;
+            if let Some((row, _)) = session.lock_schedules(&[name]).await?.pop() {
+                let advance = change(row, session.now().await?)?;
+                return Ok(backend::advance(&mut *session, &[advance]).await?.pop());
             }
+            if session.schedules(name, 1).await?.pop().is_none_or(|(row, _)| row.name != name) {
+                return Ok(None);
+            }
+            drop(session);
+            sleep(PAUSE).await;
         }
         Err(contended(name))
     }

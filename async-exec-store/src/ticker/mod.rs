@@ -132,7 +132,9 @@ impl Ticker {
         batches.rotate_left(first);
         let mut won = 0;
         for batch in batches {
-            let made = backend::advance(&*self.backend, Purpose::Write, batch).await?.len();
+            let made = backend::advance(&mut *self.backend.tasks(Purpose::Write).await?, batch)
+                .await?
+                .len();
             won += made;
             if made > 0 && batch.iter().any(|advance| advance.task_wait.is_some()) {
                 announce(None);

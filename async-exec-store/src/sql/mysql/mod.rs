@@ -2,7 +2,8 @@
 //!
 //! An `UPDATE` cannot skip locked rows here, so each is joined to a `SELECT` that can. The indexes
 //! are forced, since on any other path InnoDB would lock the rows that it passes. A session keeps
-//! the time of its beginning in `@now`.
+//! the time of its beginning in `@now`. Beside a `JSON_TABLE`, MySQL must be told which table to lock,
+//! in a versioned comment that MariaDB skips.
 
 mod enqueue;
 mod limits;
@@ -77,7 +78,7 @@ impl Database for MySql {
         const SETTINGS: &str = "
             SET time_zone = '+00:00', autocommit = 1, innodb_lock_wait_timeout = 2, lock_wait_timeout = 2,
                 sql_safe_updates = 0, sql_select_limit = 18446744073709551615, wait_timeout = 5, net_write_timeout = 5,
-                @now = TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))";
+                net_read_timeout = 5, @now = TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))";
         const ISOLATION: &str = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED";
         const FACTS: &str = "
             SELECT COALESCE(@now, 0) AS now, MAX(version) AS version, @@max_allowed_packet AS most_bytes FROM async_exec_schema";

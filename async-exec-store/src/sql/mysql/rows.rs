@@ -36,13 +36,10 @@ impl Rows for Session {
     }
 
     async fn key_rows(&mut self, keys: &[KeyRow], lock: bool) -> Result<Vec<KeyRow>> {
-        self.for_list(
-            format!("SELECT k.* FROM {GIVEN_KEYS} {THEIR_ROWS} {}", locking(lock)),
-            keys,
-            &[],
-        )
-        .await?
-        .all()
+        let locking = if lock { "FOR UPDATE /*!80000 OF k */ SKIP LOCKED" } else { "" };
+        self.for_list(format!("SELECT k.* FROM {GIVEN_KEYS} {THEIR_ROWS} {locking}"), keys, &[])
+            .await?
+            .all()
     }
 
     async fn ended_rows(&mut self, ids: &[i64], lock: bool) -> Result<Vec<EndedRow>> {

@@ -34,7 +34,8 @@ impl Schedules for Session {
         let sql = format!(
             "SELECT {SCHEDULE_ROW}, {SCHEDULED_CALL}
              FROM JSON_TABLE(?, '$[*]' COLUMNS (name VARCHAR(255) CHARACTER SET utf8mb4 PATH '$')) AS given
-             STRAIGHT_JOIN async_exec_schedule s FORCE INDEX (PRIMARY) ON s.name = given.name FOR UPDATE SKIP LOCKED"
+             STRAIGHT_JOIN async_exec_schedule s FORCE INDEX (PRIMARY) ON s.name = given.name
+             FOR UPDATE /*!80000 OF s */ SKIP LOCKED"
         );
         self.for_list(sql, names, &[]).await?.all()
     }

@@ -63,8 +63,10 @@ impl Database for Postgres {
            AND atttypid = 'timestamptz'::regtype",
     );
 
-    const RIGHTS_CHECK: Option<&str> =
-        Some("DELETE FROM async_exec_claim USING async_exec_running WHERE false");
+    const RIGHTS_CHECK: Option<&str> = Some(
+        "WITH deleted AS (DELETE FROM async_exec_claim USING async_exec_running WHERE false)
+         SELECT FROM async_exec_enqueue('[]')",
+    );
 
     const IS_QUEUED: &str = "waits_for IS NULL AND state = 'ready'";
     const IS_WAITING: &str = "waits_for IS NOT NULL";

@@ -56,6 +56,13 @@ impl Database for Sqlite {
         if mode == Mode::Read { &["BEGIN", FACTS] } else { &[Self::BEGIN, FACTS] }
     }
 
+    /// SQLite gives up on a lock before we give up on SQLite, so that the error names the cause.
+    fn own_options(
+        options: sqlx::sqlite::SqliteConnectOptions,
+    ) -> sqlx::sqlite::SqliteConnectOptions {
+        options.busy_timeout(crate::backend::DEADLINE * 4 / 5)
+    }
+
     async fn is_idle(wire: &mut Wire<'_, Self>) -> Result<bool> {
         match wire.script("BEGIN; ROLLBACK").await {
             Err(error) if error.is_refused() => Ok(false),

@@ -189,11 +189,6 @@ fn a_retry_on_a_slow_database_is_refused_only_if_it_did_nothing(kind: Kind) {
     run("BEGIN; UPDATE async_exec_ended SET attempts = 22");
     let answer = service.http.control("/admin/durable/dead/7/retry");
     run("COMMIT");
-    // SQLite gives up on the lock at the moment that the store gives up on SQLite.
-    answer.assert_refused(
-        503,
-        if kind == Kind::Sqlite { "" } else { "another transaction holds a lock" },
-    );
-    database.tokio.block_on(database.store.check_writable()).unwrap();
+    answer.assert_refused(503, "another transaction holds a lock");
     assert_eq!((&answer.json()["outcome"], database.count("state = 'dead'")), (&json!(null), 1));
 }

@@ -134,6 +134,9 @@ async fn no_call_is_skipped_for_a_task_that_has_been_cancelled(kind: Kind) {
     let stopping = enqueue(0).await;
     probe.next().await;
     assert!(store.cancel(stopping).await.unwrap());
+    let cancelled = enqueue(5).await;
+    assert!(store.cancel_by_key("sequence", "k").await.unwrap());
+    assert_eq!(store.task(cancelled).await.unwrap().unwrap().state, TaskState::Cancelled);
     let next = enqueue(10).await;
     assert_eq!((next == stopping, enqueue(20).await), (false, next));
     assert!(!store.cancel(stopping).await.unwrap());
