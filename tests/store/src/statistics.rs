@@ -39,12 +39,14 @@ impl Bed {
         self.rows_read().await
     }
 
-    /// Visits to pages so far, with no delay. They include the work of passing dead rows.
+    /// Visits to pages so far, with no delay. They include the work of passing dead rows. On
+    /// PostgreSQL they leave out the polls, whose number depends on the time taken and not on the work.
     pub async fn pages_read(&self) -> i64 {
         if self.kind != Kind::Postgres {
             return self.sum_of_status(&["Innodb_buffer_pool_read_requests"]).await;
         }
-        let read = "SELECT SUM(shared_blks_hit + shared_blks_read)::bigint FROM pg_stat_statements";
+        let read = "SELECT SUM(shared_blks_hit + shared_blks_read)::bigint FROM pg_stat_statements
+                    WHERE query NOT LIKE 'WITH RECURSIVE present%'";
         self.numbers(read).await[0]
     }
 

@@ -28,8 +28,7 @@ async fn main() -> anyhow::Result<()> {
     }
     let often = Schedule::fixed_rate(Duration::from_millis(100));
     let job = match role.as_str() {
-        "ticker" => Some(Job::new("tick", often, tick)),
-        "patient-ticker" => Some(Job::new("tick", often.misfire(Misfire::CatchUp), tick)),
+        "ticker" => Some(Job::new("tick", often.misfire(Misfire::CatchUp), tick)),
         "holder" => Some(Job::new("hold", often, hold)),
         "worker" | "default-worker" => None,
         _ => anyhow::bail!("there is no role `{role}`"),

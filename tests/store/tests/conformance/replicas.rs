@@ -26,11 +26,10 @@ fn now() -> i64 {
 async fn every_tick_runs_exactly_once(kind: Kind) {
     let bed = Bed::new(kind).await;
     let mut fleet = Fleet::new(REPLICA, &bed.url);
-    // With no slower clock to cover for it, a stall of the one host would merge ticks.
-    let role = if kind == Kind::Sqlite { "patient-ticker" } else { "ticker" };
     let began = now();
     for skew in skews(kind) {
-        fleet.spawn(role, skew);
+        // It catches up, or a busy machine would merge ticks.
+        fleet.spawn("ticker", skew);
     }
     let (mut ticks, mut runners, mut up, mut first) = (BTreeSet::new(), BTreeSet::new(), 0, None);
     let (mut dismissed, mut exits) = (0, 0);

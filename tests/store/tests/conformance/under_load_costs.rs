@@ -150,7 +150,7 @@ async fn many_priorities_with_keys_cost_about_as_much_as_one(kind: Kind) {
 async fn a_keyed_drain_is_steady_under_an_old_transaction(kind: Kind) {
     const PART: usize = 2000;
     let (bed, probe) = (Bed::measured(kind).await, Probe::new());
-    let store = Store::connect(&bed.url).await.unwrap();
+    let store = bed.store().await.poll_interval(HOUR).lease(HOUR);
     // The last part is not measured, so that the backlog is never short of keys.
     let calls = (0..7 * PART as u32).map(|number| counted_by_key(number % 200));
     store.enqueue_all(calls).await.unwrap();
