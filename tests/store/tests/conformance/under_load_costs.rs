@@ -82,9 +82,10 @@ async fn assert_becomes_idle(bed: &Bed, count: usize) -> (Relay, Fleet) {
     for _ in 0..count {
         fleet.next_of("ran").await;
     }
-    // The first windows may still hold the work that came before.
+    // The first windows may still hold the work that came before. A poll reads two short pages of
+    // keys, and MySQL counts some hundred rows for being asked.
     let mut costs = Vec::new();
-    while !costs.last().is_some_and(|&(rows, round_trips)| rows < 1000 && round_trips < 60) {
+    while !costs.last().is_some_and(|&(rows, round_trips)| rows < 2000 && round_trips < 60) {
         assert!(costs.len() < 8, "rows and round trips in each window: {costs:?}");
         costs.push(cost_of_idling(bed, &relay).await);
     }
