@@ -29,7 +29,7 @@ pub(crate) const MYSQL_WITH_KEY: &str = "CALL async_exec_enqueue(?)";
 
 /// `last` is the later of the tasks that the call's key points to. A trigger points the key to a new one.
 /// The clock counts whole milliseconds, so a delay is one longer.
-pub(crate) const SQLITE: &str = "\
+macro_rules! sqlite { ($and_condition:literal) => { concat!("\
 WITH given AS (
     SELECT json_extract(value, '$.name') AS name, json_extract(value, '$.payload') AS payload,
            json_extract(value, '$.priority') AS priority, json_extract(value, '$.limit_key') AS limit_key,
@@ -49,8 +49,15 @@ LEFT JOIN async_exec_task last ON last.id = coalesce(k.next_id, k.task_id)
 WHERE CASE WHEN last.id IS NULL THEN 1
            WHEN is_stopping AND is_own_key THEN 0
            WHEN on_duplicate = 'replace' THEN 1
-           ELSE last.state = 'running' AND (on_duplicate = 'run_again' OR is_stopping) END
+           ELSE last.state = 'running' AND (on_duplicate = 'run_again' OR is_stopping) END", $and_condition, "
 ON CONFLICT (id) DO UPDATE
 SET payload = excluded.payload, priority = excluded.priority, limit_key = excluded.limit_key,
     search_key = excluded.search_key, due_at = excluded.due_at, waits_for = excluded.waits_for,
-    attempts = 0, crashes = 0, needs_slot = 0";
+    attempts = 0, crashes = 0, needs_slot = 0") }; }
+
+pub(crate) const SQLITE: &str = sqlite!("");
+
+/// Reading the version first would fail a transaction that has not written yet, if another writes in between.
+#[cfg(feature = "sqlite")]
+pub(crate) const SQLITE_IF_CURRENT: &str =
+    concat!(sqlite!(" AND (SELECT max(version) FROM async_exec_schema) = 3"), " RETURNING id");

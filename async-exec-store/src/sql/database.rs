@@ -74,6 +74,11 @@ pub(crate) trait Database: Driver {
     /// The statements that begin a session. The last returns `now`, `version` and `most_bytes`.
     fn begin(mode: Mode) -> &'static [&'static str];
 
+    /// Comes before those in a session that writes, where the whole database has one lock.
+    fn take_write_lock(_wire: &mut Wire<'_, Self>) -> impl Future<Output = Result<()>> + Send {
+        std::future::ready(Ok(()))
+    }
+
     /// The statements that commit a session, or else roll it back.
     fn end(_mode: Mode, commits: bool) -> &'static [&'static str] {
         if commits { &["COMMIT"] } else { &["ROLLBACK"] }

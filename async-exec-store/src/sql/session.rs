@@ -89,6 +89,9 @@ impl<DB: Database> Session<DB> {
         if all.is_empty() {
             return Ok(Vec::new());
         }
+        if !self.is_open && self.mode != Mode::Read {
+            on_wire!(self, |wire| DB::take_write_lock(&mut wire))?;
+        }
         let sent = async { on_wire!(self, |wire| wire.script(&all.join(";\n"))) }.await;
         let is_change = commits && self.mode != Mode::Read;
         let mut replies =

@@ -7,11 +7,14 @@ mod queue;
 mod rows;
 mod schedules;
 
+use std::time::Instant;
+
 use sqlx::Sqlite;
 
 use super::database::{Database, Migration, Mode, migrations};
 use super::wire::{Wire, driver};
-use crate::model::{NewTask, Result, StoreError};
+use crate::backend::DEADLINE;
+use crate::model::{ErrorKind, NewTask, Result, StoreError};
 
 type Session = super::session::Session<Sqlite>;
 
@@ -53,14 +56,24 @@ impl Database for Sqlite {
             SELECT CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000 AS now,
                    max(version) AS version, NULL AS most_bytes
             FROM async_exec_schema";
-        if mode == Mode::Read { &["BEGIN", FACTS] } else { &[Self::BEGIN, FACTS] }
+        if mode == Mode::Read { &["BEGIN", FACTS] } else { &[FACTS] }
     }
 
-    /// SQLite gives up on a lock before we give up on SQLite, so that the error names the cause.
-    fn own_options(
-        options: sqlx::sqlite::SqliteConnectOptions,
-    ) -> sqlx::sqlite::SqliteConnectOptions {
-        options.busy_timeout(crate::backend::DEADLINE * 4 / 5)
+    /// SQLite's own wait soon looks only ten times a second, and so may never find the lock free
+    /// beside a busy process, while leases run out. This gives up before the store's deadline, so that
+    /// the error names the cause.
+    async fn take_write_lock(wire: &mut Wire<'_, Self>) -> Result<()> {
+        let began = Instant::now();
+        wire.script("PRAGMA busy_timeout = 8").await?;
+        let taken = loop {
+            match wire.script(Self::BEGIN).await {
+                Err(error)
+                    if error.kind() == ErrorKind::LockTimeout
+                        && began.elapsed() < DEADLINE * 4 / 5 => {}
+                taken => break taken.map(drop),
+            }
+        };
+        wire.script("PRAGMA busy_timeout = 5000").await.and(taken)
     }
 
     async fn is_idle(wire: &mut Wire<'_, Self>) -> Result<bool> {
