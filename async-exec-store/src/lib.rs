@@ -39,7 +39,7 @@
 #![forbid(unsafe_code)]
 #![cfg_attr(
     not(feature = "_sql"),
-    allow(dead_code, reason = "some of it serves only the SQL stores")
+    allow(dead_code, unused_imports, reason = "some of it serves only the SQL stores")
 )]
 
 // The layers, lowest first. Each imports only from those before it.

@@ -113,6 +113,11 @@ impl State {
         }
     }
 
+    /// Whether a slot is free, with nothing in line for it, and yet no task may start.
+    pub(super) fn waits_only_for_recorder(&self, concurrency: usize) -> bool {
+        self.running.len() < concurrency && self.waiting() == 0 && self.free_slots(concurrency) == 0
+    }
+
     /// Whether no further outcome will come.
     pub(super) fn is_settled(&self) -> bool {
         self.is_closed && self.waiting() + self.running.len() + self.reports.len() == 0

@@ -121,6 +121,9 @@ impl<'a> Dispatcher<'a> {
 
     /// When to go on if nothing happens before, or `None` for at once.
     fn next_step(&self) -> Option<Instant> {
+        if self.wants_poll {
+            return None;
+        }
         let due =
             self.queues.iter().filter_map(QueueState::due_at).filter(|&due| due > self.chosen_at);
         let may_resume =
@@ -147,12 +150,16 @@ impl<'a> Dispatcher<'a> {
                 self.wants_poll = true;
             }
         }
-        // A task that is announced during one poll may have to come before all that it found.
-        for _ in 0..2 {
+        // A task that is announced during one poll may have to come before all that it found, and to
+        // have a slot that has come free meanwhile. None starts meanwhile, which bounds that.
+        let mut polls_left = 2;
+        self.read_hints();
+        while self.wants_poll && polls_left > 0 {
+            let running = worker.claims.state().running.len();
+            self.poll().await?;
             self.read_hints();
-            if self.wants_poll {
-                self.poll().await?;
-            }
+            let state = worker.claims.state();
+            polls_left -= u8::from(state.waiting() > 0 || state.running.len() >= running);
         }
         Ok(())
     }
@@ -244,7 +251,7 @@ impl<'a> Dispatcher<'a> {
         if self.searching_since.is_some_and(|since| now > since + LONGEST_SEARCH) {
             due.sort_by_key(|(_, queue)| queue.missed_at);
         }
-        let may_prefetch = due.iter().all(|(_, queue)| queue.needs == Admits::Untroubled);
+        let mut may_prefetch = due.iter().all(|(_, queue)| queue.needs == Admits::Untroubled);
         // Without that, a slot that comes free during this loop could go to a lower priority.
         let (mut blocked, mut without_room) = (Blocked::new(self.worker), Vec::new());
         let mut due = due.into_iter().peekable();
@@ -255,7 +262,14 @@ impl<'a> Dispatcher<'a> {
                 continue;
             }
             match room::room(self.worker, queue, may_prefetch, now) {
-                Room::Full => {}
+                // While the recorder holds it up, a later queue must not be prefetched past it.
+                Room::Full => {
+                    may_prefetch &= !self
+                        .worker
+                        .claims
+                        .state()
+                        .waits_only_for_recorder(self.worker.tuning.concurrency)
+                }
                 Room::Crowded => self.recheck_at = Some(now + BackOff::SHORTEST),
                 room => {
                     let room = if has_suspect(queue) && room != Room::InLine {

@@ -100,11 +100,7 @@ pub(super) fn room(
         let mut others = state.waiting.iter().map(|(origin, _)| origin.task);
         let frees_its_slot =
             |other| load.active < load.slots || share_executor(worker, queue.task, other);
-        // While only the recorder holds it up, a backlog would be prefetched past it.
-        let has_slot = state.running.len() < worker.tuning.concurrency && load.active < load.slots;
-        if (has_slot && !queue.is_in_backlog)
-            || others
-                .any(|other| frees_its_slot(other) && state.quick_runs[other].per_moment(now) > 0)
+        if others.any(|other| frees_its_slot(other) && state.quick_runs[other].per_moment(now) > 0)
         {
             return Room::Soon(1);
         }

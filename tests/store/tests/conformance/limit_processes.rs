@@ -84,10 +84,10 @@ async fn five_processes_keep_every_limit_and_finish_every_task(kind: Kind) {
             alive.insert(fleet.spawn("worker", 0.0));
         }
     }
+    runs.read_until(&mut fleet, |runs| runs.finished.len() == EACH as usize * 3).await;
     bed.until_count("state = 'done'", i64::from(EACH) * 3).await;
     alive.iter().for_each(|&worker| fleet.dismiss(worker));
     runs.read_until(&mut fleet, |runs| runs.exits == 7).await;
-    assert_eq!(runs.finished.len(), EACH as usize * 3);
 
     // A freeze can stop a run between the worker's last check and its first line, which it then
     // prints on thawing. That is at most one for each thread. Any other must wait for a new claim.

@@ -49,7 +49,7 @@ async fn every_tick_runs_exactly_once(kind: Kind) {
             _ => exits += 1,
         }
         // The fastest clocks leave in turn, and the slower ones must carry on with no gap.
-        let progress = first.map_or(0, |first| (now() - first) / PERIOD);
+        let progress = first.map_or(0, |first| ticks.range(first..).count());
         while dismissed < 5 && progress >= [20, 35, 80, 80, 80][dismissed] {
             fleet.dismiss(4 - dismissed);
             dismissed += 1;
