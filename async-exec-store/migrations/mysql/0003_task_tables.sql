@@ -269,10 +269,12 @@ BEGIN
 
         SET follows = false;
         IF last_id IS NOT NULL AND given_rule = 'skip' THEN
-            -- A task that was deleted by hand has left its key behind. The snapshot shows that without a lock.
-            SELECT COUNT(*) INTO is_left_behind FROM async_exec_key k LEFT JOIN async_exec_task t ON t.id = k.task_id
-            WHERE k.name = given_name AND k.dedup_key = given_key AND k.task_id = last_id AND t.id IS NULL;
-            SET last_id = IF(is_left_behind, NULL, last_id);
+            -- A task that was deleted by hand has left its key behind. Only a snapshot shows that without a lock.
+            IF /*!80000 @@transaction_isolation */ /*M! @@tx_isolation */ <> 'SERIALIZABLE' THEN
+                SELECT COUNT(*) INTO is_left_behind FROM async_exec_key k LEFT JOIN async_exec_task t ON t.id = k.task_id
+                WHERE k.name = given_name AND k.dedup_key = given_key AND k.task_id = last_id AND t.id IS NULL;
+                SET last_id = IF(is_left_behind, NULL, last_id);
+            END IF;
         ELSEIF last_id IS NOT NULL THEN
             -- The lock keeps it from starting before the caller commits.
             SELECT MAX(state) INTO last_state FROM async_exec_task WHERE id = last_id FOR UPDATE;
