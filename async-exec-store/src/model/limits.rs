@@ -8,6 +8,10 @@ use serde::Serialize;
 use super::units::Micros;
 use super::{Position, QueueId, QueuedTask};
 
+#[cfg_attr(
+    not(any(feature = "postgres", feature = "mysql")),
+    allow(dead_code, reason = "only a server has dead rows to pass")
+)]
 pub(crate) struct UsageRequest<'a> {
     pub(crate) name: &'a str,
     pub(crate) is_keyed: bool,

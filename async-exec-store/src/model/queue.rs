@@ -110,6 +110,10 @@ pub(crate) struct Poll {
 }
 
 /// Asks for the first tasks of a queue without limit keys.
+#[cfg_attr(
+    not(any(feature = "postgres", feature = "mysql")),
+    allow(dead_code, reason = "only a server has dead rows to pass")
+)]
 pub(crate) struct ClaimRequest<'a> {
     pub(crate) queue: &'a QueueId,
     /// Tasks before it are not looked at. While any old transaction is open, an index keeps the
