@@ -162,10 +162,11 @@ impl Contender {
         Ok(())
     }
 
-    /// Whether the database knows that the first `count` tasks have ended.
+    /// Whether the database knows that `count` tasks have ended.
     pub(crate) async fn has_finished(self, pool: &PgPool, count: usize) -> Result<bool> {
         let sql = match self {
-            _ if self.is_ours() => "SELECT coalesce(min(id) > $1, true) FROM async_exec_task",
+            Self::AsyncExecUnkept => "SELECT coalesce(min(id) > $1, true) FROM async_exec_task",
+            _ if self.is_ours() => "SELECT count(*) >= $1 FROM async_exec_ended",
             Self::Apalis => "SELECT count(*) >= $1 FROM apalis.jobs WHERE status = 'Done'",
             _ => "SELECT coalesce(min(id) > $1, true) FROM graphile_worker._private_jobs",
         };
