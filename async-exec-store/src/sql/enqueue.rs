@@ -81,7 +81,16 @@ pub(super) async fn commit<DB: Database>(
 ) -> Result<Vec<i64>> {
     let (mut first_refusal, mut sorted) = (None, None::<(Vec<usize>, Vec<NewTask>)>);
     loop {
-        let mut session = begin(connections).await?;
+        let mut session = match begin(connections).await {
+            // On SQLite a session waits for the write lock as it begins.
+            Err(error)
+                if error.kind() == ErrorKind::LockTimeout
+                    && first_refusal.get_or_insert_with(Instant::now).elapsed() < PATIENCE =>
+            {
+                continue;
+            }
+            began => began?,
+        };
         let error = match session.enqueue(sorted.as_ref().map_or(tasks, |(_, tasks)| tasks)).await {
             Ok(ids) => {
                 session.commit().await?;
