@@ -16,9 +16,9 @@ const PATIENCE: Duration = Duration::from_secs(30);
 /// That wait holds none of our own connections, which leases and locks need.
 const BLOCKED_PAUSE: Duration = Duration::from_millis(500);
 
-pub(super) async fn check_version<DB: Database>(wire: &mut Wire<'_, DB>) -> Result<()> {
-    let replies = wire.script("SELECT MAX(version) AS version FROM async_exec_schema").await?;
-    check_format(replies.first().map_or(Ok(None), |reply| reply.value("version"))?.unwrap_or(0))
+async fn check_version<DB: Database>(wire: &mut Wire<'_, DB>) -> Result<()> {
+    let latest = wire.ask("SELECT MAX(version) AS version FROM async_exec_schema").await?;
+    check_format(latest.value("version")?.unwrap_or(0))
 }
 
 /// Returns for each its id, or that of the task that stands for it.

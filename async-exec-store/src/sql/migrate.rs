@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep};
 
 use super::connections::Connections;
 use super::database::Database;
-use super::wire::{Reply, Wire};
+use super::wire::Wire;
 use crate::backend::{DEADLINE, Purpose};
 use crate::model::{ErrorKind, FORMAT, Result, StoreError, check_format};
 
@@ -34,10 +34,6 @@ enum Stage {
     Current,
 }
 
-async fn ask<DB: Database>(wire: &mut Wire<'_, DB>, sql: &str) -> Result<Reply<DB>> {
-    wire.script(sql).await?.pop().ok_or_else(|| StoreError::bad_reply("no result"))
-}
-
 async fn latest_version<DB: Database>(
     wire: &mut Wire<'_, DB>,
     names: &[String],
@@ -47,12 +43,12 @@ async fn latest_version<DB: Database>(
     if !names.iter().any(|name| name == table) {
         return Ok(0);
     }
-    let latest = ask(wire, &format!("SELECT MAX(version) AS version FROM {table}")).await?;
+    let latest = wire.ask(&format!("SELECT MAX(version) AS version FROM {table}")).await?;
     Ok(latest.value("version")?.unwrap_or(0))
 }
 
 async fn stage<DB: Database>(wire: &mut Wire<'_, DB>) -> Result<Stage> {
-    let names: Vec<String> = ask(wire, DB::CATALOGUE).await?.column("name")?;
+    let names: Vec<String> = wire.ask(DB::CATALOGUE).await?.column("name")?;
     Ok(match latest_version(wire, &names, "async_exec_schema").await? {
         0 => Stage::Empty,
         1 => match latest_version(wire, &names, "async_exec_migration").await {
@@ -114,7 +110,7 @@ async fn next_step<DB: Database>(connections: &Connections<DB>) -> Result<Stage>
         }
     };
     // The connection is not given back, so however this ends the server frees its lock.
-    if ask(&mut wire, DB::BEGIN_MIGRATION).await?.value("is_ours")? == Some(0_i64) {
+    if wire.ask(DB::BEGIN_MIGRATION).await?.value("is_ours")? == Some(0_i64) {
         return Err(StoreError::refused("another replica has been migrating for an hour"));
     }
     if stage(&mut wire).await? == found {
@@ -124,7 +120,7 @@ async fn next_step<DB: Database>(connections: &Connections<DB>) -> Result<Stage>
 }
 
 async fn count<DB: Database>(wire: &mut Wire<'_, DB>, what: String) -> Result<i64> {
-    match ask(wire, &format!("SELECT COUNT(*) AS count FROM {what}")).await {
+    match wire.ask(&format!("SELECT COUNT(*) AS count FROM {what}")).await {
         // A migration that has come further has taken these tables away.
         Err(error) if error.is_refused() => Ok(0),
         counted => Ok(counted?.value("count")?.unwrap_or(0)),
@@ -160,7 +156,7 @@ pub(super) async fn warnings<DB: Database>(connections: &Connections<DB>) -> Res
     let mut warnings = Vec::new();
     if let Some(sql) = DB::WARNINGS {
         let mut loan = connections.borrow(Purpose::Read).await?;
-        warnings = ask(&mut loan.wire(DEADLINE), sql).await?.column("warning")?;
+        warnings = loan.wire(DEADLINE).ask(sql).await?.column("warning")?;
         loan.give_back();
     }
     let files = DB::MIGRATIONS.map(|migration| format!("`migrations/{}`", migration.file));

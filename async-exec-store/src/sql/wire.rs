@@ -198,6 +198,11 @@ impl<'c, DB: Driver> Wire<'c, DB> {
         self.send(sql.to_owned(), None, false).await
     }
 
+    /// The same, for when only the last reply matters.
+    pub(super) async fn ask(&mut self, sql: &str) -> Result<Reply<DB>> {
+        self.script(sql).await?.pop().ok_or_else(|| StoreError::bad_reply("no result"))
+    }
+
     pub(super) async fn query(
         &mut self,
         sql: impl Into<Cow<'static, str>>,

@@ -1,6 +1,6 @@
 use sqlx::MySql;
 
-use crate::model::{NewTask, Result, StoreError, check_format, within_bytes};
+use crate::model::{NewTask, Result, check_format, within_bytes};
 use crate::sql::database::Database;
 use crate::sql::rows::by_name;
 use crate::sql::wire::{LIST_BYTES, Param, Wire, json_arrays, params};
@@ -24,9 +24,7 @@ pub(super) async fn insert(wire: &mut Wire<'_, MySql>, mut tasks: &[&NewTask]) -
          FROM async_exec_schema",
         MySql::NOW
     );
-    let facts =
-        wire.script(&facts).await?.pop().ok_or_else(|| StoreError::bad_reply("no result"))?;
-    let Facts { version, now, most_bytes, id_step } = facts.one()?;
+    let Facts { version, now, most_bytes, id_step } = wire.ask(&facts).await?.one()?;
     check_format(version.unwrap_or(0))?;
     wire.most_bytes = most_bytes;
     let (bytes, mut ids) = (LIST_BYTES.min(most_bytes / 2), Vec::new());
@@ -34,10 +32,9 @@ pub(super) async fn insert(wire: &mut Wire<'_, MySql>, mut tasks: &[&NewTask]) -
     if tasks[0].dedup_key.is_some() {
         for calls in json_arrays(tasks, bytes) {
             wire.query("CALL async_exec_enqueue(?)", params![&calls]).await?;
-            for reply in wire.script("SELECT @async_exec_ids AS ids").await? {
-                let list: String = reply.value("ids")?.unwrap_or_default();
-                ids.extend(list.split_whitespace().filter_map(|id| id.parse::<i64>().ok()));
-            }
+            let reply = wire.ask("SELECT @async_exec_ids AS ids").await?;
+            let list: String = reply.value("ids")?.unwrap_or_default();
+            ids.extend(list.split_whitespace().filter_map(|id| id.parse::<i64>().ok()));
         }
         return Ok(ids);
     }

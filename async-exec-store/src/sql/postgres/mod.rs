@@ -107,23 +107,18 @@ impl Database for Postgres {
     }
 
     async fn is_idle(wire: &mut Wire<'_, Self>) -> Result<bool> {
-        let replies = wire
-            .script("SELECT transaction_timestamp() = statement_timestamp() AS is_idle")
-            .await?;
-        Ok(replies.first().map_or(Ok(None), |reply| reply.value("is_idle"))? == Some(true))
+        let reply =
+            wire.ask("SELECT transaction_timestamp() = statement_timestamp() AS is_idle").await?;
+        Ok(reply.value("is_idle")? == Some(true))
     }
 
     async fn prepare(wire: &mut Wire<'_, Self>) -> Result<()> {
-        for reply in wire.script("SHOW server_encoding").await? {
-            if let Some(encoding) =
-                reply.value::<String>("server_encoding")?.filter(|name| name != "UTF8")
-            {
-                return Err(StoreError::refused(format_args!(
-                    "the database's encoding is {encoding}, and a store needs UTF-8; create it with `ENCODING 'UTF8'`"
-                )));
-            }
+        match wire.ask("SHOW server_encoding").await?.value::<String>("server_encoding")? {
+            Some(encoding) if encoding != "UTF8" => Err(StoreError::refused(format_args!(
+                "the database's encoding is {encoding}, and a store needs UTF-8; create it with `ENCODING 'UTF8'`"
+            ))),
+            _ => Ok(()),
         }
-        Ok(())
     }
 
     async fn insert(wire: &mut Wire<'_, Self>, tasks: &[&NewTask]) -> Result<Vec<i64>> {

@@ -85,16 +85,11 @@ impl Database for Sqlite {
 
     /// Without write-ahead logging, one long read holds up every writer. The setting stays with the file.
     async fn prepare(wire: &mut Wire<'_, Self>) -> Result<()> {
-        for reply in
-            wire.script("SELECT count(*) FROM sqlite_master; PRAGMA encoding").await?.iter().skip(1)
-        {
-            if let Some(encoding) =
-                reply.value::<String>("encoding")?.filter(|name| name != "UTF-8")
-            {
-                return Err(StoreError::refused(format_args!(
-                    "the database's encoding is {encoding}, and a store needs UTF-8"
-                )));
-            }
+        let reply = wire.ask("SELECT count(*) FROM sqlite_master; PRAGMA encoding").await?;
+        if let Some(encoding) = reply.value::<String>("encoding")?.filter(|name| name != "UTF-8") {
+            return Err(StoreError::refused(format_args!(
+                "the database's encoding is {encoding}, and a store needs UTF-8"
+            )));
         }
         wire.script("PRAGMA journal_mode = WAL").await.map(drop)
     }
