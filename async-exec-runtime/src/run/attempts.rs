@@ -42,7 +42,6 @@ impl Attempts {
 pub(crate) struct Run {
     pub(crate) attempts: Attempts,
     pub(crate) first_attempt: u32,
-    /// A durable task's id, and the retries that its store makes.
     pub(crate) stored: Option<Arc<StoredTask>>,
     pub(crate) span: Span,
     /// Tells the body to stop, and rules out a further attempt.
@@ -146,9 +145,15 @@ async fn delay(wait: Duration) {
 }
 
 /// What the store knows of a durable task.
-#[derive(Debug)]
 pub(crate) struct StoredTask {
     pub(crate) id: i64,
     pub(crate) dedup_key: Option<String>,
     pub(crate) retry: Retry,
+}
+
+/// It leaves the key out, since that may be private.
+impl std::fmt::Debug for StoredTask {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("StoredTask").field("id", &self.id).finish_non_exhaustive()
+    }
 }

@@ -273,3 +273,17 @@ async fn the_largest_payload_stays_whole_as_it_is_merged_and_copied(kind: Kind) 
     store.run_schedule("s").await.unwrap();
     assert!(probe.next().await == ticks);
 }
+
+#[durable_task]
+async fn describe_itself() -> String {
+    format!("{:?}", current_task())
+}
+
+#[tokio::test]
+async fn the_current_task_does_not_print_its_key() {
+    let store = Store::in_memory();
+    let _runtime = Probe::new().enable(&store);
+    let handle = describe_itself().dedup_key("hunter2").submit(&store).await.unwrap();
+    let shown = handle.await.unwrap();
+    assert!(shown.contains("describe_itself") && !shown.contains("hunter2"), "{shown}");
+}
