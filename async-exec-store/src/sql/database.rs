@@ -39,6 +39,8 @@ pub(crate) trait Database: Driver {
     /// The database is a file in this process, with one writer at a time.
     const IS_EMBEDDED: bool = false;
     const CAN_LISTEN: bool = false;
+    /// No setting keeps a statement outside a transaction from being committed at once.
+    const ALWAYS_AUTOCOMMITS: bool = false;
     /// The server's time, in microseconds since the Unix epoch.
     const NOW: &'static str;
 

@@ -6,40 +6,16 @@ use sqlx::{Connection, SqlStr};
 
 use super::connections::{Connections, TEST_DEADLINE};
 use super::database::{Database, Mode};
+use super::insert::insert_all;
 use super::session::Session;
 use super::wire::Wire;
-use crate::backend::{Purpose, Transaction};
-use crate::model::{ErrorKind, NewTask, Result, StoreError, check_format};
+use crate::backend::Purpose;
+use crate::model::{ErrorKind, NewTask, Result, StoreError};
 
 /// It is long, since a transaction that has just stored the same key is waited for.
 const PATIENCE: Duration = Duration::from_secs(30);
 /// That wait holds none of our own connections, which leases and locks need.
 const BLOCKED_PAUSE: Duration = Duration::from_millis(500);
-
-async fn check_version<DB: Database>(wire: &mut Wire<'_, DB>) -> Result<()> {
-    let latest = wire.ask("SELECT MAX(version) AS version FROM async_exec_schema").await?;
-    check_format(latest.value("version")?.unwrap_or(0))
-}
-
-/// Returns for each its id, or that of the task that stands for it.
-pub(super) async fn insert_all<DB: Database>(
-    wire: &mut Wire<'_, DB>,
-    tasks: &[NewTask],
-) -> Result<Vec<i64>> {
-    let mut ids = [Vec::new(), Vec::new()];
-    for (has_key, ids) in [false, true].into_iter().zip(&mut ids) {
-        let alike = Vec::from_iter(tasks.iter().filter(|task| task.dedup_key.is_some() == has_key));
-        if !alike.is_empty() {
-            *ids = DB::insert(wire, &alike).await?;
-        }
-        if ids.len() != alike.len() {
-            check_version(wire).await?;
-            return Err(StoreError::bad_reply("too few or too many ids"));
-        }
-    }
-    let mut ids = ids.map(Vec::into_iter);
-    Ok(tasks.iter().filter_map(|task| ids[usize::from(task.dedup_key.is_some())].next()).collect())
-}
 
 /// Stores all or none in the connection's transaction, or commits them if it has none.
 pub(crate) async fn enqueue_in<DB: Database>(
@@ -81,19 +57,10 @@ pub(super) async fn commit<DB: Database>(
 ) -> Result<Vec<i64>> {
     let (mut first_refusal, mut sorted) = (None, None::<(Vec<usize>, Vec<NewTask>)>);
     loop {
-        let mut session = match begin(connections).await {
-            // On SQLite a session waits for the write lock as it begins.
-            Err(error)
-                if error.kind() == ErrorKind::LockTimeout
-                    && first_refusal.get_or_insert_with(Instant::now).elapsed() < PATIENCE =>
-            {
-                continue;
-            }
-            began => began?,
-        };
-        let error = match session.enqueue(sorted.as_ref().map_or(tasks, |(_, tasks)| tasks)).await {
+        let in_order = sorted.as_ref().map_or(tasks, |(_, tasks)| tasks);
+        let stored = async { begin(connections).await?.enqueue_and_commit(in_order).await };
+        let error = match stored.await {
             Ok(ids) => {
-                session.commit().await?;
                 let Some((places, _)) = sorted else { return Ok(ids) };
                 let mut ids = Vec::from_iter(places.into_iter().zip(ids));
                 ids.sort_unstable();
@@ -103,7 +70,9 @@ pub(super) async fn commit<DB: Database>(
         };
         let is_in_time = first_refusal.get_or_insert_with(Instant::now).elapsed() < PATIENCE;
         match error.kind() {
-            ErrorKind::LostRace | ErrorKind::LockTimeout if is_in_time && !DB::IS_EMBEDDED => {}
+            // SQLite has waited for its write lock already.
+            ErrorKind::LockTimeout if is_in_time && DB::IS_EMBEDDED => continue,
+            ErrorKind::LostRace | ErrorKind::LockTimeout if is_in_time => {}
             _ => return Err(error),
         }
         if sorted.is_some() || error.kind() == ErrorKind::LockTimeout {

@@ -10,6 +10,7 @@ mod connections;
 mod database;
 mod enqueue;
 mod errors;
+mod insert;
 mod inspection;
 mod locks;
 mod migrate;

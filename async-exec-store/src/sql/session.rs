@@ -12,6 +12,7 @@ use serde::Serialize;
 
 use super::connections::Loan;
 use super::database::{Database, Mode};
+use super::insert::insert_all;
 use super::rows::by_name;
 use super::wire::{Param, Reply, Wire};
 use crate::backend::{DEADLINE, Transaction};
@@ -111,6 +112,19 @@ impl<DB: Database> Session<DB> {
         Ok(replies)
     }
 
+    /// Stores these and commits. One prepared statement needs no transaction around it, which halves
+    /// the round trips of the usual call.
+    pub(super) async fn enqueue_and_commit(&mut self, tasks: &[NewTask]) -> Result<Vec<i64>> {
+        let is_prepared = self.loan.as_mut().is_some_and(|loan| loan.wire(DEADLINE).may_cache);
+        let is_one_statement = matches!(tasks, [task] if task.dedup_key.is_none());
+        if DB::ALWAYS_AUTOCOMMITS && !self.is_open && is_prepared && is_one_statement {
+            let stored = async { on_wire!(self, |wire| insert_all(&mut wire, tasks)) };
+            return stored.await.map_err(StoreError::at_commit);
+        }
+        let ids = self.enqueue(tasks).await?;
+        self.commit().await.map(|()| ids)
+    }
+
     /// See [`Wire::query`].
     pub(super) async fn query(
         &mut self,
@@ -150,7 +164,7 @@ impl<DB: Database> Transaction for Session<DB> {
 
     async fn enqueue(&mut self, tasks: &[NewTask]) -> Result<Vec<i64>> {
         self.script([]).await?;
-        on_wire!(self, |wire| super::enqueue::insert_all(&mut wire, tasks))
+        on_wire!(self, |wire| insert_all(&mut wire, tasks))
     }
 
     async fn commit(&mut self) -> Result<()> {

@@ -8,6 +8,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::claims::{Hints, Origin};
 use super::limited::{self, Order, PROMOTED_AT_ONCE};
+use super::listener::LocalCommits;
 use super::pace::MOMENT;
 use super::queue::{Due, QueueState};
 use super::room::{self, Blocked, Room};
@@ -42,6 +43,9 @@ struct Choice {
 
 pub(super) struct Dispatcher<'a> {
     worker: &'a Worker,
+    commits: LocalCommits,
+    /// How many tasks were running when it last read those.
+    running_at_hints: usize,
     queues: Vec<QueueState>,
     /// By task, when the time of the first delayed one comes.
     promotions: Vec<Due>,
@@ -65,6 +69,8 @@ impl<'a> Dispatcher<'a> {
     pub(super) fn new(worker: &'a Worker) -> Self {
         Self {
             worker,
+            commits: LocalCommits::new(worker),
+            running_at_hints: 0,
             queues: QueueState::all(&worker.tasks),
             promotions: worker.tasks.iter().map(|_| Due::never()).collect(),
             claims_made: 0,
@@ -101,6 +107,7 @@ impl<'a> Dispatcher<'a> {
                     match self.next_step().filter(|_| !has_claimed) {
                         Some(next) => tokio::select! {
                             () = claims.may_claim.notified() => {}
+                            () = self.commits.hear(self.worker) => {}
                             () = sleep_until(next) => {}
                         },
                         // A store in memory answers at once, and would never let the tasks run.
@@ -165,6 +172,8 @@ impl<'a> Dispatcher<'a> {
     }
 
     fn read_hints(&mut self) {
+        self.running_at_hints = self.worker.claims.state().running.len();
+        self.commits.catch_up(self.worker);
         let Hints { enqueued, released, keys, returned, wants_poll } =
             std::mem::take(&mut self.worker.claims.state().hints);
         for queue in &mut self.queues {
@@ -301,6 +310,11 @@ impl<'a> Dispatcher<'a> {
             self.searching_since = None;
             return Ok(false);
         };
+        // A slot that has just come free may be meant for a task that was committed just before.
+        let has_new_room = worker.claims.state().running.len() < self.running_at_hints;
+        if has_new_room && self.commits.catch_up(worker) {
+            return Ok(true);
+        }
         let queue = &mut self.queues[queue];
         let (count, is_prefetch) = match room {
             Room::Now(count) => (count, false),

@@ -14,7 +14,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::{Context, Result};
 use async_exec_runtime::{Schedule, Zone};
-use async_exec_store::sqlx::PgPool;
+use async_exec_store::sqlx::{self, PgPool, postgres::PgPoolOptions};
 use async_exec_store::{Store, Tx};
 use async_exec_store_tests::{Bed, Kind};
 
@@ -134,7 +134,11 @@ async fn latencies(way: &str) -> Result<Vec<f64>> {
     let (bed, mut command) = prepare(Trial::Idle { contender }).await?;
     let mut worker = command.stdout(Stdio::piped()).spawn()?;
     let mut starts = BufReader::new(worker.stdout.take().context("it is piped")?).lines();
-    let pool = PgPool::connect(&bed.url).await?;
+    // An application has run queries of its own, which shows the store that statements can stay prepared.
+    let pool = PgPoolOptions::new().after_connect(|connection, _| {
+        Box::pin(async { sqlx::query("SELECT 1").execute(connection).await.map(drop) })
+    });
+    let pool = pool.connect(&bed.url).await?;
     let (store, graphile, mut samples) =
         (Store::from(pool.clone()), graphile_client(&pool), Vec::new());
     for number in 0..=LATENCY_SAMPLES {

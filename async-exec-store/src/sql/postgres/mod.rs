@@ -38,6 +38,7 @@ driver!(Postgres, sqlx::postgres::PgRow, |_| 0);
 
 impl Database for Postgres {
     const CAN_LISTEN: bool = true;
+    const ALWAYS_AUTOCOMMITS: bool = true;
     const NOW: &str = NOW;
 
     const BEGIN: &str = "BEGIN";

@@ -1,3 +1,4 @@
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -111,6 +112,30 @@ impl Queues for Session {
             format!("SELECT {QUEUED} FROM {queue} ORDER BY priority DESC, due_at, id LIMIT 1");
         let head = self.query(head, params![&id.name]).await?.first()?;
         self.commit().await.map(|()| Batch { now, tasks, head })
+    }
+
+    async fn succeed(&mut self, claims: &[Claim], retention: Option<Duration>) -> Result<usize> {
+        let (ids, tokens) = (
+            json(claims.iter().map(|claim| claim.id)),
+            json(BTreeSet::from_iter(claims.iter().map(|claim| claim.token))),
+        );
+        let ours = "async_exec_task NOT INDEXED
+            WHERE id IN (SELECT value FROM json_each($1)) AND claim_token IN (SELECT value FROM json_each($2))
+              AND dedup_key IS NULL AND failures = 0";
+        let keep = format!(
+            "INSERT INTO async_exec_ended (id, name, state, priority, limit_key, search_key, stored_at, started_at,
+                                           ended_at, kept_until, attempts, failures, crashes, payload)
+             SELECT id, name, 'done', priority, limit_key, search_key, stored_at, started_at,
+                    $3, $3 + $4, attempts, 0, crashes, payload
+             FROM {ours}"
+        );
+        if retention != Some(Duration::ZERO) {
+            let now = self.now().await?;
+            self.query(keep, params![&ids, &tokens, now, retention.map(micros)]).await?;
+        }
+        let delete = format!("DELETE FROM {ours}");
+        let ended = self.query(delete, params![&ids, &tokens]).await?.changed;
+        self.commit().await.map(|()| ended)
     }
 
     async fn renew(
