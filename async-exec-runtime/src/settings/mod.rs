@@ -7,6 +7,7 @@ mod keys;
 mod load;
 mod locations;
 mod options;
+mod platform;
 mod profiles;
 mod source;
 mod unknown;

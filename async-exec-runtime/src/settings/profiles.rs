@@ -1,5 +1,6 @@
 //! Which profiles are active, and which documents count under them.
 
+use super::platform::ON_PLATFORM;
 use super::source::{Setting, Source, UNFILLED, is_unfilled};
 use super::{Settings, condition, keys};
 
@@ -67,7 +68,7 @@ fn names(base: &Settings, source: &Source, key: &str) -> Vec<String> {
 }
 
 /// The parts between commas, once placeholders are resolved.
-fn items(base: &Settings, setting: &Setting) -> Vec<String> {
+pub(super) fn items(base: &Settings, setting: &Setting) -> Vec<String> {
     let text = base.resolve(&setting.value).map_err(|error| base.fault(setting, error));
     text.iter().flat_map(|text| text.split(',')).map(|item| item.trim().to_owned()).collect()
 }
@@ -84,7 +85,8 @@ fn check_name(base: &Settings, subject: impl std::fmt::Display, name: &str) -> b
 }
 
 pub(super) fn is_conditional(document: &Source) -> bool {
-    document.starting_with(CONDITIONS).next().is_some() || !expressions(document).is_empty()
+    document.starting_with(CONDITIONS).any(|(name, _)| name != ON_PLATFORM)
+        || !expressions(document).is_empty()
 }
 
 fn expressions(document: &Source) -> Vec<&Setting> {
@@ -113,8 +115,9 @@ pub(super) fn admit(base: &Settings, document: &Source, active: &[String]) -> bo
         }
     }
     let mut conditions = document.starting_with(CONDITIONS);
-    let unknown = conditions
-        .find(|(name, setting)| !keys::is_within(name, ON_PROFILE) && !setting.is_blank());
+    let unknown = conditions.find(|(name, setting)| {
+        !keys::is_within(name, ON_PROFILE) && *name != ON_PLATFORM && !setting.is_blank()
+    });
     if let Some((_, setting)) = unknown.filter(|_| holds) {
         base.warn(format!("{setting} is not supported, so its document is left out"));
     }

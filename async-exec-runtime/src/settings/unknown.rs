@@ -57,12 +57,18 @@ impl Settings {
         if !name.starts_with("task.") {
             return;
         }
-        if let Some((nearest, edits)) = suggest::nearest(name, valid.iter().copied())
-            && (keys::is_ours(name) || edits <= MAX_EDITS)
-        {
-            let hint = format_args!("the nearest valid key is `{nearest}`");
-            self.fault(place, format_args!("unknown key `{key}`; {hint}"));
+        let nearest = suggest::nearest(name, valid.iter().copied());
+        let is_ours = keys::is_ours(name);
+        let near = nearest.filter(|&(_, edits)| edits <= MAX_EDITS + usize::from(is_ours));
+        if near.is_none() && !is_ours {
+            return;
         }
+        // The right option may stand in the wrong section.
+        let option = |key: &str| suggest::relaxed(key.rsplit('.').next().unwrap_or(key));
+        let namesakes = valid.iter().copied().filter(|known| option(known) == option(name));
+        let hint = near.or_else(|| suggest::nearest(name, namesakes));
+        let hint = hint.map(|(nearest, _)| format!("; the nearest valid key is `{nearest}`"));
+        self.fault(place, format_args!("unknown key `{key}`{}", hint.unwrap_or_default()));
     }
 
     /// The environment is shared with other programs, so a section's name alone claims nothing.

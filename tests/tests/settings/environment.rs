@@ -67,24 +67,101 @@ fn files_are_read_in_boots_order() {
 }
 
 #[test]
-fn what_boot_would_read_and_we_do_not_gets_a_warning_without_its_value() {
+fn every_source_that_boot_reads_from_a_file_or_a_variable_is_read() {
+    let size = |size| format!("{CORE_SIZE}: {size}");
+    let (two, three) = (&*size(2), &*size(3));
+    let xml = format!(
+        "<?xml version='1.0'?><!DOCTYPE properties SYSTEM 'http://java.sun.com/dtd/properties.dtd'>\
+         <properties><comment>Hi</comment><entry key='{CORE_SIZE}'>3</entry></properties>"
+    );
+    let importing = |what| format!("{two}\nspring.config.import: {what}");
+    let json = r#"{"spring":{"task.execution":{"pool":{"core-size":3}}},"list":[1,null]}"#;
+    let on_kubernetes = format!("spring.config.activate.on-cloud-platform: kubernetes\n{three}");
+    let kubernetes = [("KUBERNETES_SERVICE_HOST", "h"), ("KUBERNETES_SERVICE_PORT", "1")];
+    let cases: [(&[(&str, &str)], &[(&str, &str)]); 14] = [
+        (&[], &[("SPRING_APPLICATION_JSON", json), ("TASK_EXECUTION_POOL_CORESIZE", "2")]),
+        (
+            &[
+                ("application.yml", &importing("[optional:none.yml, more.yml]")),
+                ("more.yml", three),
+            ],
+            &[],
+        ),
+        (
+            &[
+                ("config/application.yml", &importing("a/b.yml")),
+                ("config/a/b.yml", "spring.config.import: ../application.yml,c.yml"),
+                ("config/a/c.yml", three),
+            ],
+            &[],
+        ),
+        (&[("application.yml", &importing("'file:./plain[.yaml]'")), ("plain", three)], &[]),
+        (
+            &[
+                ("application.yml", &importing("configtree:tree/")),
+                ("tree/task/execution.pool.core-size", "3\n"),
+            ],
+            &[],
+        ),
+        (
+            &[
+                ("application.yml", &importing("more.yml")),
+                ("more.yml", "spring.profiles.active: eu"),
+                ("more-eu.yml", three),
+            ],
+            &[],
+        ),
+        (&[("application.yml", two), ("more.yml", three)], &[("SPRING_CONFIG_IMPORT", "more.yml")]),
+        (
+            &[("application.yml", "["), ("etc/application.yml", three)],
+            &[("SPRING_CONFIG_LOCATION", "file:etc/")],
+        ),
+        (
+            &[("application.yml", two), ("etc/a/application.properties", three)],
+            &[("SPRING_CONFIG_ADDITIONALLOCATION", "optional:none/,etc/*/")],
+        ),
+        (
+            &[("application.yml", "["), ("config/shop.yml", three)],
+            &[("SPRING_CONFIG_NAME", "shop")],
+        ),
+        (&[("application.yml", three), ("application.yaml", two)], &[]),
+        (&[("application.yml", two), ("application.xml", &xml)], &[]),
+        (&[("application.yml", &format!("{two}\n---\n{on_kubernetes}"))], &kubernetes),
+        (
+            &[("application.yml", &format!("{three}\n---\n{}", on_kubernetes.replace('3', "2")))],
+            &[],
+        ),
+    ];
+    let wrong = cases.iter().map(|(files, variables)| (files, run(files, variables)));
+    let wrong =
+        wrong.filter(|(_, (output, log))| output != "3 3 Some(10000)\n" || log.contains("WARN"));
+    assert_eq!(Vec::from_iter(wrong), []);
+}
+
+#[test]
+fn a_source_that_is_missing_or_malformed_fails_the_start_without_its_values() {
+    for (variable, value, cause) in [
+        ("SPRING_CONFIG_LOCATION", "none.yml", "none.yml"),
+        ("SPRING_CONFIG_IMPORT", "none/", "optional:"),
+        ("SPRING_APPLICATION_JSON", r#"{"password": hunter2"#, "SPRING_APPLICATION_JSON"),
+    ] {
+        let (output, log) = run(&[], &[(variable, value)]);
+        assert!(output.is_empty() && log.contains(cause) && !log.contains("hunter2"), "{log}");
+    }
+}
+
+#[test]
+fn a_source_that_is_no_file_gets_a_warning_without_its_value() {
     let files = [
-        ("application.yml", "spring.config.import: [hunter2.yml]\npassword: hunter2"),
+        ("application.yml", "spring.config.import: configserver:http://me:hunter2@config"),
         ("config/application.YAML", ""),
-        ("application-default.xml", ""),
     ];
-    let variables = [
-        ("SPRING_APPLICATION_JSON", r#"{"password":"hunter2"}"#),
-        ("SPRING_CONFIG_LOCATION", "hunter2"),
-        ("SPRING_CONFIG_ADDITIONALLOCATION", "hunter2"),
-        ("SPRING_CONFIG_NAME", "hunter2"),
-        ("SPRING_TASK_EXECUTION_SECRET", "hunter2"),
-        ("TASK_EXECUTION_POOL_WORKERS", "hunter2"),
-    ];
+    let variables =
+        [("SPRING_TASK_EXECUTION_SECRET", "hunter2"), ("TASK_EXECUTION_POOL_WORKERS", "hunter2")];
     let (output, log) = run(&files, &variables);
     assert_eq!(output, "8 8 Some(10000)\n");
     let warnings = String::from_iter(log.lines().filter(|line| line.contains("WARN")));
-    assert_mentions!(warnings, "spring.config.import", "application.YAML", "-default.xml");
+    assert_mentions!(warnings, "spring.config.import", "application.YAML");
     variables.iter().for_each(|(name, _)| assert_mentions!(warnings, name));
     assert!(!log.contains("hunter2"), "{log}");
 }

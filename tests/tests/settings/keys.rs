@@ -198,3 +198,25 @@ fn a_new_kind_keeps_what_the_code_gave_and_the_kind_can_take() {
     gate.open();
     assert_eq!(ran_on.unwrap(), std::thread::current().id());
 }
+
+#[test]
+fn boots_own_defaults_mean_no_limit() {
+    let pool = |key| format!("spring.task.execution.pool.{key}");
+    let most =
+        builder().property(pool("max-size"), i32::MAX).property(pool("queue-capacity"), i32::MAX);
+    let runtime = most.property("task.scheduling.simple.concurrency-limit", -1).enable().unwrap();
+    assert_eq!(bounds(&runtime, "blocking"), (8, 100_000, usize::MAX));
+    drop(runtime);
+    let runtime =
+        builder().property("task.execution.simple.concurrency-limit", -1).enable().unwrap();
+    assert!(bounds(&runtime, "tokio").1 >= 1_000_000_000);
+}
+
+#[test]
+fn an_unknown_key_gets_a_hint_only_if_a_valid_one_is_near() {
+    let error = |key| builder().property(key, "abort").enable().unwrap_err().to_string();
+    let far = error("task.execution.rejected-policy");
+    assert!(far.contains("unknown key") && !far.contains("keep-alive"), "{far}");
+    assert_mentions!(error("task.execution.pool.rejecton"), "`task.execution.pool.rejection`");
+    assert_mentions!(error("task.execution.core-size"), "`task.execution.pool.core-size`");
+}

@@ -134,10 +134,10 @@ fn the_older_spelling_of_the_condition_counts_too() {
 
 #[test]
 fn a_document_under_a_condition_that_we_lack_is_left_out_with_a_warning() {
-    let file = format!("spring.config.activate.on-cloud-platform: kubernetes\n{CORE_SIZE}: 1");
+    let file = format!("spring.config.activate.on-weekdays: true\n{CORE_SIZE}: 1");
     let (size, log) = logged(|| core_size("a.yml", file));
     assert_eq!(size, 8);
-    assert_mentions!(log, "WARN", "on-cloud-platform", "a.yml");
+    assert_mentions!(log, "WARN", "on-weekdays", "a.yml");
 }
 
 #[test]
