@@ -1,14 +1,16 @@
-//! Who may control the instance.
+//! Who may read and control the instance.
 
 use std::sync::Arc;
 
-use axum::extract::FromRequestParts;
+use axum::extract::{FromRequestParts, Request, State};
 use axum::http::request::Parts;
-use axum::http::{StatusCode, header};
+use axum::http::{Method, StatusCode, header};
+use axum::middleware::Next;
+use axum::response::Response;
 use subtle::ConstantTimeEq;
 
 use crate::problem::Problem;
-use crate::{Context, LOG_TARGET};
+use crate::{Context, LOG_TARGET, Shared};
 
 type Rule = Box<dyn Fn(&Parts) -> bool + Send + Sync>;
 
@@ -16,6 +18,7 @@ type Rule = Box<dyn Fn(&Parts) -> bool + Send + Sync>;
 pub(crate) struct Access {
     token: Option<String>,
     rule: Option<Rule>,
+    pub(crate) has_open_reads: bool,
 }
 
 /// What the page offers its visitor.
@@ -55,21 +58,32 @@ impl Access {
         }
     }
 
-    fn check(&self, request: &Parts) -> Result<(), Problem> {
+    pub(crate) fn check_read(&self, request: &Parts) -> Result<(), Problem> {
+        let closed = "this router shows nothing: it has no `token`, `authorize` or `open_reads`";
+        if self.has_open_reads { Ok(()) } else { self.check(request, closed) }
+    }
+
+    fn check_control(&self, request: &Parts) -> Result<(), Problem> {
+        if comes_from_another_site(request) {
+            let why = "control requests from another origin are refused";
+            return Err(Problem::new(StatusCode::FORBIDDEN, why));
+        }
+        self.check(request, "this router is read-only: it has no `token` or `authorize`")
+    }
+
+    /// `closed` is the refusal of a router that has no way to allow anything.
+    fn check(&self, request: &Parts, closed: &'static str) -> Result<(), Problem> {
         let forbidden = |why| Err(Problem::new(StatusCode::FORBIDDEN, why));
         let unauthorized = |why| Err(Problem::new(StatusCode::UNAUTHORIZED, why));
-        if comes_from_another_site(request) {
-            return forbidden("control requests from another origin are refused");
-        }
         if self.rule_allows(request) {
             return Ok(());
         }
         match (&self.token, bearer(request)) {
             (Some(token), Some(given)) if token.as_bytes().ct_eq(given.as_bytes()).into() => Ok(()),
             (Some(_), Some(_)) => unauthorized("the token is wrong"),
-            (Some(_), None) => unauthorized("control needs `Authorization: Bearer <token>`"),
+            (Some(_), None) => unauthorized("this needs `Authorization: Bearer <token>`"),
             (None, _) if self.rule.is_some() => forbidden("the application does not allow this"),
-            (None, _) => forbidden("this router is read-only: it has no `token` or `authorize`"),
+            (None, _) => forbidden(closed),
         }
     }
 }
@@ -95,6 +109,20 @@ fn comes_from_another_site(request: &Parts) -> bool {
     !theirs.zip(ours).is_some_and(|((_, theirs), ours)| theirs.eq_ignore_ascii_case(ours))
 }
 
+/// Stands before every route but the page and `health`, which each tell a stranger a little.
+pub(crate) async fn guard_reads(
+    State(context): Shared,
+    request: Request,
+    next: Next,
+) -> Result<Response, Problem> {
+    let (parts, body) = request.into_parts();
+    // The only other method that has routes is `POST`, and each of those checks for itself.
+    if parts.method != Method::POST {
+        context.access.check_read(&parts)?;
+    }
+    Ok(next.run(Request::from_parts(parts, body)).await)
+}
+
 /// The only way for a control route to get at the instance.
 pub(crate) struct Authorized(pub(crate) Arc<Context>);
 
@@ -105,6 +133,6 @@ impl FromRequestParts<Arc<Context>> for Authorized {
         request: &mut Parts,
         context: &Arc<Context>,
     ) -> Result<Self, Problem> {
-        context.access.check(request).map(|()| Self(Arc::clone(context)))
+        context.access.check_control(request).map(|()| Self(Arc::clone(context)))
     }
 }

@@ -11,17 +11,25 @@ const NAMED_BACKLOGS: usize = 5;
 
 #[derive(Default)]
 pub(crate) struct Diagnosis {
+    /// Why nothing can be written to it.
+    pub(crate) unwritable: Option<String>,
     pub(crate) warnings: Vec<String>,
     pub(crate) queues: BTreeMap<String, TaskQueue>,
 }
 
 pub(crate) async fn diagnose(context: &Context) -> Diagnosis {
     let mut found = Diagnosis::default();
-    if let Some(store) = &context.store
-        && let Err(why) = store::briefly(found.examine(context, store)).await
-    {
-        found.warnings.push(format!("the store could not be checked: {why}"));
-    }
+    let Some(store) = &context.store else { return found };
+    // Side by side, so that neither can use up the other's time.
+    let writable = store::briefly(async { Ok::<_, StoreError>(store.check_writable().await) });
+    let (writable, examined) =
+        tokio::join!(writable, store::briefly(found.examine(context, store)));
+    let (unwritable, unanswered) =
+        writable.map_or_else(|why| (None, Some(why)), |answer| (answer.err(), None));
+    found.unwritable = unwritable.map(|why| why.to_string());
+    found.warnings.extend(
+        examined.err().or(unanswered).map(|why| format!("the store could not be checked: {why}")),
+    );
     found
 }
 
@@ -39,9 +47,6 @@ impl Diagnosis {
                 "no replica has ticked stored schedule `{name}`, which is {} late",
                 span(wait)
             ));
-        }
-        if let Err(why) = store.check_writable().await {
-            self.warnings.insert(0, format!("the store cannot be written: {why}"));
         }
         Ok(())
     }

@@ -6,6 +6,7 @@ use async_exec_runtime::{JobHandle, JobStatus, ScheduleKind};
 use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
+use axum::http::request::Parts;
 use serde_json::{Value, json};
 
 use crate::diagnosis::{Diagnosis, diagnose};
@@ -37,7 +38,11 @@ fn running(job: &JobStatus) -> String {
 pub(crate) fn warnings(context: &Context, jobs: &[JobStatus], store: &Diagnosis) -> Vec<String> {
     let limit = context.overdue_after;
     let long = jobs.iter().filter(|job| is_running_long(job, limit) && !is_overdue(job, limit));
-    store.warnings.iter().cloned().chain(long.take(NAMED_JOBS).map(running)).collect()
+    let tasks = context.store.iter().flat_map(|store| store.long_runs(limit)).take(NAMED_JOBS);
+    let tasks = tasks.map(|(name, id, age)| {
+        format!("durable task `{name}` ({id}) has been running for {}", span(age))
+    });
+    store.warnings.iter().cloned().chain(long.take(NAMED_JOBS).map(running)).chain(tasks).collect()
 }
 
 /// Why the instance is unhealthy; nothing if it is well.
@@ -45,12 +50,18 @@ pub(crate) fn reasons(
     context: &Context,
     jobs: &[JobStatus],
     ping: Result<(), String>,
+    store: &Diagnosis,
 ) -> Vec<String> {
     let mut reasons = Vec::new();
     if context.handle.is_stopping() {
         reasons.push("the scheduler has stopped".to_owned());
     }
     reasons.extend(ping.err().map(|why| format!("the store is unreachable: {why}")));
+    reasons
+        .extend(store.unwritable.iter().map(|why| format!("the store cannot be written: {why}")));
+    if context.handle.awaits_pauses() {
+        reasons.push("no job runs until the store has said which are paused".to_owned());
+    }
     let timed_out = context.handle.timed_out_runs();
     let stuck = |name| format!("`{name}` has timed out, and is still running");
     reasons.extend(timed_out.iter().take(NAMED_JOBS).map(stuck));
@@ -76,16 +87,19 @@ pub(crate) async fn check_store(context: &Context) -> (Result<(), String>, Diagn
     both.map_or_else(|why| (Err(why), Diagnosis::default()), |((), found)| (Ok(()), found))
 }
 
-pub(crate) async fn serve(State(context): Shared) -> (StatusCode, Json<Value>) {
+pub(crate) async fn serve(State(context): Shared, request: Parts) -> (StatusCode, Json<Value>) {
     let (ping, diagnosis) = check_store(&context).await;
     let jobs = Vec::from_iter(context.handle.jobs().iter().map(JobHandle::status));
     let (reasons, warnings) =
-        (reasons(&context, &jobs, ping), warnings(&context, &jobs, &diagnosis));
+        (reasons(&context, &jobs, ping, &diagnosis), warnings(&context, &jobs, &diagnosis));
     let (code, status) = if reasons.is_empty() {
         (StatusCode::OK, "UP")
     } else {
         (StatusCode::SERVICE_UNAVAILABLE, "DOWN")
     };
+    if context.access.check_read(&request).is_err() {
+        return (code, Json(json!({ "status": status })));
+    }
     let mut body = json!({ "status": status, "reasons": reasons });
     if !warnings.is_empty() {
         body["warnings"] = warnings.into();

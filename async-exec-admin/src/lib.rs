@@ -26,9 +26,9 @@
 //! | `GET schedules`, `schedules/<name>` | The stored schedules |
 //! | `POST schedules/<name>/run`, `pause`, `resume` | Controls one |
 //!
-//! Whoever can reach the router can read it, error messages included, so serve it on a private
-//! port or behind your own middleware. `POST` is refused until [`Admin::token`] or
-//! [`Admin::authorize`] allows it, and always when a page of another site sent it.
+//! Nothing but whether the instance is up can be read, and nothing controlled, until [`Admin::token`] or
+//! [`Admin::authorize`] allows it. [`Admin::open_reads`] lets anyone read. A `POST` is always refused when
+//! a page of another site sent it.
 #![forbid(unsafe_code)]
 
 mod access;
@@ -55,7 +55,7 @@ use axum::http::request::Parts;
 use crate::access::Access;
 use crate::history::History;
 
-/// The configuration of the admin router. It is read-only by default.
+/// The configuration of the admin router. By default it only says whether the instance is up.
 #[must_use = "nothing is served until `into_router()` is called"]
 pub struct Admin {
     handle: ExecHandle,
@@ -69,16 +69,16 @@ impl Admin {
         Self { handle, access: Access::default(), overdue_after: Duration::from_secs(5 * 60) }
     }
 
-    /// Allows control to requests with `Authorization: Bearer <token>`, for which the page asks.
+    /// Allows reading and control to requests with `Authorization: Bearer <token>`, for which the page asks.
     ///
     /// White space around the token is dropped. One that is empty or not printable ASCII allows
-    /// nothing and logs a warning, so an unset variable leaves the router read-only.
+    /// nothing and logs a warning, so an unset variable leaves the router closed.
     pub fn token(mut self, token: impl AsRef<str>) -> Self {
         self.access.set_token(token.as_ref());
         self
     }
 
-    /// Allows control to requests for which `allow` is true. With a [`token`](Self::token) as well,
+    /// Allows reading and control to requests for which `allow` is true. With a [`token`](Self::token) as well,
     /// either is enough. A check that must await belongs in a middleware, which leaves its verdict
     /// in the request's extensions:
     ///
@@ -92,6 +92,13 @@ impl Admin {
     /// ```
     pub fn authorize(mut self, allow: impl Fn(&Parts) -> bool + Send + Sync + 'static) -> Self {
         self.access.set_rule(Box::new(allow));
+        self
+    }
+
+    /// Lets whoever can reach the router read it, error messages and reported arguments included. It is
+    /// for a private port, or behind a sign-in of your own. Control still needs its authority.
+    pub fn open_reads(mut self) -> Self {
+        self.access.has_open_reads = true;
         self
     }
 

@@ -7,7 +7,7 @@ use axum::response::Response;
 use axum::routing::{get, post};
 use axum::{Router, middleware};
 
-use crate::{Context, control, health, json, page};
+use crate::{Context, access, control, health, json, page};
 
 /// No inline code, should escaping ever fail, and no framing, which would let another site borrow
 /// an operator's click.
@@ -16,8 +16,6 @@ const CONTENT_POLICY: &str = "default-src 'none'; script-src 'self'; style-src '
 
 pub(crate) fn router(context: Arc<Context>) -> Router {
     Router::new()
-        .route("/", get(page::serve))
-        .route("/health", get(health::serve))
         .route("/scheduledtasks", get(json::boot::scheduled_tasks))
         .route("/executors", get(json::executors))
         .route("/failures", get(json::failures))
@@ -36,6 +34,9 @@ pub(crate) fn router(context: Arc<Context>) -> Router {
         .route("/durable/names/{*subject}", post(control::tasks::by_name))
         .route("/schedules", get(json::schedules::list))
         .route("/schedules/{*subject}", get(json::schedules::one).post(control::schedules::one))
+        .route_layer(middleware::from_fn_with_state(Arc::clone(&context), access::guard_reads))
+        .route("/", get(page::serve))
+        .route("/health", get(health::serve))
         .route_layer(middleware::map_response(add_headers))
         .with_state(context)
 }

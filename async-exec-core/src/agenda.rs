@@ -148,6 +148,18 @@ impl Backlog {
         Some(held.first)
     }
 
+    /// Undoes a [`pop`](Self::pop). Returns how many ticks will now never run.
+    pub fn put_back(&mut self, tick: Duration, series: Series<'_>, misfire: Misfire) -> u64 {
+        match &mut self.ticks {
+            None => self.ticks = Some(Ticks::one(tick)),
+            Some(held) if misfire == Misfire::CatchUp && series.after(tick) == Some(held.first) => {
+                (held.first, held.count) = (tick, held.count + 1);
+            }
+            Some(_) => return 1,
+        }
+        0
+    }
+
     /// Drops every tick, and returns their number.
     pub fn clear(&mut self) -> u64 {
         self.ticks.take().map_or(0, |ticks| ticks.count)

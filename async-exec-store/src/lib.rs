@@ -81,6 +81,6 @@ pub use crate::client::{
 #[cfg(feature = "_sql")]
 pub use crate::client::{Outbox, SqlDatabase, Tx};
 pub use crate::model::{
-    Duplicate, FailedAttempt, JobRun, Replica, RunOutcome, ScheduleRecord, StoreError, TaskQuery,
-    TaskQueue, TaskRecord, TaskState,
+    Cancellation, Duplicate, FailedAttempt, JobRun, Replica, RunOutcome, ScheduleRecord,
+    StoreError, TaskQuery, TaskQueue, TaskRecord, TaskState,
 };

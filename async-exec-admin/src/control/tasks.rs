@@ -1,6 +1,6 @@
 //! Durable tasks: by id, by name, or all that are dead.
 
-use async_exec_store::{Store, StoreError, TaskDefinition};
+use async_exec_store::{Cancellation, Store, StoreError, TaskDefinition};
 use axum::Json;
 use axum::extract::rejection::{PathRejection, QueryRejection};
 use axum::extract::{Path, Query};
@@ -39,7 +39,10 @@ async fn apply(store: &Store, action: &str, id: i64) -> Result<Result<(), String
     let (changed, needed) = match action {
         "retry" => (store.retry_dead(id).await, "dead "),
         "start" => (store.reschedule(id, DateTime::UNIX_EPOCH).await, "waiting "),
-        "cancel" => (store.cancel(id).await, "waiting or running "),
+        "cancel" => (
+            store.cancel(id).await.map(|done| done != Cancellation::NotFound),
+            "waiting or running ",
+        ),
         _ => (store.delete(id).await, ""),
     };
     match changed {

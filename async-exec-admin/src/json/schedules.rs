@@ -45,5 +45,6 @@ fn schedule(stored: &ScheduleRecord) -> Value {
         "nextTick": stored.next_tick,
         "lastTick": stored.last_tick,
         "lastTask": stored.last_task,
+        "skipped": Value::from_iter(stored.skips.iter().map(|(reason, &count)| (reason.to_string(), count))),
     })
 }

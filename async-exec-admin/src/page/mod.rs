@@ -35,6 +35,7 @@ use self::job_list::JobList;
 use self::query::{Asset, PageQuery};
 use self::verdict::Verdict;
 use crate::access::Controls;
+use crate::problem::Problem;
 use crate::{Context, Shared, health};
 
 const PER_PAGE: usize = 25;
@@ -46,12 +47,17 @@ struct View<'a> {
     controls: Controls,
     /// The store answers, and can keep a pause.
     shares_pauses: bool,
+    is_signed_in: bool,
     now: DateTime<Utc>,
 }
 
 impl View<'_> {
     fn replica_name(&self) -> Option<&str> {
-        self.context.store.as_ref().map(async_exec_store::Store::this_replica)
+        self.context
+            .store
+            .as_ref()
+            .filter(|_| self.is_signed_in)
+            .map(async_exec_store::Store::this_replica)
     }
 }
 
@@ -71,6 +77,12 @@ pub(crate) async fn serve(
             concat!(include_str!("morph.js"), include_str!("script.js")),
         ),
         None => {
+            if let Err(refusal) = context.access.check_read(&request) {
+                let page = Html(sign_in(&context, &query, &request, &refusal).into_string());
+                let challenge = (refusal.status() == StatusCode::UNAUTHORIZED)
+                    .then_some([(header::WWW_AUTHENTICATE, "Bearer")]);
+                return (refusal.status(), challenge, page).into_response();
+            }
             let status = if complaint.is_some() { StatusCode::BAD_REQUEST } else { StatusCode::OK };
             let page =
                 render(&context, &query, context.access.controls_for(&request), complaint).await;
@@ -78,6 +90,29 @@ pub(crate) async fn serve(
         }
     };
     ([(header::CONTENT_TYPE, content_type)], text).into_response()
+}
+
+/// The page for a visitor who may not read. Its script brings the rest once a token is entered.
+fn sign_in(context: &Context, query: &PageQuery, request: &Parts, refusal: &Problem) -> Markup {
+    let controls = context.access.controls_for(request);
+    let view = View {
+        context,
+        query,
+        controls,
+        shares_pauses: false,
+        is_signed_in: false,
+        now: Utc::now(),
+    };
+    let content = html! {
+        p #sign-in .banner.warn {
+            @if controls == Controls::NeedToken && !request.headers.contains_key(header::AUTHORIZATION) {
+                "Enter the token above to see this page."
+            } @else {
+                "Refused: " (refusal.message()) "."
+            }
+        }
+    };
+    document(&view, "Sign in", None, &content)
 }
 
 /// `complaint` says what was wrong with the address.
@@ -94,14 +129,15 @@ async fn render(
     let replicas = shared.map_or(&[][..], |shared| &shared.replicas);
     let jobs = ListedJob::all(&here, shared, context.overdue_after);
     let verdict = Verdict {
-        reasons: health::reasons(context, &here, ping),
+        reasons: health::reasons(context, &here, ping, &diagnosis),
         warnings: health::warnings(context, &here, &diagnosis),
         failing_jobs: jobs.iter().filter(|job| job.is(Show::Failing)).count(),
         dead_tasks: facts.tasks.iter().flatten().map(|tasks| tasks.backlog.dead).sum(),
         paused_names: diagnosis.queues.values().filter(|queue| queue.is_paused).count(),
     };
     let shares_pauses = shared.is_some();
-    let view = View { context, query, controls, shares_pauses, now: Utc::now() };
+    let view =
+        View { context, query, controls, shares_pauses, is_signed_in: true, now: Utc::now() };
     let content = html! {
         (verdict.banner())
         (JobList::new(&view, &jobs).section(facts.jobs.as_ref().and_then(|jobs| jobs.as_ref().err())))
@@ -155,7 +191,7 @@ fn masthead(view: &View<'_>) -> Markup {
             @match view.controls {
                 Controls::Hidden => span .tag { "read-only" },
                 Controls::NeedToken => input #token type="password" autocomplete="off"
-                    placeholder="Token for controls" aria-label="Token for controls";,
+                    placeholder="Token" aria-label="Token";,
                 Controls::Allowed => {},
             }
         }

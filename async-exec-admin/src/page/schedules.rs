@@ -85,6 +85,7 @@ fn row(view: &View<'_>, stored: &ScheduleRecord) -> Markup {
                 }
                 td .runs {
                     @if let Some(tick) = stored.last_tick { (view.time(tick)) } @else { span .dim { "none yet" } }
+                    @for (reason, count) in &stored.skips { small { (count) " skipped: " (reason) } }
                     @if let Some(id) = stored.last_task {
                         small { a href={ (view.query.link(|it| it.task = Some(id))) "#task" } { "task #" (id) } }
                     }

@@ -16,16 +16,22 @@ function untickSelectAll() {
   if (all("#task-list [type=checkbox]:not(:checked)").length) byId("select-all").checked = false;
 }
 
+// A header holds only ASCII, and so does every right token.
+function authorization() {
+  const token = byId("token")?.value.trim().replace(/[^ -~]/g, encodeURIComponent);
+  return token ? { Authorization: `Bearer ${token}` } : {};
+}
+
 async function refresh() {
   clearTimeout(refreshTimer);
   const request = ++latestRequest;
   try {
     // Without any `user:password@` of the address, which `fetch` refuses.
     const address = location.origin + location.pathname + location.search;
-    const response = await fetch(address, { signal: AbortSignal.timeout(PATIENCE_MS) });
+    const response = await fetch(address, { headers: authorization(), signal: AbortSignal.timeout(PATIENCE_MS) });
     const page = new DOMParser().parseFromString(await response.text(), "text/html");
     if (request !== latestRequest) return;
-    if (!page.getElementById("job-list")) {
+    if (!page.querySelector("#job-list, #sign-in")) {
       throw new Error(response.ok ? "another page answered; sign in again" : `status ${response.status}`);
     }
     for (const part of all("[data-live]")) morph(part, page.getElementById(part.id));
@@ -53,12 +59,12 @@ function say(text, tone) {
 }
 
 // Returns what to say, and in which tone. Only our own answer proves that nothing was changed.
-async function send(path, token, done) {
+async function send(path, done) {
   const unknown = (why) => [`Not known whether this was done (${why}). Check before you try again.`, "warn"];
   try {
     const response = await fetch(location.origin + location.pathname.replace(/\/?$/, "/") + path, {
       method: "POST",
-      headers: token ? { Authorization: `Bearer ${token}` } : {},
+      headers: authorization(),
       redirect: "error",
       signal: AbortSignal.timeout(PATIENCE_MS),
     });
@@ -88,7 +94,7 @@ async function control(button) {
   if (pending.has(key) || (needsConfirming !== undefined && !confirm(question))) return;
   pending.add(key);
   say(`${button.ariaLabel}…`, "warn");
-  say(...(await send(isBulk ? post.replace("SELECTED", selected.join()) : post, token, done)));
+  say(...(await send(isBulk ? post.replace("SELECTED", selected.join()) : post, done)));
   if (isBulk) for (const box of all("#durable :checked")) box.checked = false;
   await refresh();
   pending.delete(key);
@@ -132,9 +138,9 @@ document.addEventListener("keydown", (event) => {
 document.addEventListener("input", ({ target }) => {
   if (target.id === "select-all") for (const box of all("#task-list [type=checkbox]")) box.checked = target.checked;
   if (target.closest("#task-list")) untickSelectAll();
-  if (target.type !== "search") return;
+  if (target.type !== "search" && target.id !== "token") return;
   clearTimeout(searchTimer);
-  searchTimer = setTimeout(search, 200, target);
+  searchTimer = setTimeout(target.id === "token" ? refresh : search, 200, target);
 });
 document.addEventListener("submit", (event) => {
   event.preventDefault();

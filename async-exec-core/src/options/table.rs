@@ -101,6 +101,7 @@ pub static TABLE: &[Spec] = &[
     option("rate_limit", Kind::Rate, &[Durable], "How many start in any window, over all replicas: `100/1m`."),
     option("limit_by", Kind::Path, &[Durable], "An argument, each of whose values has the two limits to itself."),
     option("search_by", Kind::Path, &[Durable], "An argument that may be shown and searched for. The others stay private."),
+    option("ignore_args", Kind::Path, &[Durable], "Arguments that were removed, and that stored calls may still have: `[\"coupon\"]`. `order.coupon` is a field of one."),
     option("retention", Kind::Duration, &[Durable], "How long it is kept once it has succeeded or been cancelled; by default the store's. `0s` keeps nothing."),
     option("on_dead", Kind::Path, &[Durable], "A durable task with the same arguments, which is stored when this one dies."),
     option("timeout", Kind::Period, &[Task, Job, Durable], "The limit of each attempt."),

@@ -6,7 +6,7 @@
 //! fn send(id: u64) -> DurableCall<Value> { // the `Ok` of `R`, or all of it
 //!     async fn run(id: u64, Inject(db): Inject<Db>) -> R { body }
 //!     static TASK: DurableDef = …; // decodes the payload, and calls `run`
-//!     DurableCall::new(&TASK).argument("id", &id)
+//!     DurableCall::new(&TASK, Arguments::new().with("id", &id))
 //! }
 //! ```
 
@@ -21,19 +21,24 @@ use syn::{Attribute, FnArg, Ident, Pat, PatType, Type, Visibility};
 
 use super::arguments::Argument;
 use super::body;
+use super::serde_argument::{Wrapper, is_serde};
 use super::value::value_type;
 use crate::model::{Given, Options};
 use crate::parse::types::{is_inject, peeled};
-use crate::parse::{Errors, Function, options_of};
+use crate::parse::{Errors, Function, literal_text, options_of};
 use crate::validate::{self, signature};
 
 /// The pieces of the expansion that depend on the arguments.
 #[derive(Default)]
 struct Wiring {
     parameters: Punctuated<FnArg, syn::Token![,]>,
-    keys: Vec<String>,
+    /// The name of each argument, and those under which it may be stored.
+    keys: Vec<(String, Vec<String>)>,
+    wrappers: Vec<TokenStream>,
     encode: Vec<TokenStream>,
     decode: Vec<TokenStream>,
+    /// Encodes what was decoded.
+    recode: Vec<TokenStream>,
     needs: Vec<TokenStream>,
     pass: Vec<TokenStream>,
     /// The stored arguments alone, and their types.
@@ -78,7 +83,13 @@ pub(crate) fn expand(tokens: TokenStream, item: TokenStream) -> TokenStream {
     }
     let search_by = wiring.named_argument("search_by", &options, &mut errors);
     let on_dead = wiring.on_dead(&options, &store);
-    let Wiring { parameters, encode, decode, needs, pass, .. } = wiring;
+    let ignored = wiring.ignored(&options, &mut errors);
+    let Wiring { parameters, wrappers, encode, decode, recode, needs, pass, .. } = wiring;
+    for input in &mut run.sig.inputs {
+        if let FnArg::Typed(typed) = input {
+            typed.attrs.retain(|attr| !is_serde(attr));
+        }
+    }
 
     // What describes the function stays outside; what changes its body goes with the body.
     let mut instrument = run.take_attrs("instrument");
@@ -106,6 +117,7 @@ pub(crate) fn expand(tokens: TokenStream, item: TokenStream) -> TokenStream {
     } else {
         quote! {
             #run
+            #(#wrappers)*
             static __TASK: #private::DurableDef = #private::DurableDef {
                 signature: #private::Signature {
                     name: #name,
@@ -117,16 +129,20 @@ pub(crate) fn expand(tokens: TokenStream, item: TokenStream) -> TokenStream {
                 },
                 limit_by: #limit_by,
                 search_by: #search_by,
+                ignored: &[#(#ignored),*],
                 on_dead: #on_dead,
                 decode: |__payload| {
                     #(#decode)*
-                    ::core::result::Result::Ok(#private::attempt(move |__state, __output| #attempt))
+                    let __arguments = #private::Arguments::new();
+                    #(#recode)*
+                    let __attempt = #private::attempt(move |__state, __output| #attempt);
+                    ::core::result::Result::Ok((__attempt, __arguments))
                 },
             };
             #private::inventory::submit!(#private::DurableEntry(&__TASK));
-            let __call = #private::call(&__TASK);
+            let __arguments = #private::Arguments::new();
             #(#encode)*
-            __call
+            #private::call(&__TASK, __arguments)
         }
     };
     wrapper.body = Some(Group::new(Delimiter::Brace, body));
@@ -151,21 +167,38 @@ fn stored_name(argument: &Ident) -> String {
 }
 
 impl Wiring {
-    /// An expression for the stored name of the argument that an option names, if it is given.
+    /// An expression for the stored names of the argument that an option names, if it is given.
     fn named_argument(&self, option: &str, options: &Options, errors: &mut Errors) -> TokenStream {
         let Some(value) = options.value(option) else {
             return quote!(::core::option::Option::None);
         };
         let name = syn::parse2(value.to_token_stream()).map(|argument| stored_name(&argument));
         let name = name.unwrap_or_else(|_| value.to_token_stream().to_string());
-        if !self.keys.contains(&name) {
-            let hint = match &Vec::from_iter(self.keys.iter().map(String::as_str))[..] {
+        let Some((_, stored)) = self.keys.iter().find(|(key, _)| *key == name) else {
+            let hint = match &Vec::from_iter(self.keys.iter().map(|(key, _)| &**key))[..] {
                 [] => "; this task has none".to_owned(),
                 keys => suggest::hint(&name, keys),
             };
             errors.add(value, format!("`{name}` is not a stored argument{hint}"));
+            return TokenStream::new();
+        };
+        quote!(::core::option::Option::Some(&[#(#stored),*]))
+    }
+
+    fn ignored(&self, options: &Options, errors: &mut Errors) -> Vec<String> {
+        let Some(value) = options.value("ignore_args") else { return Vec::new() };
+        let list = syn::parse2::<syn::ExprArray>(value.to_token_stream()).ok();
+        let names =
+            list.and_then(|list| Option::<Vec<_>>::from_iter(list.elems.iter().map(literal_text)));
+        let Some(names) = names else {
+            errors.add(value, "write a list of names: `ignore_args = [\"coupon\"]`");
+            return Vec::new();
+        };
+        for name in names.iter().filter(|name| self.keys.iter().any(|(_, all)| all.contains(name)))
+        {
+            errors.add(value, format!("`{name}` is still an argument, so it cannot be ignored"));
         }
-        quote!(::core::option::Option::Some(#name))
+        names
     }
 
     /// An expression for the function that makes that call of a payload, if there is to be one.
@@ -209,11 +242,15 @@ impl Wiring {
                 String::new()
             }
         };
+        let serde = Vec::from_iter(typed.attrs.extract_if(.., |attr| is_serde(attr)));
         // Two under opposite `#[cfg]`s are one argument.
-        if !key.is_empty() && typed.attrs.is_empty() && self.keys.contains(&key) {
+        if !key.is_empty()
+            && typed.attrs.is_empty()
+            && self.keys.iter().any(|(other, _)| *other == key)
+        {
             errors.add(&typed.pat, format!("two arguments would be stored as `{key}`; rename one"));
         }
-        self.keys.push(key.clone());
+        self.keys.push((key.clone(), super::serde_argument::names(&key, &serde)));
         signature::check_argument(&ty, errors);
         let Argument { cfgs, outer, held, borrowed, .. } = Argument::from_typed(index, &mut typed);
         let span = held.span().resolved_at(Span::call_site());
@@ -227,10 +264,27 @@ impl Wiring {
             }
             _ => (ty.to_token_stream(), held.to_token_stream()),
         };
-        self.encode.push(
-            quote_spanned!(span=> #(#cfgs)* let __call = #private::encode(__call, #key, #outer);),
-        );
-        self.decode.push(quote_spanned!(span=> #(#cfgs)* let #held: #stored = #private::decode(__payload, #key)?;));
+        if serde.is_empty() {
+            let view = if borrowed { passed.clone() } else { quote!(&#held) };
+            self.encode.push(quote_spanned!(span=> #(#cfgs)* let __arguments = #private::encode(__arguments, #key, #outer);));
+            self.decode.push(quote_spanned!(span=> #(#cfgs)* let #held: #stored = #private::decode(__payload, #key)?;));
+            self.recode.push(quote_spanned!(span=> #(#cfgs)* let __arguments = #private::encode(__arguments, #key, #view);));
+        } else {
+            let Wrapper { name, item } = Wrapper::new(index, &key, &stored, &serde, private);
+            let owned = if borrowed {
+                quote!(::std::borrow::ToOwned::to_owned(#outer))
+            } else {
+                quote!(#outer)
+            };
+            self.wrappers.push(quote!(#(#cfgs)* #item));
+            self.encode.push(quote!(#(#cfgs)* let __arguments = __arguments.with_fields(#key, &#name { value: #owned });));
+            self.decode.push(quote!(#(#cfgs)* let #name { value: #held } = #private::decode_fields(__payload, #key)?;));
+            self.recode.push(quote! {
+                #(#cfgs)* let #held = #name { value: #held };
+                #(#cfgs)* let __arguments = __arguments.with_fields(#key, &#held);
+                #(#cfgs)* let #held = #held.value;
+            });
+        }
         self.pass.push(quote!(#(#cfgs)* #passed));
         self.pass_stored.push(quote!(#(#cfgs)* #passed));
         self.types.push(quote!(#(#cfgs)* #ty));

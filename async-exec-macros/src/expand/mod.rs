@@ -7,5 +7,6 @@ pub(crate) mod executor;
 mod options;
 mod receiver;
 pub(crate) mod scheduled;
+mod serde_argument;
 pub(crate) mod task;
 mod value;

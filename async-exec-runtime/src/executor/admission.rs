@@ -58,12 +58,12 @@ impl Executor {
         (id, is_next, overflow)
     }
 
-    /// Submits without the rejection policy, which could block or run user code. If `predecessor`
-    /// has done its work but is still on its worker, this task takes over its room.
+    /// Submits without the rejection policy, which could block or run user code. If the queue is
+    /// full, `has_room` may still admit it, given a way to ask whether a task is running.
     pub(crate) fn offer(
         self: &Arc<Self>,
         entry: Entry,
-        predecessor: Option<TaskId>,
+        has_room: impl FnOnce(&dyn Fn(TaskId) -> bool) -> bool,
     ) -> Result<TaskId, (Entry, Cause)> {
         self.put_in_inbox(entry).or_else(|mut entry| {
             let (mut state, blocking) = (self.whole_state(), entry.blocking);
@@ -71,12 +71,12 @@ impl Executor {
                 Some(cause) => Err((entry, cause)),
                 None => {
                     let id = state.number(&mut entry);
-                    let is_running = |state: &mut State, id| {
+                    let admitted = state.admit(entry);
+                    if admitted.is_err() {
                         state.running.update_index();
-                        state.running.get(&id).is_some()
-                    };
-                    match state.admit(entry) {
-                        Err(entry) if !predecessor.is_some_and(|id| is_running(&mut state, id)) => {
+                    }
+                    match admitted {
+                        Err(entry) if !has_room(&|id| state.running.get(&id).is_some()) => {
                             Err((entry, FULL))
                         }
                         admitted => {

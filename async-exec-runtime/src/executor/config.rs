@@ -8,7 +8,7 @@ use async_exec_core::options::MAX_COUNT;
 
 use super::rejection::{RejectedTask, Rejection};
 
-const MAX_THREADS: usize = 100_000;
+pub(super) const MAX_THREADS: usize = 100_000;
 const MAX_STACK: usize = 1 << 30;
 const UNBOUNDED: usize = usize::MAX;
 
@@ -225,9 +225,15 @@ impl ExecutorConfig {
 
     pub(crate) fn warning(&self) -> Option<String> {
         let Bounds { core, max, queue } = self.bounds();
-        (queue == UNBOUNDED && max > core.max(1)).then(|| {
+        (queue == UNBOUNDED && self.usual_size() > core.max(1)).then(|| {
             format!("its queue is unbounded, so it will never grow from {core} to its `max_size` of {max}")
         })
+    }
+
+    /// Its `max_size`, unless both that and its queue have no limit, as under Boot's defaults.
+    pub(super) fn usual_size(&self) -> usize {
+        let Bounds { core, max, queue } = self.bounds();
+        if (max, queue) == (MAX_THREADS, UNBOUNDED) { core } else { max }
     }
 }
 

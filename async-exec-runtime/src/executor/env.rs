@@ -8,6 +8,7 @@ use slab::Slab;
 use tokio::runtime::Handle;
 use tokio::sync::{Notify, watch};
 
+use super::crossings::Crossings;
 use crate::report::meters::Naming;
 use crate::report::{ErrorHandler, Label, Reporter};
 use crate::time::{Clock, Timer};
@@ -25,6 +26,7 @@ pub(crate) struct Env {
     /// The jobs and durable tasks that are running past their timeout, each with the time from which
     /// that counts as stuck.
     pub(crate) overruns: Mutex<Slab<(Label, Duration)>>,
+    pub(crate) crossings: Crossings,
     /// Calls from outside are refused. Executors read it under their lock.
     pub(crate) draining: AtomicBool,
     /// Tells long work that the drain has begun.
@@ -59,6 +61,7 @@ impl Env {
             naming,
             routes: OnceLock::new(),
             overruns: Mutex::default(),
+            crossings: Crossings::default(),
             draining: AtomicBool::new(false),
             stopping: Signal::default(),
             closed: Signal::default(),

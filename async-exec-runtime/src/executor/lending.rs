@@ -88,12 +88,12 @@ impl State {
                 |id| self.needs_only_a_slot(id),
             )
         {
-            self.lend_slot(lender, borrower, self.waits.parent_of(borrower) != Some(lender));
+            self.lend_slot(lender, borrower, !self.waits.is_descendant(lender, borrower));
         }
     }
 
     /// A caller that runs task after task could otherwise leave a borrower behind for each.
-    fn can_lend_slot(&self, id: TaskId) -> bool {
+    pub(super) fn can_lend_slot(&self, id: TaskId) -> bool {
         match self.slots.shared_by(id) {
             Some(slot) => slot.last() == id,
             None => {
@@ -168,7 +168,7 @@ impl State {
     }
 
     pub(super) fn add_wait(&mut self, parent: TaskId, wait: Wait) {
-        if self.is_unfinished(wait.child) {
+        if self.is_unfinished(wait.call.id) {
             self.waits.add(parent, wait);
         }
     }
@@ -200,11 +200,12 @@ impl State {
             self.limits[limit].holders.insert(id);
         }
         let may_overlap = self.may_work_beside_borrower(id);
+        let must_yield = self.yields_to_lender(id);
         if let Some(slot) = self.slots.shared_by_mut(id) {
             if slot.last() != id && may_overlap {
                 slot.working_lender.get_or_insert(id);
             }
-            if slot.last() != id && slot.working_lender != Some(id) {
+            if must_yield || (slot.last() != id && slot.working_lender != Some(id)) {
                 slot.resuming.insert(id, waker.clone());
                 return false;
             }
@@ -218,8 +219,16 @@ impl State {
     /// finish, unless that one waits in turn.
     fn may_work_beside_borrower(&self, id: TaskId) -> bool {
         self.slots.borrower_of(id).is_none_or(|borrower| !borrower.is_unrelated)
-            || self.waits.children(id).next().is_some()
+            || self.waits.descendants(id).next().is_some()
             || self.slots.shared_by(id).is_some_and(|slot| self.waits.is_waiting(slot.last()))
+    }
+
+    /// A lender that has gone on while an unrelated borrower waited keeps the slot to itself.
+    fn yields_to_lender(&self, id: TaskId) -> bool {
+        let lender = self.slots.shared_by(id).and_then(|slot| slot.working_lender);
+        lender.is_some_and(|lender| {
+            lender != id && self.slots.borrower_of(lender).is_some_and(|next| next.is_unrelated)
+        })
     }
 
     /// Wakes those who can go on now, in the slot that `sharer` is in.

@@ -1,7 +1,9 @@
 #![doc = include_str!("README.md")]
 
 mod admission;
+mod chains;
 mod config;
+mod crossings;
 mod env;
 pub(crate) mod frame;
 mod halt;
@@ -10,6 +12,7 @@ mod inline;
 mod lending;
 mod limits;
 mod named;
+mod parent;
 mod queue;
 mod rejection;
 mod runner;
@@ -29,8 +32,10 @@ use std::sync::Arc;
 
 use crossbeam_utils::CachePadded;
 
+pub(crate) use self::chains::{Link, Reach, TaskRef};
 pub use self::config::ExecutorConfig;
 pub(crate) use self::config::Kind;
+pub(crate) use self::crossings::{Crossing, OutsideWait, Stage, Target};
 pub(crate) use self::env::Env;
 use self::halt::Halts;
 use self::inbox::Inbox;

@@ -8,6 +8,7 @@ use std::task::{Context, Poll, Wake, Waker};
 
 use tokio::runtime::{Handle, RuntimeFlavor};
 
+use super::crossings::Crossings;
 use super::frame::{Frame, HandleUse};
 use super::halt::Status;
 use super::state::State;
@@ -217,7 +218,7 @@ impl Frame {
         // `Shared` polls its handle whenever it is polled, so waking it each time would never end.
         let (may_wake, mut has_polled) = (!std::mem::take(&mut self.has_woken_itself), false);
         for handle in &mut self.handles {
-            let HandleUse::Polled(Wait { child, manner, .. }) = handle else { continue };
+            let HandleUse::Polled(Wait { call, manner }) = handle else { continue };
             if let Manner::Indirect(waker) = manner {
                 if !may_wake {
                     continue;
@@ -225,7 +226,7 @@ impl Frame {
                 waker.wake_by_ref();
                 self.has_woken_itself = true;
             }
-            (*handle, has_polled) = (HandleUse::Unconfirmed(*child), true);
+            (*handle, has_polled) = (HandleUse::Unconfirmed(call.id), true);
         }
         match self.unfinished.take_if(|_| has_polled && self.delay.is_none()) {
             Some(runnable) => self.run(runnable),
@@ -308,5 +309,6 @@ impl Wake for DelayOver {
                 state.enqueue(Entry { submitted: Stamp::now(), ..entry });
             }
         });
+        Crossings::note_wait(&self.executor.env);
     }
 }

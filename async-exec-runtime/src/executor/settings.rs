@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use async_exec_core::{ParseError, options, parse_duration, suggest};
 
+use super::config::MAX_THREADS;
 use super::{BLOCKING, Configs, ExecutorConfig, Kind, Rejection, SCHEDULING, TOKIO};
 use crate::settings::{Options, Settings};
 
@@ -11,8 +12,16 @@ fn text(value: &str) -> Result<String, ParseError> {
     Ok(value.to_owned())
 }
 
+/// Java's `Integer.MAX_VALUE`, which is Boot's default for a pool's size and its queue.
+const BOOTS_MOST: &str = "2147483647";
+
+/// Boot's ways to say that there is no limit give the `most` that an executor can have.
+fn limit_up_to(most: usize) -> impl Fn(&str) -> Result<usize, ParseError> {
+    move |value| if [BOOTS_MOST, "-1"].contains(&value) { Ok(most) } else { options::limit(value) }
+}
+
 fn capacity(value: &str) -> Result<usize, ParseError> {
-    if value.eq_ignore_ascii_case("unbounded") {
+    if value.eq_ignore_ascii_case("unbounded") || value == BOOTS_MOST {
         return Ok(usize::MAX);
     }
     options::count(value)
@@ -84,12 +93,12 @@ impl Settings {
         let prefix = self.get("task.execution.thread-name-prefix", text);
         let reject = simple.get("reject_tasks_when_limit_reached", options::flag);
 
-        let mut pool_size = given_pool.bounds().max;
+        let mut pool_size = given_pool.usual_size();
         if let Some(blocking) = configs.get_mut(BLOCKING) {
             blocking.thread_name_prefix = prefix.clone().or(blocking.thread_name_prefix.take());
             if pool_counts && blocking.kind == Kind::ThreadPool {
                 apply_pool(&pool, blocking);
-                pool_size = blocking.bounds().max;
+                pool_size = blocking.usual_size();
             }
         }
         if let Some(tokio) = configs.get_mut(TOKIO).filter(|tokio| tokio.kind == Kind::Tokio) {
@@ -110,7 +119,7 @@ impl Settings {
             let section = self.section("task.scheduling");
             section.set(&mut scheduling.thread_name_prefix, "thread_name_prefix", text);
             let size = section.get("pool.size", options::limit).filter(|_| pool_counts);
-            match section.get("simple.concurrency_limit", options::limit).or(size) {
+            match section.get("simple.concurrency_limit", limit_up_to(MAX_THREADS)).or(size) {
                 None => {}
                 size if scheduling.kind == Kind::ThreadPool => {
                     (scheduling.core_size, scheduling.max_size) = (size, size)
@@ -145,7 +154,7 @@ fn change_kind(config: &mut ExecutorConfig, kind: Kind) {
 
 fn apply_pool(section: &Options<'_>, config: &mut ExecutorConfig) {
     section.set(&mut config.core_size, "core_size", options::count);
-    section.set(&mut config.max_size, "max_size", options::limit);
+    section.set(&mut config.max_size, "max_size", limit_up_to(MAX_THREADS));
     section.set(&mut config.keep_alive, "keep_alive", parse_duration);
     section.set(&mut config.core_timeout, "allow_core_thread_timeout", options::flag);
     section.set(&mut config.prestart, "prestart", options::flag);
@@ -154,7 +163,8 @@ fn apply_pool(section: &Options<'_>, config: &mut ExecutorConfig) {
 }
 
 fn apply_limit(section: &Options<'_>, config: &mut ExecutorConfig) {
-    section.set(&mut config.concurrency_limit, "concurrency_limit", options::limit);
+    let most = if config.kind == Kind::ThreadPerTask { MAX_THREADS } else { options::MAX_COUNT };
+    section.set(&mut config.concurrency_limit, "concurrency_limit", limit_up_to(most));
     apply_queue(section, config);
 }
 

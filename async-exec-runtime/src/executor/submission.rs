@@ -8,10 +8,13 @@ use std::time::Duration;
 
 use tokio::runtime::{Handle, RuntimeFlavor};
 
-use super::frame::{self, Frame, HandleUse};
+use super::chains::TaskRef;
+use super::crossings::{Crossings, OutsideWait, Target};
+use super::frame;
+use super::parent::{Parent, with_own_frame};
 use super::rejection::CANNOT_BLOCK;
 use super::state::State;
-use super::waits::{Manner, Wait};
+use super::waits::Call;
 use super::{Entry, Executor, LimitId, Task, TaskId};
 use crate::report::{Cause, Report};
 use crate::time::Sleep;
@@ -40,7 +43,9 @@ pub(crate) struct Submission<O> {
     limit: Option<LimitId>,
     is_watching: bool,
     /// The task, of the same executor, that awaits it.
-    parent: Option<TaskId>,
+    parent: Option<Parent>,
+    /// The same for a task of another executor.
+    outside: Option<OutsideWait>,
     room: Option<Box<WaitForRoom>>,
 }
 
@@ -63,6 +68,7 @@ impl<O> Submission<O> {
             limit,
             is_watching,
             parent: None,
+            outside: None,
             room: None,
         }
     }
@@ -167,7 +173,7 @@ impl<O> Submission<O> {
 
     fn block_unless_unattended(&mut self) {
         let parent =
-            self.room.as_ref().and_then(|_| self.executor.with_own_frame(|frame| frame.id));
+            self.room.as_ref().and_then(|_| with_own_frame(&self.executor, |frame| frame.id));
         if parent.is_some_and(|parent| self.leave_unattended(parent)) {
             self.room = None;
         }
@@ -175,7 +181,7 @@ impl<O> Submission<O> {
     }
 
     pub(crate) fn block_for_room(&mut self) {
-        let parent = self.executor.with_own_frame(|frame| frame.id);
+        let parent = with_own_frame(&self.executor, |frame| frame.id);
         // A parent stays in the call for as long as the child runs in its slot.
         let id = self.id;
         let has_slot_back = |state: &State| {
@@ -230,45 +236,21 @@ impl<O> Submission<O> {
         self.executor.turn_waiter_out(self.id, &cause);
     }
 
-    /// An async parent's waits are listed when its poll ends. A plain one that polls a handle has
-    /// no such moment, so it counts as waiting until one such handle resolves or is dropped.
     fn wait_as_parent(&mut self, cx: &Context<'_>) {
-        let (child, limit) = (self.id, self.limit);
-        let plain_parent = self.executor.with_own_frame(|frame| {
-            self.parent = Some(frame.id);
-            let waker = cx.waker().clone();
-            let is_direct = !frame.blocking && frame.waker_copy.will_wake(&waker);
-            let manner = if is_direct { Manner::Direct(waker) } else { Manner::Indirect(waker) };
-            let wait = Wait { child, limit, manner };
-            if frame.blocking {
-                return Some((frame.id, wait));
-            }
-            frame.handles.push(HandleUse::Polled(wait));
-            None
-        });
-        if let Some((parent, wait)) = plain_parent.flatten() {
-            self.executor.update(|state| {
-                state.add_wait(parent, wait);
-                state.begin_waiting(parent);
-            });
+        let (executor, id) = (&self.executor, self.id);
+        let call = Call { id, limit: self.limit, is_unrelated: false };
+        if let Some(parent) = Parent::polls(executor, &[call], cx) {
+            (self.parent, self.outside) = (Some(parent), None);
+            return Crossings::note_wait(&executor.env);
         }
+        let target = || Target::Call(TaskRef { executor: Arc::clone(executor), id });
+        OutsideWait::polled(&mut self.outside, target, cx);
     }
 
     fn stop_waiting_as_parent(&mut self) {
-        let Some(parent) = self.parent.take() else { return };
-        let in_plain_parent = self.executor.with_own_frame(|frame| {
-            let is_parent = frame.id == parent;
-            if is_parent && !frame.blocking {
-                frame.handles.push(HandleUse::Dropped(self.id));
-            }
-            is_parent.then_some(frame.blocking)
-        });
-        if in_plain_parent.flatten() == Some(false) {
-            return;
-        }
-        self.executor.state.lock().waits.remove_from(parent, self.id);
-        if in_plain_parent.flatten() == Some(true) {
-            self.executor.block_until_resumed(parent);
+        self.outside = None;
+        if let Some(parent) = self.parent.take() {
+            parent.lets_go(&self.executor, &[self.id]);
         }
     }
 
@@ -301,40 +283,22 @@ impl<O> Drop for Submission<O> {
 }
 
 impl Executor {
-    /// Looks at the current task, if it is one of this executor's.
-    fn with_own_frame<R>(&self, f: impl FnOnce(&mut Frame) -> R) -> Option<R> {
-        frame::try_with(|frame| frame.runs_on(self).then(|| f(frame))).flatten()
-    }
-
-    /// Runs `block`, which waits for `child`. A task of this executor counts as waiting meanwhile.
+    /// Runs `block`, which waits for the call `id`. The current task counts as waiting meanwhile.
     pub(super) fn while_blocked_on<R>(
         self: &Arc<Self>,
-        child: TaskId,
+        id: TaskId,
         limit: Option<LimitId>,
         block: impl FnOnce() -> R,
     ) -> R {
-        let Some(parent) = self.with_own_frame(|frame| frame.id) else { return block() };
-        self.update(|state| {
-            state.add_wait(parent, Wait { child, limit, manner: Manner::Blocked });
-            state.begin_waiting(parent)
-        });
+        let Some(parent) = with_own_frame(self, |frame| frame.id) else {
+            let _waiting = OutsideWait::blocked_on(TaskRef { executor: Arc::clone(self), id });
+            return block();
+        };
+        let parent = Parent::blocks(self, parent, &[Call { id, limit, is_unrelated: false }]);
+        Crossings::note_wait(&self.env);
         let output = block();
-        self.state.lock().waits.remove_from(parent, child);
-        self.block_until_resumed(parent);
+        parent.resume(self, &[id]);
         output
-    }
-
-    fn block_until_resumed(self: &Arc<Self>, id: TaskId) {
-        blocking::block_on(poll_fn(|cx| {
-            let may_go_on = self.update(|state| {
-                let may_go_on = state.try_resume(id, cx.waker());
-                // Its other waits count again once one of their handles is polled.
-                let others = if may_go_on { state.waits.some_wakers(id) } else { Vec::new() };
-                others.into_iter().for_each(|waker| state.wake(waker));
-                may_go_on
-            });
-            if may_go_on { Poll::Ready(()) } else { Poll::Pending }
-        }));
     }
 
     /// `is_over` is asked again when the task stops waiting for room, and when it leaves its slot.

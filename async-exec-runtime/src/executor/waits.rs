@@ -7,10 +7,18 @@ use rustc_hash::FxHashMap;
 
 use super::{LimitId, TaskId};
 
+/// A call that is waited for.
+#[derive(Clone, Copy)]
+pub(super) struct Call {
+    pub(super) id: TaskId,
+    pub(super) limit: Option<LimitId>,
+    /// It is no descendant of the parent, but holds up one on another executor.
+    pub(super) is_unrelated: bool,
+}
+
 /// A parent's wait for one child.
 pub(super) struct Wait {
-    pub(super) child: TaskId,
-    pub(super) limit: Option<LimitId>,
+    pub(super) call: Call,
     pub(super) manner: Manner,
 }
 
@@ -74,6 +82,17 @@ impl Waits {
         self.parents.get(&id).into_iter().flat_map(|parent| parent.waits.keys().copied())
     }
 
+    /// Its children, and the calls that those on other executors wait for.
+    pub(super) fn descendants(&self, id: TaskId) -> impl Iterator<Item = TaskId> {
+        let waits = self.parents.get(&id).into_iter().flat_map(|parent| parent.waits.values());
+        waits.filter(|(wait, _)| !wait.call.is_unrelated).map(|(wait, _)| wait.call.id)
+    }
+
+    pub(super) fn is_descendant(&self, id: TaskId, child: TaskId) -> bool {
+        let wait = self.parents.get(&id).and_then(|parent| parent.waits.get(&child));
+        wait.is_some_and(|(wait, _)| !wait.call.is_unrelated)
+    }
+
     /// For each parent, the first of its awaited calls under this limit that is `chosen`.
     pub(super) fn calls_of(
         &self,
@@ -90,20 +109,20 @@ impl Waits {
     }
 
     pub(super) fn add(&mut self, id: TaskId, wait: Wait) {
-        self.remove(wait.child);
-        self.parent_of.insert(wait.child, id);
-        self.by_limit.extend(wait.limit.map(|limit| (limit, id, wait.child)));
+        self.remove(wait.call.id);
+        self.parent_of.insert(wait.call.id, id);
+        self.by_limit.extend(wait.call.limit.map(|limit| (limit, id, wait.call.id)));
         let parent = self.parents.entry(id).or_default();
         if let Manner::Direct(_) = wait.manner {
-            parent.direct.push(wait.child);
+            parent.direct.push(wait.call.id);
         }
-        parent.waits.insert(wait.child, (wait, parent.round));
+        parent.waits.insert(wait.call.id, (wait, parent.round));
     }
 
     pub(super) fn remove(&mut self, child: TaskId) -> Option<Wait> {
         let id = self.parent_of.remove(&child)?;
         let (wait, _) = self.parents.get_mut(&id)?.waits.remove(&child)?;
-        wait.limit.map(|limit| self.by_limit.remove(&(limit, id, child)));
+        wait.call.limit.map(|limit| self.by_limit.remove(&(limit, id, child)));
         Some(wait)
     }
 

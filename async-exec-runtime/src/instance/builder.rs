@@ -1,3 +1,4 @@
+use std::any::Any;
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -14,6 +15,8 @@ use crate::spi::Backend;
 use crate::task::{Decorator, TaskDecorator};
 use crate::time::Clock;
 
+/// Adds the store under its own type, which only `with` knows.
+type OfferStore = fn(&mut StateMap, Arc<dyn Backend>);
 type JobFilter = Box<dyn Fn(&str) -> bool + Send>;
 
 /// Finds every annotated function, checks it, and starts the executors and the scheduler. Short
@@ -44,7 +47,7 @@ pub struct Builder {
     pub(super) on_error: Option<ErrorHandler>,
     pub(super) drain: Option<Duration>,
     pub(super) backend: Option<Arc<dyn Backend>>,
-    pub(super) store_as_state: StateMap,
+    pub(super) store_as_state: Option<OfferStore>,
     pub(super) faults: Faults,
 }
 
@@ -119,12 +122,14 @@ impl Builder {
         self
     }
 
-    /// Adds an `async_exec_store::Store`, for job locks and durable tasks. It also serves as the
-    /// value of `Inject<Store>`, unless [`state`](Self::state) gives another.
-    pub fn with(mut self, store: impl Backend) -> Self {
-        let store = Arc::new(store);
-        self.store_as_state.insert(Arc::clone(&store));
-        if self.backend.replace(store).is_some() {
+    /// Adds an `async_exec_store::Store`, for job locks and durable tasks. With its settings, it is
+    /// also the value of `Inject<Store>`, unless [`state`](Self::state) gives another.
+    pub fn with<S: Backend>(mut self, store: S) -> Self {
+        self.store_as_state = Some(|state, store| {
+            let store: Arc<dyn Any + Send + Sync> = store;
+            state.insert(store.downcast::<S>().expect("settings keep a store's type"));
+        });
+        if self.backend.replace(Arc::new(store)).is_some() {
             self.faults.add("`with`", "an instance has one store, but two were given");
         }
         self

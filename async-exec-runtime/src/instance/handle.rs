@@ -72,6 +72,11 @@ impl ExecHandle {
         Vec::from_iter(BTreeSet::from_iter(names))
     }
 
+    /// Whether no job can run, since the store has not yet told this replica which are paused.
+    pub fn awaits_pauses(&self) -> bool {
+        self.instance.scheduler.awaits_pauses()
+    }
+
     /// Whether the ticks have stopped for good, on a signal or a shutdown.
     pub fn is_stopping(&self) -> bool {
         self.instance.scheduler.is_stopped()

@@ -62,7 +62,12 @@ impl Builder {
         settings.faults.borrow_mut().0.append(&mut self.faults.0);
         let own_runtime = Handle::try_current().is_err().then(OwnRuntime::start).transpose()?;
         let tokio = own_runtime.as_ref().map_or_else(Handle::current, OwnRuntime::handle);
-        self.state.fall_back_on(std::mem::take(&mut self.store_as_state));
+        self.configure_store(&settings);
+        if let Some((store, offer)) = self.backend.clone().zip(self.store_as_state) {
+            let mut defaults = StateMap::default();
+            offer(&mut defaults, store);
+            self.state.fall_back_on(defaults);
+        }
         let state = Arc::new(std::mem::take(&mut self.state));
         let decorators = Decorators::from(std::mem::take(&mut self.decorators));
         let decorators = Some(decorators).filter(|all| !all.is_empty());
@@ -80,7 +85,6 @@ impl Builder {
         let is_service = !matches!(mode, Mode::OneJob(_));
         let ticking = ticking && is_service;
         let zone_rules = settings.get("task.scheduling.zone-rules", zone_rules).unwrap_or_default();
-        self.configure_store(&settings);
         let (config, backend) = (&configs[SCHEDULING], self.backend.clone());
         let scheduler =
             Scheduler::new(&env, &executors, config, backend, zone_rules, ticking, is_service);
@@ -231,10 +235,10 @@ impl Builder {
             } else if wanted {
                 let needs = def.map_or(&[][..], |def| def.needs);
                 state::unmet(needs, state).iter().for_each(|fault| settings.fault(&subject, fault));
-                chosen.push(job);
+                chosen.push((def, job));
             } else if !matches!(mode, Mode::OneJob(_)) {
                 tracing::info!(target: TARGET, "{subject} is switched off");
-                off.push(job);
+                off.push((def, job));
             }
         }
         if let Mode::OneJob(name) = mode
@@ -247,7 +251,12 @@ impl Builder {
                 format_args!("there is no job `{name}`{}", suggest::hint(name, &known)),
             );
         }
-        (chosen, off)
+        let names = Vec::from_iter(names.into_keys());
+        let traced = |(def, mut job): (Option<&_>, Job)| {
+            def.inspect(|def| from_settings::trace_lineage(&mut job, def, &names));
+            job
+        };
+        (chosen.into_iter().map(traced).collect(), off.into_iter().map(traced).collect())
     }
 }
 

@@ -12,6 +12,7 @@ use crate::report::{log, subject};
 use crate::run::Body;
 use crate::run::state::{Need, StateMap};
 use crate::settings::{Literals, Options, Settings};
+use crate::spi::Lineage;
 
 /// What `#[scheduled]` records about a function.
 #[allow(missing_docs, reason = "public only for the macros")]
@@ -53,6 +54,15 @@ pub(crate) fn annotated_job(
         job.schedules.push(schedule);
     }
     job
+}
+
+/// Lets the store know a locked job again after its function has been renamed. `names` are those of all jobs.
+pub(crate) fn trace_lineage(job: &mut Job, def: &JobDef, names: &[String]) {
+    if job.lock.is_some() && def.options.iter().all(|(option, _)| *option != "name") {
+        let schedules = Vec::from_iter(job.schedules.iter().map(Schedule::to_string)).join("; ");
+        let siblings = names.iter().filter(|name| **name != job.name).cloned().collect();
+        job.lineage = Some(Lineage { schedules, siblings });
+    }
 }
 
 pub(crate) fn override_job(job: &mut Job, settings: &Settings) {

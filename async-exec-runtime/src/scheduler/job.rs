@@ -11,6 +11,7 @@ use super::context::JobContext;
 use super::schedule::{Cadence, Schedule};
 use crate::report::{ErrorValue, NextTry};
 use crate::run::{Attempts, Body};
+use crate::spi::Lineage;
 
 pub(super) type MakeBody = Arc<dyn Fn(JobContext) -> Body + Send + Sync>;
 /// A function of the body's error, with the type that it expects.
@@ -40,6 +41,8 @@ pub struct Job {
     /// Added while running: it leaves when it is done, and has no metric labels of its own.
     pub(crate) transient: bool,
     pub(crate) lock: Option<String>,
+    /// Only if it has a lock, and the name of its function.
+    pub(super) lineage: Option<Lineage>,
     pub(super) schedules: Vec<Schedule>,
     pub(super) body: Option<MakeBody>,
     pub(super) blocking: bool,
@@ -98,6 +101,7 @@ impl Job {
             group: None,
             transient: false,
             lock: None,
+            lineage: None,
             schedules: Vec::new(),
             body: Some(body),
             blocking: false,

@@ -91,35 +91,39 @@ impl Scheduled {
     pub(super) async fn acquire(
         self: &Arc<Self>,
         (turn, tick): (Turn, Duration),
+        attempt: u64,
         patience: Patience,
     ) -> Result<Lease, Refusal> {
-        if let Some(pauses) = self.pauses.as_ref().filter(|pauses| !pauses.is_known()) {
-            let answer = unless(self.env.tokio_lost.raised(), pauses.read(&self.scheduler)).await;
-            answer.ok_or(Refusal::Stopped)?.map_err(|why| Refusal::Unreachable(why.to_string()))?;
-            if self.state.lock().paused_everywhere {
-                return Err(Refusal::Paused);
-            }
-        }
         loop {
-            match self.try_acquire(turn, tick).await {
-                Err(Refusal::Busy(needed)) if patience >= needed => {}
+            match self.try_acquire(turn, tick, attempt).await {
+                Err(Refusal::Busy(needed)) if patience >= needed => {
+                    self.state.lock().awaits_lock = false;
+                }
                 acquired => return acquired,
             }
             let pause = self.env.timer.sleep(PAUSE.min(self.spec.lease() / 10));
             unless(self.env.stopping.raised(), pause).await;
-            if self.update(|state, _| state.stopped || state.paused) {
-                return Err(Refusal::Stopped);
+            match self.update(|state, _| (state.stopped, state.paused)) {
+                (true, _) => return Err(Refusal::Stopped),
+                (_, true) => return Err(Refusal::Paused),
+                _ => {}
             }
         }
     }
 
-    async fn try_acquire(self: &Arc<Self>, turn: Turn, tick: Duration) -> Result<Lease, Refusal> {
+    async fn try_acquire(
+        self: &Arc<Self>,
+        turn: Turn,
+        tick: Duration,
+        attempt: u64,
+    ) -> Result<Lease, Refusal> {
         let (locks, name) = self.store();
         let (env, lease) = (&self.env, self.spec.lease());
         let at_least = self.spec.lock_at_least.unwrap_or_default();
         let (name, job) = (name.to_owned(), self.spec.name.clone());
         let run = RunNote { tick, ending: None };
-        let mut request = LockRequest { name, job, turn, lease, at_least, run };
+        let lineage = self.spec.lineage.clone();
+        let mut request = LockRequest { name, job, lineage, attempt, turn, lease, at_least, run };
         let deadline = env.timer.deadline(lease);
         let answer =
             unless(env.tokio_lost.raised(), within(env, lease, locks.acquire(&request))).await;

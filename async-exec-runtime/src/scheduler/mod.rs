@@ -24,6 +24,7 @@ pub(crate) mod from_settings;
 mod job;
 mod lease;
 mod missed;
+mod outage;
 mod overdue;
 mod pauses;
 mod prepared;
@@ -218,6 +219,11 @@ impl Scheduler {
 
     pub(crate) fn all(&self) -> Vec<Arc<Scheduled>> {
         self.table.lock().jobs.values().cloned().collect()
+    }
+
+    /// Whether its jobs are held until the store has said which of them are paused.
+    pub(crate) fn awaits_pauses(&self) -> bool {
+        self.pauses.as_ref().is_some_and(|pauses| pauses.has_asked_in_vain())
     }
 
     pub(crate) fn is_stopped(&self) -> bool {

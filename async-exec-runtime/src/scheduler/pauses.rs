@@ -1,8 +1,8 @@
 //! Following the store's list of the jobs that are paused on every replica.
 //!
 //! A job takes its state from the list under its own lock, and the list changes before the jobs are
-//! told, so one that is added meanwhile cannot miss a change. No job starts a run before the first
-//! answer. If that is an error the jobs go on, but one with a lock asks again before it takes that.
+//! told, so one that is added meanwhile cannot miss a change. No job starts a run before the store
+//! has given the list once.
 
 use std::collections::HashSet;
 use std::sync::{Arc, Once, Weak};
@@ -62,6 +62,7 @@ impl Pauses {
             // The jobs' own calls report a store that is down.
             drop(self.read(scheduler).await);
             match &mut changes {
+                _ if self.has_asked_in_vain() => self.env.timer.sleep(READ_EVERY).await,
                 Some(changes) => drop(changes.changed().await),
                 // A virtual month has to be quick.
                 None if self.env.timer.clock.is_paused() => return,
@@ -70,15 +71,17 @@ impl Pauses {
         }
     }
 
-    pub(super) fn is_known(&self) -> bool {
-        self.list.lock().paused.is_some()
+    pub(super) fn has_asked_in_vain(&self) -> bool {
+        let list = self.list.lock();
+        list.has_asked && list.paused.is_none()
     }
 
     pub(super) async fn read(&self, scheduler: &Weak<Scheduler>) -> Result<(), StoreFailure> {
         let answer = within(&self.env, LONGEST_READ, self.backend.locks().paused_jobs()).await;
         let (is_first, mut changed) = {
             let mut list = self.list.lock();
-            let mut changed = Vec::new();
+            let (mut changed, is_first) = (Vec::new(), answer.is_ok() && list.paused.is_none());
+            list.has_asked = true;
             if let Ok(names) = &answer {
                 let new = HashSet::from_iter(names.iter().cloned());
                 changed.extend(
@@ -86,7 +89,7 @@ impl Pauses {
                 );
                 list.paused = Some(new);
             }
-            (!std::mem::replace(&mut list.has_asked, true), changed)
+            (is_first, changed)
         };
         if let Some(scheduler) = scheduler.upgrade() {
             let jobs = if is_first {
@@ -105,7 +108,7 @@ impl Scheduled {
     pub(super) fn follow_pauses(&self, state: &mut JobState, now: Now) {
         let Some(pauses) = &self.pauses else { return };
         let list = pauses.list.lock();
-        let was_waiting = std::mem::replace(&mut state.awaits_pauses, !list.has_asked);
+        let was_waiting = std::mem::replace(&mut state.awaits_pauses, list.paused.is_none());
         state.paused_everywhere =
             list.paused.as_ref().is_some_and(|all| all.contains(&self.spec.name));
         drop(list);

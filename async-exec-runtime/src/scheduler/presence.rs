@@ -61,8 +61,14 @@ impl Presence {
         mut hear: impl FnMut(Result<History, StoreFailure>) + Send + 'static,
     ) {
         let Some(lock) = job.lock.clone().filter(|_| self.is_service) else { return };
-        let declaration =
-            Declaration { lock, job: job.name.clone(), replica: self.replica, since, duty };
+        let declaration = Declaration {
+            lock,
+            job: job.name.clone(),
+            lineage: job.lineage.clone(),
+            replica: self.replica,
+            since,
+            duty,
+        };
         let (this, limit, sent) = (Arc::clone(self), job.lease(), Arc::<Signal>::default());
         let earlier = self.unsent.lock().insert(job.name.clone(), Arc::clone(&sent));
         self.env.spawn_chore(async move {
@@ -136,8 +142,7 @@ impl Scheduled {
         }
     }
 
-    /// Also offers the ticks that were missed before `start`. The job's triggers wait for the first
-    /// answer. If that is an error, a later one still counts for a trigger that has not ticked.
+    /// Also offers the ticks that were missed before `start`. The job's triggers wait for the answer.
     pub(super) fn declare_start(self: &Arc<Self>, state: &mut JobState, start: Duration) {
         let Some(presence) = &self.presence else { return };
         let catches_up = self.ticking && !state.paused;
@@ -153,25 +158,25 @@ impl Scheduled {
                 ));
                 has_warned = true;
             }
-            if catches_up {
-                job.plan_missed(answer.ok().as_ref(), start);
+            if let (Ok(history), true) = (answer, catches_up) {
+                job.plan_missed(&history, start);
             }
         });
     }
 
-    fn plan_missed(self: &Arc<Self>, history: Option<&History>, start: Duration) {
+    fn plan_missed(self: &Arc<Self>, history: &History, start: Duration) {
         self.update(|state, now| {
             if state.epoch != 0 {
                 return;
             }
             let all = Vec::from_iter(state.triggers.iter().map(|trigger| &trigger.schedule));
             let due_since = Vec::from_iter(all.iter().map(|schedule| {
-                Some(missed::due_since(schedule, &all, history?, start, &self.zone_rules))
+                missed::due_since(schedule, &all, history, start, &self.zone_rules)
             }));
             let triggers = state.triggers.iter_mut().zip(due_since);
             for (trigger, due_since) in triggers.filter(|(trigger, _)| trigger.is_shared_series()) {
                 trigger.suspended = false;
-                due_since.into_iter().for_each(|time| trigger.plan_missed(time, now));
+                trigger.plan_missed(due_since, now);
             }
         });
     }

@@ -1,5 +1,6 @@
 //! One run, from its dispatch to its record.
 
+use std::hash::{BuildHasher, RandomState};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,6 +12,7 @@ use chrono::{DateTime, Utc};
 use super::context::JobContext;
 use super::job::MakeBody;
 use super::lease::{Patience, Refusal};
+use super::outage::Outage;
 use super::prepared::Prepared;
 use super::schedule::Cadence;
 use super::scheduled::Scheduled;
@@ -32,6 +34,10 @@ pub(super) struct Running {
     pub(super) prepared: Option<Arc<Prepared>>,
     /// Its trigger, if that waits for this run to end.
     follows: Option<TriggerId>,
+    /// Where its tick is from, unless it was asked for.
+    taken: Option<(TriggerId, Duration)>,
+    /// That tick goes back there, since the store has failed it.
+    outage: Option<Outage>,
     tick: DateTime<Utc>,
     turn: Turn,
     patience: Patience,
@@ -80,7 +86,8 @@ impl Scheduled {
             run.await
         });
         let entry = Entry::new(runnable, self.label(), self.spec.blocking, None);
-        self.executor.offer(entry, predecessor).map_err(|(entry, cause)| {
+        let follows = |is_running: &dyn Fn(TaskId) -> bool| predecessor.is_some_and(is_running);
+        self.executor.offer(entry, follows).map_err(|(entry, cause)| {
             self.executor.refuse(entry, Cause::Discarded("the tick is counted as skipped"));
             cause
         })
@@ -93,14 +100,17 @@ impl Scheduled {
     fn begin(self: &Arc<Self>, state: &mut JobState, now: Now) -> Option<Running> {
         state.dispatched = false;
         let body = state.body.clone()?;
-        let mut patience = Patience::None;
+        let (mut patience, mut taken) = (Patience::None, None);
         let (tick, turn, follows) = if state.request_may_start() {
             (state.requested.take()?, Turn::Unscheduled, None)
         } else {
             let (index, tick) = state.take_tick(now)?;
             let id = TriggerId { epoch: state.epoch, index };
             let trigger = &mut state.triggers[index];
-            patience = trigger.patience_of(tick);
+            // The lock may still be held by the attempt that failed.
+            let may_be_ours = state.outage.map(|_| Patience::ForAnyHolder);
+            (patience, taken) =
+                (may_be_ours.unwrap_or(trigger.patience_of(tick)), Some((id, tick)));
             let turn = match trigger.schedule.cadence {
                 Cadence::Delay(delay) => Turn::AfterPause(delay),
                 _ if trigger.axis == Axis::Wall => Turn::Tick(tick),
@@ -110,11 +120,13 @@ impl Scheduled {
             (now.date_of(trigger.axis, tick), turn, trigger.suspended.then_some(id))
         };
         state.note_start(frame::with(|frame| frame.id), now);
+        state.awaits_lock = self.presence.is_some();
         if self.presence.is_none() {
             state.caught_up();
         }
         let mut running = Running::new(self, body, tick, now);
         (running.follows, running.turn, running.patience) = (follows, turn, patience);
+        running.taken = taken;
         Some(running)
     }
 }
@@ -152,6 +164,8 @@ impl Running {
             job: Arc::clone(job),
             prepared: None,
             follows: None,
+            taken: None,
+            outage: None,
             tick,
             turn: Turn::Unscheduled,
             patience: Patience::None,
@@ -166,11 +180,18 @@ impl Running {
 
     async fn run_locked(mut self) -> Ended<()> {
         self.outcome = Some(Outcome::Skipped(SkipReason::Stopped));
-        let acquired =
-            self.job.acquire((self.turn, clock::from_date(self.tick)), self.patience).await;
+        let earlier = self.job.state.lock().outage;
+        let attempt =
+            earlier.map_or_else(|| RandomState::new().hash_one(self.tick), |it| it.attempt);
+        let turn = (self.turn, clock::from_date(self.tick));
+        let acquired = self.job.acquire(turn, attempt, self.patience).await;
         if !matches!(acquired, Err(Refusal::Unreachable(_))) {
             self.began = self.job.update(|state, now| {
                 state.caught_up();
+                (state.outage, state.awaits_lock) = (None, false);
+                if acquired.is_ok() {
+                    state.skip_overlapped();
+                }
                 // Its wait for the lock is no part of the run. It is the job's only one.
                 state.running.fill(clock::to_date(now.wall));
                 now
@@ -190,10 +211,19 @@ impl Running {
             Err(Refusal::Busy(_)) => (SkipReason::Locked, Ok(())),
             Err(Refusal::Paused) => (SkipReason::Paused, Ok(())),
             Err(Refusal::Stopped) => (SkipReason::Stopped, Ok(())),
+            Err(Refusal::Unreachable(why)) if self.taken.is_some() => {
+                self.outage = Some(Outage::after(attempt, earlier));
+                let why = format!(
+                    "its tick waits for the store, since its lock could not be taken: {why}"
+                );
+                return Ended::first(
+                    earlier.map_or_else(|| Err(Cause::Failed(why).into()), |_| Ok(())),
+                );
+            }
             Err(Refusal::Unreachable(why)) => {
                 self.job.update(|state, _| state.starved = true);
                 let why =
-                    format!("its tick was skipped, because its lock could not be taken: {why}");
+                    format!("the run was skipped, because its lock could not be taken: {why}");
                 (SkipReason::StoreUnreachable, Err(Cause::Failed(why).into()))
             }
         };
@@ -291,9 +321,16 @@ impl Drop for Running {
                     trigger.plan(Some(now.monotonic + wait));
                 }
             }
-            if !self.is_recorded {
+            state.awaits_lock = false;
+            if let Some((outage, (trigger, tick))) = self.outage.zip(self.taken) {
+                state.outage = Some(outage);
+                state.put_back(trigger, tick);
+            } else if !self.is_recorded {
                 state.record(self.tick, self.began, now, outcome);
             }
         });
+        if let Some(outage) = self.outage {
+            self.job.env.spawn(outage.wait_out(Arc::clone(&self.job)));
+        }
     }
 }

@@ -174,7 +174,9 @@ impl Scheduled {
                 effects.questions.push(TriggerId { epoch: state.epoch, index });
             }
         }
-        effects.dispatch = !(state.dispatched || state.awaits_pauses)
+        let lacks_store =
+            state.awaits_pauses || state.outage.is_some_and(|outage| outage.holds_runs);
+        effects.dispatch = !(state.dispatched || lacks_store)
             && (state.request_may_start() || state.ready_triggers().next().is_some());
         state.dispatched |= effects.dispatch;
         state.prepared = Prepared::arm(self, state, now);

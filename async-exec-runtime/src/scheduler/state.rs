@@ -10,6 +10,7 @@ use chrono::{DateTime, Utc};
 use smallvec::SmallVec;
 
 use super::job::MakeBody;
+use super::outage::Outage;
 use super::prepared::Prepared;
 use super::skips::UnreportedSkips;
 use super::status::{Outcome, Run};
@@ -47,6 +48,10 @@ pub(super) struct JobState {
     pub(super) paused_everywhere: bool,
     /// The store has yet to say whether it is.
     pub(super) awaits_pauses: bool,
+    /// Its run has had no answer about its lock yet, so a tick that comes due overlaps nothing.
+    pub(super) awaits_lock: bool,
+    /// From a request for the lock that failed, until one is answered.
+    pub(super) outage: Option<Outage>,
     pub(super) stopped: bool,
     pub(super) overdue_since: Option<Duration>,
     /// The tick that has waited since then, on the wall clock.
@@ -125,11 +130,29 @@ impl JobState {
             self.skip(1, SkipReason::Misfire);
             return None;
         }
+        self.skip_overlapped();
+        Some((index, tick))
+    }
+
+    /// Counts the waiting ticks as skipped that a run which begins now leaves no place for.
+    pub(super) fn skip_overlapped(&mut self) {
         self.skip_backlogs(SkipReason::Overlap, |other| {
             other.schedule.overlap_policy() == Overlap::Skip
                 && other.schedule.misfire != Misfire::CatchUp
         });
-        Some((index, tick))
+    }
+
+    /// For a tick that was taken, and could not run for want of the store.
+    pub(super) fn put_back(&mut self, id: TriggerId, tick: Duration) {
+        let is_paused = self.paused;
+        match self.trigger(id) {
+            None => self.skip(1, SkipReason::Stopped),
+            Some(trigger) if is_paused && !trigger.is_one_off() => self.skip(1, SkipReason::Paused),
+            Some(Trigger { backlog, schedule, .. }) => {
+                let dropped = backlog.put_back(tick, schedule.series(), schedule.misfire);
+                self.skip(dropped, SkipReason::Misfire);
+            }
+        }
     }
 
     pub(super) fn note_start(&mut self, task: TaskId, began: Now) {
@@ -160,8 +183,8 @@ impl JobState {
             return self.skip(due.count, SkipReason::Paused);
         }
         let (overlap, misfire) = (trigger.schedule.overlap_policy(), trigger.schedule.misfire);
-        let (count, reason) =
-            trigger.backlog.offer(due, late, self.running.len(), overlap, misfire);
+        let running = if self.awaits_lock { 0 } else { self.running.len() };
+        let (count, reason) = trigger.backlog.offer(due, late, running, overlap, misfire);
         if !trigger.backlog.is_empty() {
             trigger.last_kept = Some(due.last);
         }

@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use async_exec_core::agenda::GRACE;
-use async_exec_core::{Misfire, Overlap, ZoneRules, options};
+use async_exec_core::{Misfire, Overlap, ZoneRules};
 
 use super::schedule::{Cadence, Schedule};
 
@@ -23,6 +23,9 @@ pub enum Step {
         /// The tick for which to store a task, and how long that is to wait.
         task: Option<(Duration, Duration)>,
         next_tick: Option<Duration>,
+        /// How many ticks are skipped since the last task has not ended, and how many were missed.
+        overlapped: u64,
+        missed: u64,
     },
 }
 
@@ -46,20 +49,38 @@ impl StoredSchedule {
     pub fn text(&self) -> String {
         let Schedule { misfire, jitter, .. } = &self.0;
         let (overlap, series) = (self.0.overlap_policy(), self.0.series_name().unwrap_or_default());
-        format!("{misfire:?} {overlap:?} {} {series}", jitter.as_millis())
+        let misfire = match misfire {
+            Misfire::Skip => "Skip",
+            Misfire::CatchUp => "CatchUp",
+            _ => "RunOnce",
+        };
+        let overlap = match overlap {
+            Overlap::Queue => "Queue",
+            Overlap::Allow => "Allow",
+            _ => "Skip",
+        };
+        format!("{misfire} {overlap} {} {series}", jitter.as_millis())
     }
 
     pub fn parse(text: &str, rules: &ZoneRules) -> Option<Self> {
         let [misfire, overlap, jitter, series] = Vec::from_iter(text.splitn(4, ' '))[..] else {
             return None;
         };
+        let misfire = match misfire {
+            "Skip" => Misfire::Skip,
+            "CatchUp" => Misfire::CatchUp,
+            "RunOnce" => Misfire::RunOnce,
+            _ => return None,
+        };
+        let overlap = match overlap {
+            "Queue" => Overlap::Queue,
+            "Allow" => Overlap::Allow,
+            "Skip" => Overlap::Skip,
+            _ => return None,
+        };
         let schedule =
             Schedule::of_series(series, rules)?.jitter(Duration::from_millis(jitter.parse().ok()?));
-        Some(Self(
-            schedule
-                .misfire(options::misfire(misfire).ok()?)
-                .overlap(options::overlap(overlap).ok()?),
-        ))
+        Some(Self(schedule.misfire(misfire).overlap(overlap)))
     }
 
     pub fn schedule(&self) -> &Schedule {
@@ -92,12 +113,18 @@ impl StoredSchedule {
         last_tick: Option<Duration>,
         now: Duration,
         busy_since: Option<Duration>,
+        was_held: bool,
     ) -> Step {
         let (series, Schedule { misfire, jitter, .. }) = (self.0.series(), &self.0);
         if matches!(self.0.cadence, Cadence::Cron(_)) && !self.0.has_tick(tick) {
             // It was worked out under other zone rules, and would run beside the true one.
             let from = tick.saturating_sub(LARGEST_RULE_CHANGE).max(last_tick.unwrap_or_default());
-            return Step::Advance { task: None, next_tick: series.after(from) };
+            return Step::Advance {
+                task: None,
+                next_tick: series.after(from),
+                overlapped: 0,
+                missed: 0,
+            };
         }
         let overlaps = busy_since.is_some() && !self.allows_overlap();
         let waits = match misfire {
@@ -112,6 +139,10 @@ impl StoredSchedule {
         let due = series.due(tick, if *misfire == Misfire::CatchUp { tick } else { now });
         let is_missed = *misfire == Misfire::Skip && (due.count > 1 || now > due.last + GRACE);
         let task = (!overlaps && !is_missed).then(|| (due.last, jitter.mul_f64(fastrand::f64())));
-        Step::Advance { task, next_tick: series.after(due.last) }
+        let skipped = due.count - u64::from(task.is_some());
+        // The ticks that came due while one was held did so beside the last task.
+        let has_overlapped = overlaps || (self.0.overlap_policy() == Overlap::Queue && was_held);
+        let (overlapped, missed) = if has_overlapped { (skipped, 0) } else { (0, skipped) };
+        Step::Advance { task, next_tick: series.after(due.last), overlapped, missed }
     }
 }

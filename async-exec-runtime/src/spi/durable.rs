@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::executor::{Entry, Executor, ExecutorStats, TaskId};
+use crate::executor::{Entry, Executor, ExecutorStats, TaskId, TaskRef};
 use crate::report::meters::{DurableMeters, DurableOutcome, Stamp};
 use crate::report::{Cause, Fault, Label, NextTry, Site, TaskFailure, log, shortened};
 use crate::run::{
@@ -41,6 +41,8 @@ pub struct Offer {
     pub waited: Duration,
     /// Under `report_args`.
     pub arguments: Option<String>,
+    /// A task that waits for it has a slot to lend, so it needs no room in the queue.
+    pub is_on_loan: bool,
 }
 
 #[derive(Default)]
@@ -72,6 +74,10 @@ pub struct Started {
 }
 
 impl Started {
+    pub(super) fn task(&self) -> TaskRef {
+        TaskRef { executor: Arc::clone(&self.executor), id: self.id }
+    }
+
     /// Takes it back if it has not begun.
     pub fn recall(&self) {
         self.executor.recall(self.id, Cause::Cancelled("its claim was handed back"));
@@ -126,6 +132,10 @@ impl DurableRoute {
         Arc::ptr_eq(&self.executor, &other.executor)
     }
 
+    pub fn has_timeout(&self) -> bool {
+        self.attempts.timeout.is_some()
+    }
+
     pub fn load(&self) -> Load {
         let stats = self.executor.stats();
         let capacity = stats.queue_capacity.unwrap_or(usize::MAX);
@@ -142,7 +152,7 @@ impl DurableRoute {
     /// If `body` gives nothing when its turn comes, the attempt counts as interrupted.
     pub fn start(
         &self,
-        Offer { id, dedup_key, attempt, waited, arguments }: Offer,
+        Offer { id, dedup_key, attempt, waited, arguments, is_on_loan }: Offer,
         body: impl FnOnce() -> Option<Body> + Send + 'static,
         on_end: impl FnOnce(Ending) + Send + 'static,
     ) -> Option<Started> {
@@ -189,7 +199,7 @@ impl DurableRoute {
         task.detach();
         let entry =
             Entry::new(runnable, Label::Shared(Arc::clone(&self.site)), self.blocking, None);
-        let id = self.executor.offer(entry, None).map_err(|(entry, _)| {
+        let id = self.executor.offer(entry, |_| is_on_loan).map_err(|(entry, _)| {
             self.executor.refuse(entry, Cause::Discarded("its claim was handed back"))
         });
         Some(Started { executor: Arc::clone(&self.executor), id: id.ok()?, lease_lost })

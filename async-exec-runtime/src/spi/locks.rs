@@ -33,10 +33,22 @@ pub trait Locks: Send + Sync {
 pub struct LockRequest {
     pub name: String,
     pub job: String,
+    pub lineage: Option<Lineage>,
+    /// A request that repeats this number after a failure has not run the tick, and may have it again.
+    pub attempt: u64,
     pub turn: Turn,
     pub lease: Duration,
     pub at_least: Duration,
     pub run: RunNote,
+}
+
+/// How to know a job that is named after its function, once that has been renamed.
+#[derive(Clone, Debug)]
+pub struct Lineage {
+    /// Its schedules, as text.
+    pub schedules: String,
+    /// The names of this program's other jobs.
+    pub siblings: Vec<String>,
 }
 
 /// For the job's history.
@@ -75,6 +87,7 @@ pub enum Grant {
 pub struct Declaration {
     pub lock: String,
     pub job: String,
+    pub lineage: Option<Lineage>,
     pub replica: i64,
     pub since: Duration,
     pub duty: Duty,

@@ -6,11 +6,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_exec_core::options::{self, Place, Rate, TABLE};
-use async_exec_core::{ParseError, Retry, ZoneRules, parse_duration};
+use async_exec_core::{ParseError, Retry, SkipReason, ZoneRules, parse_duration};
 
-use super::{DurableRoute, Worker};
+use super::{DurableRoute, StoredWaits, Worker};
 use crate::executor::{Env, Executors};
-use crate::report::meters::DurableMeters;
+use crate::report::meters::{DurableMeters, JobMeters};
 use crate::report::{Site, log, subject};
 use crate::run::Attempts;
 use crate::run::state::{self, Need, StateMap};
@@ -145,7 +145,7 @@ impl Setup<'_> {
 
 #[derive(Clone)]
 pub struct Host {
-    env: Arc<Env>,
+    pub(super) env: Arc<Env>,
     pub state: Arc<StateMap>,
 }
 
@@ -163,6 +163,15 @@ impl Host {
     /// Tells of each time that the test kit sets the wall clock.
     pub fn clock_changes(&self) -> tokio::sync::watch::Receiver<()> {
         self.env.clock_set.subscribe()
+    }
+
+    pub fn stored_waits(&self) -> StoredWaits {
+        StoredWaits(self.clone())
+    }
+
+    /// Counts ticks that a stored schedule has skipped. All of those share one label.
+    pub fn count_skips(&self, reason: SkipReason, count: u64) {
+        JobMeters::new("stored", "", self.env.naming.clone()).skipped(reason, count);
     }
 
     pub fn warn(&self, message: impl std::fmt::Display) {

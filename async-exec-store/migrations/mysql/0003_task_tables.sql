@@ -28,6 +28,8 @@ CREATE TABLE IF NOT EXISTS async_exec_task_3 (
     attempts            INTEGER NOT NULL DEFAULT 0,
     failures            INTEGER NOT NULL DEFAULT 0,
     crashes             INTEGER NOT NULL DEFAULT 0,
+    misfits             INTEGER NOT NULL DEFAULT 0,
+    awaits              TEXT,
     payload             MEDIUMTEXT NOT NULL,
     size                INTEGER AS (LENGTH(payload)) STORED,
     section             VARBINARY(16) AS (COALESCE(waits_for, state)) STORED,
@@ -182,7 +184,8 @@ SET @step = IF(EXISTS (
     WHERE table_schema = DATABASE() AND table_name = 'async_exec_schedule' AND column_name = 'search_key'
 ), 'DO 0', 'ALTER TABLE async_exec_schedule
     MODIFY priority INTEGER, MODIFY limit_key VARBINARY(255), MODIFY is_paused BOOLEAN NOT NULL,
-    ADD COLUMN search_key VARBINARY(255)');
+    ADD COLUMN search_key VARBINARY(255), ADD COLUMN overlapped BIGINT NOT NULL DEFAULT 0,
+    ADD COLUMN missed BIGINT NOT NULL DEFAULT 0');
 PREPARE step FROM @step;
 EXECUTE step;
 UPDATE async_exec_schedule SET priority = NULLIF(priority, 1000000), limit_key = NULLIF(limit_key, '');
@@ -292,7 +295,8 @@ BEGIN
         ELSEIF given_rule = 'replace' THEN
             UPDATE async_exec_task
             SET payload = given_payload, priority = given_priority, limit_key = given_limit_key,
-                search_key = given_search_key, due_at = given_due_at, attempts = 0, crashes = 0, needs_slot = false,
+                search_key = given_search_key, due_at = given_due_at, attempts = 0, crashes = 0, misfits = 0,
+                needs_slot = false,
                 waits_for = CASE WHEN waits_for = 'task' THEN 'task' WHEN given_due_at > now THEN 'time' END
             WHERE id = last_id;
         END IF;

@@ -108,6 +108,8 @@ DROP INDEX async_exec_task_queue, async_exec_task_age, async_exec_task_dedup, as
 -- attempts             how many have failed since it was stored, replaced or retried by hand
 -- failures             how many have failed in all
 -- crashes              how many times in a row its worker has died while running it
+-- misfits              how many times in a row a worker could not decode it
+-- awaits               the ids of tasks whose handles its run has long been waiting for, with commas between
 ALTER TABLE async_exec_task
     ADD COLUMN waits_for TEXT COLLATE "C",
     ADD COLUMN search_key TEXT COLLATE "C",
@@ -115,6 +117,8 @@ ALTER TABLE async_exec_task
     ADD COLUMN claim_token BIGINT,
     ADD COLUMN lease_until BIGINT,
     ADD COLUMN failures INTEGER NOT NULL DEFAULT 0,
+    ADD COLUMN misfits INTEGER NOT NULL DEFAULT 0,
+    ADD COLUMN awaits TEXT,
     ADD COLUMN is_prefetched BOOLEAN NOT NULL DEFAULT false,
     ADD COLUMN needs_slot BOOLEAN NOT NULL DEFAULT false,
     ADD COLUMN is_cancel_requested BOOLEAN NOT NULL DEFAULT false,
@@ -262,7 +266,8 @@ BEGIN
         ELSIF given.on_duplicate = 'replace' THEN
             UPDATE async_exec_task
             SET payload = given.payload, priority = given.priority, limit_key = given.limit_key,
-                search_key = given.search_key, due_at = given.due_at, attempts = 0, crashes = 0, needs_slot = false,
+                search_key = given.search_key, due_at = given.due_at, attempts = 0, crashes = 0, misfits = 0,
+                needs_slot = false,
                 waits_for = CASE WHEN waits_for = 'task' THEN 'task' WHEN given.due_at > now THEN 'time' END
             WHERE id = last_id;
             is_stored := true;
@@ -286,8 +291,11 @@ CREATE INDEX async_exec_start_key ON async_exec_start (name, limit_key, free_at)
 CREATE INDEX async_exec_start_age ON async_exec_start ((name || ''), free_at);
 DROP TABLE async_exec_rate;
 
+-- overlapped, missed  how many ticks it has skipped for either reason
 ALTER TABLE async_exec_schedule
     ADD COLUMN search_key TEXT COLLATE "C",
+    ADD COLUMN overlapped BIGINT NOT NULL DEFAULT 0,
+    ADD COLUMN missed BIGINT NOT NULL DEFAULT 0,
     ALTER COLUMN priority DROP NOT NULL,
     ALTER COLUMN limit_key DROP NOT NULL,
     ALTER COLUMN is_paused TYPE BOOLEAN USING is_paused <> 0;

@@ -25,6 +25,8 @@ CREATE TABLE async_exec_task (
     attempts            INTEGER NOT NULL DEFAULT 0,
     failures            INTEGER NOT NULL DEFAULT 0,
     crashes             INTEGER NOT NULL DEFAULT 0,
+    misfits             INTEGER NOT NULL DEFAULT 0,
+    awaits              TEXT,
     payload             TEXT NOT NULL
 );
 
@@ -164,6 +166,8 @@ CREATE TABLE async_exec_schedule (
     last_tick    INTEGER,
     last_task    INTEGER,
     last_task_at INTEGER,
+    overlapped   INTEGER NOT NULL DEFAULT 0,
+    missed       INTEGER NOT NULL DEFAULT 0,
     task_name    TEXT NOT NULL,
     priority     INTEGER,
     limit_key    TEXT,
@@ -172,7 +176,7 @@ CREATE TABLE async_exec_schedule (
     payload      TEXT NOT NULL
 );
 INSERT INTO async_exec_schedule
-SELECT name, revision, schedule, is_paused, due_at, next_tick, last_tick, last_task, last_task_at,
+SELECT name, revision, schedule, is_paused, due_at, next_tick, last_tick, last_task, last_task_at, 0, 0,
        task_name, nullif(priority, 1000000), nullif(limit_key, ''), NULL, delay, payload
 FROM async_exec_schedule_2;
 DROP TABLE async_exec_schedule_2;

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::transactions::{close_ledger, open_ledger};
 use super::{Backend, Purpose, Retention, TaskSession};
 use crate::model::units::Micros;
-use crate::model::{EndedRow, KeyRow, Ledger, Locked, Result, TaskState};
+use crate::model::{Cancellation, EndedRow, KeyRow, Ledger, Locked, Result, TaskState};
 
 #[derive(Clone, Copy)]
 pub(crate) enum Edit {
@@ -23,6 +23,8 @@ pub(crate) enum Edited {
     /// There is no task to which the edit applies.
     NotFound,
     Running,
+    /// It is running, and has been told to stop.
+    Stopping,
     KeyTakenBy(i64),
     /// Another transaction has a row locked that the edit needs.
     Locked,
@@ -58,7 +60,10 @@ pub(crate) async fn edit(
     let mut retried = Vec::new();
     let mut results = Vec::from_iter(edits.iter().map(|&(id, edit)| {
         match edit {
-            Edit::Cancel => ledger.cancel(id).into(),
+            Edit::Cancel => match ledger.cancel(id) {
+                Ok(Cancellation::Requested) => Edited::Stopping,
+                done => done.map(|done| done == Cancellation::Cancelled).into(),
+            },
             Edit::Reschedule(time) => ledger.reschedule(id, time).into(),
             Edit::Delete => delete(&mut ledger, &mut ended, id).unwrap_or(Edited::Locked),
             Edit::DeleteDead => take_dead(&mut ended, id)

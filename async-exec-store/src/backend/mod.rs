@@ -9,6 +9,7 @@ mod edits;
 mod locks;
 mod tasks;
 mod transactions;
+mod writes;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -23,7 +24,8 @@ pub(crate) use self::locks::{HEARTBEAT_RETENTION, LockSession};
 pub(crate) use self::tasks::{
     Inspection, Limits, Queues, Rows, Schedules, TaskSession, Transaction,
 };
-pub(crate) use self::transactions::{Retention, advance, record, rescue};
+pub(crate) use self::transactions::{Retention, advance, note_awaits, record, rescue};
+pub(crate) use self::writes::Writes;
 use crate::model::{Lock, NewTask, Result, StoreError, new_token};
 
 /// For how long a store may be silent. It is short, since after a network fault a new connection works
@@ -43,12 +45,11 @@ pub(crate) enum Purpose {
     Control,
 }
 
-/// What a store's setters say about its back end.
-#[derive(Clone, Default)]
-pub(crate) struct Options {
-    pub(crate) connections: Option<u32>,
+/// What one of a store's setters says about its back end.
+pub(crate) enum Setting {
+    Connections(u32),
     #[cfg(feature = "redis")]
-    pub(crate) key_prefix: Option<String>,
+    KeyPrefix(String),
 }
 
 /// A store that tells of every change, so that nothing needs to poll it.
@@ -64,7 +65,7 @@ pub(crate) type Hint<'a> = &'a (dyn Fn(Option<&str>) + Sync);
 
 #[async_trait]
 pub(crate) trait Backend: Send + Sync {
-    fn with(&self, options: &Options) -> Arc<dyn Backend>;
+    fn with(&self, setting: &Setting) -> Arc<dyn Backend>;
 
     /// Fails if the store cannot be used.
     async fn ping(&self) -> Result<()>;
@@ -105,6 +106,9 @@ pub(crate) trait Backend: Send + Sync {
     fn watches(&self) -> Option<&Watches> {
         None
     }
+
+    /// Changes its keys' prefix in place, for all who share it.
+    fn set_key_prefix(&self, _prefix: String) {}
 
     /// Takes the test kit's clock, if it has none of its own.
     fn follow(&self, _clock: WallClock) {}

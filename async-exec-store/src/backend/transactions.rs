@@ -85,6 +85,20 @@ pub(crate) async fn record(
     Ok(Recorded { blocked, has_new_work })
 }
 
+/// Notes which tasks these runs wait for. Returns the claims of those whose rows were not locked.
+pub(crate) async fn note_awaits(
+    backend: &dyn Backend,
+    runs: &[(Claim, Vec<i64>)],
+) -> Result<Vec<Claim>> {
+    let mut session = backend.tasks(Purpose::Write).await?;
+    let ids = Vec::from_iter(runs.iter().map(|(claim, _)| claim.id));
+    let mut ledger = open_ledger(&mut *session, &ids, &|_| None).await?;
+    let noted = runs.iter().filter(|(claim, ids)| ledger.note_awaits(*claim, ids).is_ok());
+    let noted = noted.map(|(claim, _)| *claim).collect();
+    close_ledger(&mut *session, ledger).await?;
+    session.commit().await.map(|()| noted)
+}
+
 /// Takes a batch of tasks back whose leases have run out. Returns how many.
 pub(crate) async fn rescue(backend: &dyn Backend, retention: Retention<'_>) -> Result<usize> {
     let mut session = backend.tasks(Purpose::Write).await?;

@@ -50,6 +50,9 @@ impl Backend for Store {
             value.into_iter().fold(store, setter)
         }
         let duration = |key| settings.get(key, parse_duration);
+        // The application's own clones must find the same keys.
+        let prefix = settings.get("redis_key_prefix", options::name);
+        prefix.into_iter().for_each(|prefix| self.backend.set_key_prefix(prefix));
         let store = set(self.clone(), Self::lease, duration("lease"));
         let store = set(store, Self::poll_interval, duration("poll_interval"));
         let store = set(store, Self::retention, duration("retention"));
@@ -57,12 +60,10 @@ impl Backend for Store {
         let store = set(store, Self::concurrency, settings.get("concurrency", options::count));
         let connections = settings.get("connections", options::limit).map(|count| count as u32);
         let store = set(store, Self::connections, connections);
-        let _prefix = settings.get("redis_key_prefix", options::name);
-        #[cfg(feature = "redis")]
-        let store = set(store, Self::redis_key_prefix, _prefix);
         let mut store = set(store, Self::replica_name, settings.get("replica_name", options::name));
         // Clones of one store may serve several instances.
         store.locks.identity = Arc::new(Identity::new(store.replica_name.clone()));
+        store.worker = Arc::default();
         Some(Arc::new(store))
     }
 
@@ -101,7 +102,13 @@ impl Backend for Store {
         let backend = Arc::clone(&self.backend);
         if self.keeps_tasks() && setup.runs_tasks && setup.is_ticking {
             setup.at_start(
-                Ticker::new(Arc::clone(&backend), Arc::clone(setup.zone_rules), setup.host()).run(),
+                Ticker::new(
+                    Arc::clone(&backend),
+                    Arc::clone(setup.zone_rules),
+                    setup.host(),
+                    self.writes.clone(),
+                )
+                .run(),
             );
         }
         let first =
@@ -113,13 +120,17 @@ impl Backend for Store {
             ));
             return None;
         }
-        Some(Box::pin(worker::run(
+        let (retentions, writes) = (self.retentions.clone(), self.writes.clone());
+        let worker = Arc::new(worker::Worker::new(
             backend,
             self.tuning,
             tasks,
-            self.retentions.clone(),
+            retentions,
             setup.host(),
-        )))
+            writes,
+        ));
+        self.worker.get_or_init(|| Arc::downgrade(&worker));
+        Some(Box::pin(worker::run(worker)))
     }
 
     fn ping(&self) -> Reply<'_, ()> {

@@ -5,22 +5,21 @@ use std::time::Duration;
 use async_exec_core::options::PRIORITIES;
 use async_exec_runtime::current_task;
 use chrono::{DateTime, TimeZone};
-use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::{Dialect, DurableHandle, Statement, Store};
+use crate::model::json::Arguments;
 use crate::model::keys::{check_key, limit_key, search_key};
 use crate::model::units::micros;
-use crate::model::{Duplicate, NewTask, Result, StoreError, json};
-use crate::worker::DurableDef;
+use crate::model::{Duplicate, NewTask, Result, StoreError};
+use crate::worker::{DurableDef, decoded};
 
 /// A call of a [`durable_task`](crate::durable_task) that has yet to be stored. `T` is the task's
 /// value: the `T` of its `Ok`, or all that it returns.
 #[must_use = "a durable task runs only once it is enqueued; add `.enqueue(&store).await?`"]
 pub struct DurableCall<T = ()> {
     definition: &'static DurableDef,
-    /// A JSON object without its closing brace, or why the arguments cannot be stored.
-    arguments: Result<Vec<u8>, String>,
+    arguments: Arguments,
     /// All but what is made from those two.
     task: NewTask,
     value: PhantomData<fn() -> T>,
@@ -49,8 +48,8 @@ pub(super) fn check_all<T>(
 }
 
 impl<T> DurableCall<T> {
-    pub(crate) fn new(definition: &'static DurableDef) -> Self {
-        Self { definition, arguments: Ok(vec![b'{']), task: NewTask::default(), value: PhantomData }
+    pub(crate) fn new(definition: &'static DurableDef, arguments: Arguments) -> Self {
+        Self { definition, arguments, task: NewTask::default(), value: PhantomData }
     }
 
     /// Forgets the type of its value, so that calls of different tasks can share a list.
@@ -78,19 +77,6 @@ impl<T> DurableCall<T> {
             task: self.task,
             value: PhantomData,
         }
-    }
-
-    pub(crate) fn argument(mut self, key: &str, value: &impl Serialize) -> Self {
-        self.arguments = self.arguments.and_then(|mut json| {
-            if json.len() > 1 {
-                json.push(b',');
-            }
-            // The key is a Rust identifier, so it needs no escaping.
-            json.extend([b"\"", key.as_bytes(), b"\":"].concat());
-            let written = json::append(&mut json, value, "}".len());
-            written.map(|()| json).map_err(|error| format!("argument `{key}`: {error}"))
-        });
-        self
     }
 
     /// Starts it no sooner than this long after it is enqueued, by the database's clock.
@@ -151,7 +137,7 @@ impl<T> DurableCall<T> {
     ///
     /// # Errors
     ///
-    /// The arguments do not serialize or take more than 1 MiB or nest more than 127
+    /// The arguments would not arrive as they are, take more than 1 MiB or nest more than 127
     /// deep, the key or the priority is past its limits, `on_duplicate` has no key, the
     /// store is Redis, or the database fails or gives no answer in 30 seconds.
     ///
@@ -171,8 +157,8 @@ impl<T> DurableCall<T> {
     ///
     /// # Cancel safety
     ///
-    /// If the future is dropped, the task may or may not be part of the transaction. On MySQL, as with
-    /// any query of sqlx's, the connection may then hang.
+    /// If the future is dropped, the task may or may not be part of the transaction. On MySQL the
+    /// connection may then be closed, which rolls that back.
     #[cfg(feature = "_sql")]
     pub fn enqueue_in<'a>(
         self,
@@ -228,8 +214,10 @@ impl<T> DurableCall<T> {
         {
             return Err(refuse(format!("its priority of {priority} is not within {PRIORITIES:?}")));
         }
-        let payload = String::from_utf8(arguments.map_err(refuse)?);
-        let payload = payload.map_err(|error| refuse(error.to_string()))? + "}";
+        let payload = arguments.finish().map_err(refuse)?;
+        decoded(&payload, definition.decode)
+            .map(drop)
+            .map_err(|why| refuse(format!("what it would store cannot be read back: {why}")))?;
         let limit_key = definition.limit_by.map(|argument| limit_key(&payload, argument));
         let search_key = definition.search_by.and_then(|argument| search_key(&payload, argument));
         Ok(NewTask { name: name.into(), payload, limit_key, search_key, is_own_key, ..task })

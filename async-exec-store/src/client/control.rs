@@ -12,8 +12,8 @@ use crate::backend::{self, Edit, Edited};
 use crate::model::keys::check_key;
 use crate::model::units::duration;
 use crate::model::{
-    BATCH, ErrorKind, KeyRow, MOST_LISTED, Poll, Result, StoreError, TaskQuery, TaskQueue,
-    TaskRecord,
+    BATCH, Cancellation, ErrorKind, KeyRow, MOST_LISTED, Poll, Result, StoreError, TaskQuery,
+    TaskQueue, TaskRecord,
 };
 use crate::worker::announce;
 
@@ -105,16 +105,19 @@ impl Store {
         self.inspect().await?.dead_tasks(limit).await
     }
 
-    /// Cancels a task that waits or runs, and any run that was to follow it. Returns whether there
-    /// was one. On whichever replica it runs, it is stopped within about two seconds as by
-    /// `TaskHandle::cancel`, and is then [`Cancelled`](crate::TaskState::Cancelled), unless it has succeeded
-    /// by then. It keeps its key until it has stopped.
+    /// Cancels a task that waits or runs, and any run that was to follow it. On whichever replica it
+    /// runs, it is stopped within about two seconds as by `TaskHandle::cancel`. It keeps its key until it
+    /// has stopped.
     ///
     /// # Errors
     ///
     /// The store is Redis, or the database fails.
-    pub async fn cancel(&self, id: i64) -> Result<bool, StoreError> {
-        self.edit(id, Edit::Cancel).await
+    pub async fn cancel(&self, id: i64) -> Result<Cancellation, StoreError> {
+        Ok(match self.edited(id, Edit::Cancel).await? {
+            Edited::Changed => Cancellation::Cancelled,
+            Edited::Stopping => Cancellation::Requested,
+            _ => Cancellation::NotFound,
+        })
     }
 
     /// The same for the task of this stored name that has this `dedup_key`.
@@ -122,7 +125,7 @@ impl Store {
     /// # Errors
     ///
     /// As for [`cancel`](Self::cancel), or the name or key is one that no task can have.
-    pub async fn cancel_by_key(&self, name: &str, key: &str) -> Result<bool, StoreError> {
+    pub async fn cancel_by_key(&self, name: &str, key: &str) -> Result<Cancellation, StoreError> {
         check_name(name)?;
         check_key("the key", key).map_err(StoreError::refused)?;
         let wanted = Vec::from_iter(KeyRow::held_by(0, name, Some(key)));
@@ -130,16 +133,24 @@ impl Store {
         // The key may pass to a follower meanwhile.
         loop {
             let holder = self.inspect().await?.key_rows(&wanted, false).await?.pop();
-            let Some(id) = holder
-                .and_then(|key| if key.is_stopping { key.next_id } else { Some(key.task_id) })
-                .filter(|&id| Some(id) != tried)
-            else {
-                return Ok(false);
+            let Some(key) = holder.filter(|key| tried != Some((key.task_id, key.next_id))) else {
+                return Ok(Cancellation::NotFound);
             };
-            if self.cancel(id).await? {
-                return Ok(true);
+            tried = Some((key.task_id, key.next_id));
+            // One that is stopping already may have gained a follower since.
+            let follower = key.next_id.filter(|_| key.is_stopping);
+            match (self.cancel(follower.unwrap_or(key.task_id)).await?, follower) {
+                (Cancellation::NotFound, _) => {}
+                (Cancellation::Cancelled, Some(_)) => {
+                    let holder = self.cancel(key.task_id).await?;
+                    return Ok(if holder == Cancellation::Requested {
+                        holder
+                    } else {
+                        Cancellation::Cancelled
+                    });
+                }
+                (done, _) => return Ok(done),
             }
-            tried = Some(id);
         }
     }
 
@@ -198,6 +209,10 @@ impl Store {
 
     /// Returns whether it has changed the task.
     async fn edit(&self, id: i64, edit: Edit) -> Result<bool> {
+        Ok(self.edited(id, edit).await? == Edited::Changed)
+    }
+
+    async fn edited(&self, id: i64, edit: Edit) -> Result<Edited> {
         let began = Instant::now();
         loop {
             // An edit is not safe to repeat, so whoever sends a batch of them must not be dropped.
@@ -205,24 +220,25 @@ impl Store {
             let asked = tokio::spawn(async move {
                 store.edits.ask((id, edit), |edits| store.apply_edits(edits)).await
             });
-            let why =
-                match asked.await.map_err(|error| StoreError::bad_reply(error).at_commit())?? {
-                    Edited::Changed => return Ok(true),
-                    Edited::NotFound => return Ok(false),
-                    Edited::Locked if began.elapsed() < LONGEST_LOCK_WAIT => {
-                        sleep(LOCKED_PAUSE.max(began.elapsed() / 4)).await;
-                        continue;
-                    }
-                    Edited::Locked => {
-                        return Err(StoreError::locked(format_args!("the row of task {id}")));
-                    }
-                    Edited::Running => format!(
-                        "task {id} is running; cancel it, and delete it once it has stopped"
-                    ),
-                    Edited::KeyTakenBy(holder) => format!(
-                        "task {id} was not retried, since its `dedup_key` is taken by task {holder}"
-                    ),
-                };
+            let why = match asked
+                .await
+                .map_err(|error| StoreError::bad_reply(error).at_commit())??
+            {
+                done @ (Edited::Changed | Edited::Stopping | Edited::NotFound) => return Ok(done),
+                Edited::Locked if began.elapsed() < LONGEST_LOCK_WAIT => {
+                    sleep(LOCKED_PAUSE.max(began.elapsed() / 4)).await;
+                    continue;
+                }
+                Edited::Locked => {
+                    return Err(StoreError::locked(format_args!("the row of task {id}")));
+                }
+                Edited::Running => {
+                    format!("task {id} is running; cancel it, and delete it once it has stopped")
+                }
+                Edited::KeyTakenBy(holder) => format!(
+                    "task {id} was not retried, since its `dedup_key` is taken by task {holder}"
+                ),
+            };
             return Err(StoreError::conflict(why));
         }
     }

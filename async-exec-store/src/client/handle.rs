@@ -4,14 +4,16 @@ use std::any::TypeId;
 use std::collections::HashMap;
 use std::fmt;
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use futures_util::future::BoxFuture;
+use async_exec_runtime::spi::StoredWait;
 use serde::de::DeserializeOwned;
+use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep};
 
 use super::Store;
+use crate::model::json::discreet;
 use crate::model::{Progress, StoreError, TaskState};
 
 /// The pause between two looks grows from the first to the second.
@@ -28,7 +30,12 @@ const LONGEST_OUTAGE: Duration = Duration::from_secs(60);
 /// Dropping it leaves the task alone.
 pub struct DurableHandle<T> {
     id: i64,
-    value: BoxFuture<'static, Result<T, DurableError>>,
+    store: Store,
+    /// A task of its own asks the store, so that a handle which is left unpolled holds no connection.
+    watcher: Option<JoinHandle<Result<Option<Progress>, StoreError>>>,
+    ended: Option<Result<Option<Progress>, StoreError>>,
+    wait: StoredWait,
+    decode: fn(Option<Progress>) -> Result<T, Cause>,
 }
 
 impl<T> DurableHandle<T> {
@@ -41,8 +48,29 @@ impl<T> DurableHandle<T> {
 impl<T> Future for DurableHandle<T> {
     type Output = Result<T, DurableError>;
 
-    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        self.value.as_mut().poll(context)
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        let Self { id, store, watcher, ended, wait, decode } = self.get_mut();
+        let id = *id;
+        if ended.is_none() {
+            let watcher = watcher.get_or_insert_with(|| {
+                let store = store.clone();
+                tokio::spawn(async move { store.until_ended(id).await })
+            });
+            if let Poll::Ready(joined) = Pin::new(watcher).poll(context) {
+                *ended = Some(joined.map_err(StoreError::bad_reply).flatten());
+            }
+        }
+        let value = match (ready!(wait.poll(id, ended.is_some(), context)), ended.take()) {
+            (Err(why), _) => Err(Cause::Store(StoreError::refused(why))),
+            (Ok(()), ended) => ended.unwrap_or(Ok(None)).map_err(Cause::Store).and_then(*decode),
+        };
+        Poll::Ready(value.map_err(|cause| DurableError { id, cause }))
+    }
+}
+
+impl<T> Drop for DurableHandle<T> {
+    fn drop(&mut self) {
+        self.watcher.iter().for_each(JoinHandle::abort);
     }
 }
 
@@ -56,12 +84,8 @@ impl Store {
     /// A handle for the task with this id, however it was enqueued. `T` is what its `Ok` holds, or
     /// all that it returns. With `()`, any value is ignored.
     pub fn handle<T: DeserializeOwned + 'static>(&self, id: i64) -> DurableHandle<T> {
-        let store = self.clone();
-        let value = async move {
-            let ended = store.until_ended(id).await.map_err(Cause::Store);
-            ended.and_then(value_of).map_err(|cause| DurableError { id, cause })
-        };
-        DurableHandle { id, value: Box::pin(value) }
+        let (watcher, ended, wait) = Default::default();
+        DurableHandle { id, store: self.clone(), watcher, ended, wait, decode: value_of }
     }
 
     /// `None` if there is no such task.
@@ -112,12 +136,12 @@ fn value_of<T: DeserializeOwned + 'static>(ended: Option<Progress>) -> Result<T,
             Cause::NoValue("it returned nothing, a value that JSON has as `null`, or a type that lacks `Serialize`".to_owned())
         }),
         (_, Some(value)) => serde_json::from_str(&value.map_err(Cause::NoValue)?)
-            .map_err(|why| Cause::NoValue(format!("it is no `{}`: {why}", std::any::type_name::<T>()))),
+            .map_err(|why| Cause::NoValue(format!("it is no `{}`: {}", std::any::type_name::<T>(), discreet(&why)))),
     }
 }
 
 /// Why a [`DurableHandle`] has no value. If none of its methods is true, the task succeeded and its
-/// value cannot be had, or the store has given no answer for a minute.
+/// value cannot be had, or it cannot be waited for, as when the store has given no answer for a minute.
 #[derive(Clone, Debug)]
 pub struct DurableError {
     id: i64,

@@ -42,6 +42,7 @@ fn next_tick(new: &StoredSchedule, old: Option<&ScheduleRow>, now: Duration) -> 
 fn record((row, task): (ScheduleRow, NewTask)) -> ScheduleRecord {
     ScheduleRecord {
         schedule: parse(&row).map(|stored| stored.schedule().clone()),
+        skips: row.skips().into_iter().filter(|(_, count)| *count > 0).collect(),
         name: row.name,
         task: task.name.into(),
         arguments: task.payload,

@@ -1,5 +1,9 @@
 //! The service as a whole: pauses, the history of jobs, and who is up.
 
+use std::cmp::Reverse;
+use std::sync::Weak;
+use std::time::Duration;
+
 use super::Store;
 use super::control::check_name;
 use crate::backend::Purpose;
@@ -102,9 +106,22 @@ impl Store {
     ///
     /// # Errors
     ///
-    /// The database is read-only, its role lacks a right, or it fails.
+    /// The database is read-only or fails, its role lacks a right, or this replica's own writes have been
+    /// failing for a few seconds, as on a full disk.
     pub async fn check_writable(&self) -> Result<(), StoreError> {
+        self.writes.check()?;
         self.backend.check_writable().await
+    }
+
+    /// The durable tasks without a `timeout` that have been running on this replica for longer than `limit`,
+    /// the oldest first: the name and id of each, and for how long. Only the store that an instance hands
+    /// out knows of any.
+    pub fn long_runs(&self, limit: Duration) -> Vec<(String, i64, Duration)> {
+        let worker = self.worker.get().and_then(Weak::upgrade);
+        let mut runs = worker.map(|worker| worker.unbounded_runs()).unwrap_or_default();
+        runs.retain(|&(.., age)| age > limit);
+        runs.sort_by_key(|&(.., age)| Reverse(age));
+        runs
     }
 
     /// The replicas that are up, by name. One that dies is listed for 15 seconds more.

@@ -1,15 +1,15 @@
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use super::DurableCall;
 use super::call::check_all;
-use crate::backend::{Backend, Batcher, Edit, Edited, Options, Purpose, TaskSession};
+use crate::backend::{Backend, Batcher, Edit, Edited, Purpose, Setting, TaskSession, Writes};
 use crate::locks::Locks;
 use crate::memory::Memory;
 use crate::model::units::LONGEST;
 use crate::model::{NewTask, Progress, Result, StoreError};
-use crate::worker::{Retentions, Tuning, announce};
+use crate::worker::{Retentions, Tuning, Worker, announce};
 
 /// Where job locks and durable tasks are kept. Give a clone to `builder().with(…)`; clones share
 /// their connections.
@@ -22,10 +22,12 @@ pub struct Store {
     pub(super) backend: Arc<dyn Backend>,
     pub(super) locks: Locks,
     pub(super) tuning: Tuning,
-    options: Options,
     pub(super) filter: Option<Filter>,
     pub(super) replica_name: Option<String>,
     pub(super) retentions: Retentions,
+    pub(super) writes: Writes,
+    /// The worker of the instance that it belongs to.
+    pub(super) worker: Arc<OnceLock<Weak<Worker>>>,
     /// Handles that wait share their requests, and so do edits.
     pub(super) progress: Arc<Batcher<i64, Option<Progress>>>,
     pub(super) edits: Arc<Batcher<(i64, Edit), Edited>>,
@@ -44,24 +46,27 @@ const DEFAULT_TUNING: Tuning = Tuning {
 impl Store {
     pub(super) fn new(backend: impl Backend + 'static) -> Self {
         let backend: Arc<dyn Backend> = Arc::new(backend);
-        let (locks, retentions) = (Locks::new(Arc::clone(&backend)), Retentions::new());
-        let (options, filter, replica_name, progress, edits) = Default::default();
+        let writes = Writes::default();
+        let (locks, retentions) =
+            (Locks::new(Arc::clone(&backend), writes.clone()), Retentions::new());
+        let (filter, replica_name, worker, progress, edits) = Default::default();
         Self {
             backend,
             locks,
             tuning: DEFAULT_TUNING,
-            options,
             filter,
             replica_name,
             retentions,
+            writes,
+            worker,
             progress,
             edits,
         }
     }
 
-    fn with_new_backend(self) -> Self {
-        let backend = self.backend.with(&self.options);
-        Self { locks: Locks::new(Arc::clone(&backend)), backend, ..self }
+    fn with_setting(self, setting: Setting) -> Self {
+        let backend = self.backend.with(&setting);
+        Self { locks: Locks::new(Arc::clone(&backend), self.writes.clone()), backend, ..self }
     }
 
     /// Connects to a `sqlite:`, `postgres:`, `mysql:`, `mariadb:` or `redis:` URL. A SQLite file is
@@ -155,18 +160,16 @@ impl Store {
     /// least one. From two, one is kept for renewals and the health check. From three, one listens
     /// for PostgreSQL's notifications. Clones that were made before this call keep their own.
     #[must_use]
-    pub fn connections(mut self, count: u32) -> Self {
-        self.options.connections = Some(count.max(1));
-        self.with_new_backend()
+    pub fn connections(self, count: u32) -> Self {
+        self.with_setting(Setting::Connections(count.max(1)))
     }
 
     /// What comes before `:<lock name>` in a Redis key: ShedLock's prefix and environment. The
     /// default is ShedLock's, `job-lock:default`. A SQL store ignores it.
     #[cfg(feature = "redis")]
     #[must_use]
-    pub fn redis_key_prefix(mut self, prefix: impl Into<String>) -> Self {
-        self.options.key_prefix = Some(prefix.into());
-        self.with_new_backend()
+    pub fn redis_key_prefix(self, prefix: impl Into<String>) -> Self {
+        self.with_setting(Setting::KeyPrefix(prefix.into()))
     }
 
     /// Commits all of these calls or none, and returns their ids in order. A call whose

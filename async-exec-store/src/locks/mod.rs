@@ -20,7 +20,7 @@ use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep};
 
 pub(crate) use self::identity::Identity;
-use crate::backend::{Backend, Batcher, Purpose};
+use crate::backend::{Backend, Batcher, DEADLINE, Purpose, Writes, within};
 use crate::model::keys::check_key;
 use crate::model::units::{Micros, duration, micros};
 use crate::model::{
@@ -42,6 +42,7 @@ pub(crate) struct Locks {
 
 struct Shared {
     backend: Arc<dyn Backend>,
+    writes: Writes,
     reads: Batcher<String, Lock>,
     changes: Batcher<(String, Change), bool>,
     /// Apart, so that no burst of ticks comes before them.
@@ -87,10 +88,10 @@ fn row_is_locked(name: &str) -> StoreError {
 }
 
 impl Locks {
-    pub(crate) fn new(backend: Arc<dyn Backend>) -> Self {
+    pub(crate) fn new(backend: Arc<dyn Backend>, writes: Writes) -> Self {
         let (reads, changes, renewals, heartbeats, resumptions) = Default::default();
         let shared =
-            Arc::new(Shared { backend, reads, changes, renewals, heartbeats, resumptions });
+            Arc::new(Shared { backend, writes, reads, changes, renewals, heartbeats, resumptions });
         Self { shared, identity: Arc::new(Identity::new(None)) }
     }
 
@@ -127,13 +128,15 @@ impl Locks {
         let send = |all: Vec<_>| async move {
             self.shared.backend.locks(purpose).await?.change_locks(&all).await
         };
-        batcher.ask((name.to_owned(), change), send).await
+        let changed = batcher.ask((name.to_owned(), change), send).await;
+        self.shared.writes.note("the changes to locks", &changed);
+        changed
     }
 
     /// `is_wanted` says whether anyone still waits for the answer. `Grant::Held` comes without its
     /// token, which is in `pending`.
     async fn take(&self, pending: &mut Pending, is_wanted: impl Fn() -> bool) -> Result<Grant> {
-        let LockRequest { name, job, turn, lease, run, .. } = &pending.request;
+        let LockRequest { name, job, lease, run, .. } = &pending.request;
         let run = has_history(job).then(|| RunStart {
             job: job.clone(),
             tick: micros(run.tick),
@@ -147,7 +150,7 @@ impl Locks {
             if pending.token.as_ref() == Some(&seen.holder) {
                 return Ok(Grant::Held(String::new()));
             }
-            match seen.decide(job, *turn)? {
+            match seen.decide(&pending.request)? {
                 Decision::Refuse(busy @ (Grant::Busy | Grant::BusyWithOtherJob)) => {
                     match busy_pauses.next() {
                         Some(pause) => sleep(pause).await,
@@ -229,7 +232,7 @@ impl Locks {
         let mut attempt = 0;
         loop {
             let seen = self.read(&declaration.lock).await?;
-            let heartbeats = self.heartbeats(seen.replicas_of(&declaration.job)?).await?;
+            let heartbeats = self.heartbeats(seen.replicas_of(declaration)?).await?;
             let (history, jobs) = seen.declare(declaration, &heartbeats)?;
             let note = Change::Note { revision: seen.revision, jobs };
             if self.change(&declaration.lock, note).await? {
@@ -323,8 +326,18 @@ impl spi::Locks for Locks {
     fn heartbeat(&self, heartbeat: Heartbeat) -> Reply<'_, ()> {
         Box::pin(async move {
             let about = self.identity.about(micros(heartbeat.seen_at));
-            let mut session = self.shared.backend.locks(Purpose::Write).await?;
-            self.identity.set_described(session.beat(heartbeat, about.as_deref()).await?);
+            let beat = async {
+                self.shared
+                    .backend
+                    .locks(Purpose::Write)
+                    .await?
+                    .beat(heartbeat, about.as_deref())
+                    .await
+            };
+            // Its caller gives up after five seconds, and that would go unnoted.
+            let sent = within(DEADLINE - Duration::from_millis(500), beat).await;
+            self.shared.writes.note("heartbeats", &sent);
+            self.identity.set_described(sent?);
             Ok(())
         })
     }

@@ -20,7 +20,7 @@ use self::limits::LimitRows;
 use self::locks::LockRows;
 use self::schedules::ScheduleRows;
 use self::table::Table;
-use crate::backend::{Backend, LockSession, Options, Purpose, TaskSession, Watches};
+use crate::backend::{Backend, LockSession, Purpose, Setting, TaskSession, Watches};
 use crate::model::Result;
 use crate::model::units::{Micros, micros};
 
@@ -94,7 +94,7 @@ impl Memory {
 
 #[async_trait]
 impl Backend for Memory {
-    fn with(&self, _: &Options) -> Arc<dyn Backend> {
+    fn with(&self, _: &Setting) -> Arc<dyn Backend> {
         Arc::new(self.clone())
     }
 

@@ -20,8 +20,9 @@ impl Session {
         is_prefetch: bool,
     ) -> Option<Claimed> {
         let (now, task) = (self.now, self.tasks.unfinished.get(&id)?);
-        let TaskRow { claim_token: None, waits_for: None, due_at, attempts, crashes, .. } =
-            task.row
+        let TaskRow {
+            claim_token: None, waits_for: None, due_at, attempts, crashes, misfits, ..
+        } = task.row
         else {
             return None;
         };
@@ -35,6 +36,7 @@ impl Session {
             due_at,
             attempts,
             crashes,
+            misfits,
         };
         self.tasks.update(id, |task| {
             task.started_at = Some(now);

@@ -40,7 +40,7 @@ impl Task {
             .waits_for
             .filter(|&what| what == WaitsFor::Task)
             .or(WaitsFor::time(row.due_at, now));
-        (row.attempts, row.crashes, row.needs_slot) = (0, 0, false);
+        (row.attempts, row.crashes, row.misfits, row.needs_slot) = (0, 0, 0, false);
         self.call = call.clone();
     }
 }

@@ -1,7 +1,12 @@
 //! What a lock remembers of each job that has it.
+//!
+//! A job that is named after its function goes on with the record of one that it seems to have replaced:
+//! one that was named so too, has the same schedules, and is not in its own program. In a rolling deploy
+//! the old and the new name then share their ticks.
 
 use std::collections::BTreeMap;
 
+use async_exec_runtime::spi::Lineage;
 use serde::{Deserialize, Serialize};
 
 use super::lock::Lock;
@@ -12,6 +17,7 @@ use super::{Result, StoreError};
 
 /// Past this, the job that has been quiet for longest is forgotten.
 const MOST_JOBS: usize = 128;
+const MOST_NAMES: usize = 8;
 
 /// A lock's history, opened for one job.
 pub(super) struct JobHistory {
@@ -34,29 +40,65 @@ struct Stored {
 pub(super) struct Record {
     ticks: Ticks,
     latest_tick: Option<Micros>,
+    /// The tick that was granted last, and to which attempt.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    last_grant: Option<(Micros, u64)>,
+    /// Only of a job that is named after its function.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    schedules: Option<String>,
+    /// The names that its function has had since, the latest last.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    later_names: Vec<String>,
     pub(super) finished_at: Option<Micros>,
     #[serde(flatten)]
     pub(super) periods: Periods,
 }
 
+impl Stored {
+    /// The name under which the job's record is kept.
+    fn key_of(&self, name: &str, lineage: Option<&Lineage>) -> String {
+        let siblings = lineage.map_or(&[][..], |lineage| &lineage.siblings);
+        let is_its_own = |(key, job): &(&String, &Record)| {
+            let earlier = job.later_names.iter().take_while(|later| *later != name);
+            !earlier.chain([*key]).any(|name| siblings.contains(name))
+        };
+        let candidates = || self.jobs.iter().filter(is_its_own);
+        let known = candidates()
+            .find(|(key, job)| *key == name || job.later_names.iter().any(|later| later == name));
+        let schedules = lineage.map(|lineage| &lineage.schedules);
+        let replaced = || {
+            candidates().find(|(_, job)| schedules.is_some() && job.schedules.as_ref() == schedules)
+        };
+        let found = self.jobs.get_key_value(name).or(known).or_else(replaced);
+        found.map_or(name, |(key, _)| key).to_owned()
+    }
+}
+
 impl JobHistory {
-    pub(super) fn open(lock: &Lock, name: &str) -> Result<Self> {
+    pub(super) fn open(lock: &Lock, job: &str, lineage: Option<&Lineage>) -> Result<Self> {
         let json = if lock.jobs.is_empty() { "{}" } else { &lock.jobs };
         let mut others: Stored = serde_json::from_str(json).map_err(|error| {
             StoreError::refused(format_args!("the lock's stored `jobs` are malformed: {error}"))
         })?;
+        let name = others.key_of(job, lineage);
         // A release notes its time only beside the lock.
-        let holder = others.holder.clone().unwrap_or_else(|| name.to_owned());
+        let holder = others.holder.clone().unwrap_or_else(|| name.clone());
         others.jobs.entry(holder).or_default().finished_at = lock.finished_at;
-        let own = others.jobs.remove(name).unwrap_or_default();
+        let mut own = others.jobs.remove(&name).unwrap_or_default();
+        own.schedules = lineage.map(|lineage| lineage.schedules.clone());
+        if name != job && !own.later_names.iter().any(|later| later == job) {
+            own.later_names.drain(..own.later_names.len().saturating_sub(MOST_NAMES - 1));
+            own.later_names.push(job.to_owned());
+        }
         let common_ticks = Ticks::parse(&lock.common_ticks)?;
-        Ok(Self { name: name.to_owned(), own, others, common_ticks })
+        Ok(Self { name, own, others, common_ticks })
     }
 
-    /// Returns whether `tick` was unclaimed.
-    pub(super) fn claim(&mut self, tick: Micros, now: Micros) -> bool {
+    /// Returns whether `tick` was unclaimed, or was granted to this attempt, which never heard of that.
+    pub(super) fn claim(&mut self, tick: Micros, now: Micros, attempt: u64) -> bool {
         self.own.latest_tick = self.own.latest_tick.max(Some(tick));
-        !self.common_ticks.contains(tick) && self.own.ticks.claim(tick, now)
+        let is_repeat = self.own.last_grant.replace((tick, attempt)) == Some((tick, attempt));
+        is_repeat || (!self.common_ticks.contains(tick) && self.own.ticks.claim(tick, now))
     }
 
     /// The latest tick that was claimed for this job, or may have been.

@@ -5,6 +5,8 @@ use std::io;
 use serde::Serialize;
 use serde_json::ser::{Formatter, Serializer};
 
+use super::faithful;
+
 const MAX_SIZE: usize = 1 << 20;
 /// What `serde_json` reads back.
 const MAX_DEPTH: usize = 127;
@@ -15,7 +17,64 @@ pub(crate) fn append(
     value: &impl Serialize,
     spare: usize,
 ) -> serde_json::Result<()> {
-    value.serialize(&mut Serializer::with_formatter(Capped(json, MAX_SIZE - spare), Shallow(0)))
+    value.serialize(&mut Serializer::with_formatter(Capped(json, MAX_SIZE - spare), Shallow(0)))?;
+    faithful::check(value).map_err(serde::ser::Error::custom)
+}
+
+/// Why some JSON does not decode, without the part of it that serde quotes, which may be private.
+pub(crate) fn discreet(error: &serde_json::Error) -> String {
+    let message = error.to_string();
+    let quoting =
+        ["invalid type", "invalid value", "invalid length", "unknown variant", "unknown field"];
+    let kind = quoting.into_iter().find(|kind| message.starts_with(kind));
+    match kind.zip(message.rsplit_once(", expected ")) {
+        Some((kind, (_, expected))) => format!("{kind}, expected {expected}"),
+        None if !error.is_data() || message.starts_with("missing field") => message,
+        None => "its type has refused it".to_owned(),
+    }
+}
+
+/// A JSON object without its closing brace, or why some argument cannot be stored.
+#[allow(missing_docs, reason = "public only for the macro")]
+pub struct Arguments(Result<Vec<u8>, String>);
+
+#[allow(missing_docs, clippy::new_without_default, reason = "public only for the macro")]
+impl Arguments {
+    pub fn new() -> Self {
+        Self(Ok(vec![b'{']))
+    }
+
+    pub(crate) fn with(self, key: &str, value: &impl Serialize) -> Self {
+        self.add(key, |json| {
+            // The key is a Rust identifier, so it needs no escaping.
+            json.extend([b"\"", key.as_bytes(), b"\":"].concat());
+            append(json, value, "}".len())
+        })
+    }
+
+    /// Adds the fields of a struct, which stands for the argument `key`.
+    pub fn with_fields(self, key: &str, fields: &impl Serialize) -> Self {
+        self.add(key, |json| {
+            let start = json.len();
+            append(json, fields, 0)?;
+            json.pop();
+            json.remove(start);
+            Ok(())
+        })
+    }
+
+    fn add(self, key: &str, write: impl FnOnce(&mut Vec<u8>) -> serde_json::Result<()>) -> Self {
+        Self(self.0.and_then(|mut json| {
+            json.extend((json.len() > 1).then_some(b','));
+            write(&mut json).map_err(|error| format!("argument `{key}`: {error}"))?;
+            json.pop_if(|last| *last == b',');
+            Ok(json)
+        }))
+    }
+
+    pub(crate) fn finish(self) -> Result<String, String> {
+        Ok(String::from_utf8(self.0?).map_err(|error| error.to_string())? + "}")
+    }
 }
 
 /// Stops serializing at the limit, however large the value.

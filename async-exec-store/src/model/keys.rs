@@ -19,10 +19,11 @@ pub(crate) fn check_key(what: &str, key: &str) -> Result<(), String> {
     }
 }
 
-/// The argument as JSON in one spelling, whoever wrote the payload.
-fn spelling(payload: &str, argument: &str) -> String {
+/// The argument as JSON in one spelling, whoever wrote the payload and under whichever of its names.
+fn spelling(payload: &str, argument: &[&str]) -> String {
     let arguments: BTreeMap<String, &RawValue> = serde_json::from_str(payload).unwrap_or_default();
-    let written = arguments.get(argument).map_or("null", |value| value.get());
+    let written =
+        argument.iter().find_map(|&name| arguments.get(name)).map_or("null", |value| value.get());
     match serde_json::from_str(written) {
         // A `Value` would round those above 64 bits.
         Ok(Value::Number(_)) | Err(_) => written.to_owned(),
@@ -34,7 +35,7 @@ fn spelling(payload: &str, argument: &str) -> String {
 }
 
 /// The argument's spelling, or a hash of that. It is never empty.
-pub(crate) fn limit_key(payload: &str, argument: &str) -> String {
+pub(crate) fn limit_key(payload: &str, argument: &[&str]) -> String {
     let key = spelling(payload, argument);
     if key.len() <= LONGEST_PLAIN_LIMIT_KEY {
         key
@@ -44,7 +45,7 @@ pub(crate) fn limit_key(payload: &str, argument: &str) -> String {
 }
 
 /// The argument as a person would type it. `null` has none.
-pub(crate) fn search_key(payload: &str, argument: &str) -> Option<String> {
+pub(crate) fn search_key(payload: &str, argument: &[&str]) -> Option<String> {
     let json = spelling(payload, argument);
     serde_json::from_str(&json).unwrap_or(Some(json)).map(storable)
 }
@@ -64,7 +65,7 @@ mod tests {
 
     #[test]
     fn one_value_is_one_key_however_it_is_written() {
-        let key = |payload: &str| limit_key(payload, "by");
+        let key = |payload: &str| limit_key(payload, &["by"]);
         assert_eq!(
             key(r#"{"by": {"b": "\u00e9", "a": 1}}"#),
             key(r#"{"x":0,"by":{"a":1,"b":"é"}}"#)

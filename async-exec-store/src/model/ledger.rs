@@ -26,7 +26,7 @@ use std::time::Duration;
 use serde::{Serialize, Serializer};
 
 use super::units::{Micros, micros};
-use super::{NewTask, Outcome, Report, TaskRow, TaskState, WaitsFor};
+use super::{Cancellation, Claim, NewTask, Outcome, Report, TaskRow, TaskState, WaitsFor};
 
 /// How many failures a task keeps.
 pub(crate) const MOST_FAILURES: u32 = 25;
@@ -159,28 +159,51 @@ impl<'a> Ledger<'a> {
             Outcome::Succeeded(value) => self.end(task, TaskState::Done, value.clone()),
             Outcome::HandedBack => self.release(task),
             Outcome::Rekeyed(key) => self.release(TaskRow { limit_key: Some(key.clone()), ..task }),
+            Outcome::Misfit(why) => {
+                let attempt = task.attempts + 1;
+                let failure = why.as_ref().map(|why| self.failure(&mut task, attempt, why));
+                let due_at = self.now + micros(task.misfit_wait());
+                self.release(TaskRow { due_at, misfits: task.misfits + 1, ..task })?;
+                self.changes.failures.extend(failure);
+                Ok(())
+            }
             Outcome::Failed { attempt, error, retry_in, on_dead } => {
                 task.attempts = *attempt;
-                task.failures += 1;
-                let failure = Failure {
-                    task_id: task.id,
-                    number: task.failures,
-                    attempt: *attempt,
-                    failed_at: self.now,
-                    // PostgreSQL cannot store it.
-                    error: error.replace('\0', "\\0"),
-                };
+                let failure = self.failure(&mut task, *attempt, error);
                 if retry_in.is_none() && !task.is_cancel_requested {
                     self.end(task, TaskState::Dead, None)?;
                     self.on_dead.extend(on_dead.as_deref().cloned());
                 } else {
                     let due_at = self.now + micros(retry_in.unwrap_or_default());
-                    self.release(TaskRow { due_at, crashes: 0, needs_slot: false, ..task })?;
+                    self.release(TaskRow {
+                        due_at,
+                        crashes: 0,
+                        misfits: 0,
+                        needs_slot: false,
+                        ..task
+                    })?;
                 }
                 self.changes.failures.push(failure);
                 Ok(())
             }
         }
+    }
+
+    fn failure(&self, task: &mut TaskRow, attempt: u32, error: &str) -> Failure {
+        task.failures += 1;
+        // PostgreSQL cannot store it.
+        let error = error.replace('\0', "\\0");
+        Failure { task_id: task.id, number: task.failures, attempt, failed_at: self.now, error }
+    }
+
+    /// Notes which tasks' handles a run waits for.
+    pub(crate) fn note_awaits(&mut self, claim: Claim, ids: &[i64]) -> Result<(), Locked> {
+        let task = self.task(claim.id)?.filter(|task| task.claim_token == Some(claim.token));
+        if let Some(task) = task.cloned() {
+            let awaits = Some(Vec::from_iter(ids.iter().map(i64::to_string)).join(","));
+            self.update(TaskRow { awaits, ..task });
+        }
+        Ok(())
     }
 
     /// Takes a task back whose lease has run out. One that was only prefetched counts no crash. It
@@ -193,21 +216,23 @@ impl<'a> Ledger<'a> {
     }
 
     /// A ready task ends. A running one is marked, and keeps its key and its place under the limits
-    /// until it has stopped. Returns whether there was such a task that was not cancelled already.
-    pub(crate) fn cancel(&mut self, id: i64) -> Result<bool, Locked> {
-        let task = self.task(id)?.filter(|task| !task.is_cancel_requested);
-        let Some(task) = task.cloned() else { return Ok(false) };
+    /// until it has stopped.
+    pub(crate) fn cancel(&mut self, id: i64) -> Result<Cancellation, Locked> {
+        let Some(task) = self.task(id)?.cloned() else { return Ok(Cancellation::NotFound) };
+        if task.is_cancel_requested {
+            return Ok(Cancellation::Requested);
+        }
         if let Some(follower) = self.follower(&task)? {
             self.end(follower, TaskState::Cancelled, None)?;
         }
         if task.claim_token.is_none() {
-            return self.end(task, TaskState::Cancelled, None).map(|()| true);
+            return self.end(task, TaskState::Cancelled, None).map(|()| Cancellation::Cancelled);
         }
         if let Some(key) = self.key(&task)?.cloned() {
             self.update_key(KeyRow { is_stopping: true, ..key });
         }
         self.update(TaskRow { is_cancel_requested: true, ..task });
-        Ok(true)
+        Ok(Cancellation::Requested)
     }
 
     /// Returns whether the task was ready.
@@ -262,6 +287,7 @@ impl<'a> Ledger<'a> {
             claim_token: None,
             lease_until: None,
             is_prefetched: false,
+            awaits: None,
             ..task
         });
         Ok(())

@@ -6,7 +6,7 @@
 
 use std::time::Duration;
 
-use async_exec_runtime::spi::{Declaration, Grant, History, LastRun, Turn};
+use async_exec_runtime::spi::{Declaration, Grant, History, LastRun, LockRequest, Turn};
 
 use super::jobs::JobHistory;
 use super::periods::Heartbeats;
@@ -68,15 +68,16 @@ impl Lock {
         self.held_until > self.now
     }
 
-    pub(crate) fn decide(&self, job: &str, turn: Turn) -> Result<Decision> {
-        let mut history = JobHistory::open(self, job)?;
+    pub(crate) fn decide(&self, request: &LockRequest) -> Result<Decision> {
+        let LockRequest { job, lineage, attempt, turn, .. } = request;
+        let mut history = JobHistory::open(self, job, lineage.as_ref())?;
         let is_held_by_other_job =
             self.is_held() && self.foreign_until().is_none() && history.was_last_taken_by_another();
-        match turn {
+        match *turn {
             Turn::Tick(tick) => {
                 let tick = micros(tick);
                 check_skew(tick.saturating_sub(self.now))?;
-                if !history.claim(tick, self.now) {
+                if !history.claim(tick, self.now, *attempt) {
                     return Ok(Decision::Refuse(Grant::Taken));
                 }
                 // ShedLock names no ticks, so one that fell in or before its hold counts as its.
@@ -108,14 +109,17 @@ impl Lock {
 
     /// The latest tick that was claimed for the job, or the end of its last run if that is later.
     pub(crate) fn last_activity(&self, job: &str) -> Result<Duration> {
-        let history = JobHistory::open(self, job)?;
+        let history = JobHistory::open(self, job, None)?;
         let foreign = self.foreign_until().map(|until| until.min(self.now));
         Ok(duration(history.latest_tick().max(history.own.finished_at).max(foreign).unwrap_or(0)))
     }
 
     /// The replicas whose heartbeats [`declare`](Self::declare) needs.
-    pub(crate) fn replicas_of(&self, job: &str) -> Result<Vec<i64>> {
-        Ok(JobHistory::open(self, job)?.own.periods.open().collect())
+    pub(crate) fn replicas_of(
+        &self,
+        Declaration { job, lineage, .. }: &Declaration,
+    ) -> Result<Vec<i64>> {
+        Ok(JobHistory::open(self, job, lineage.as_ref())?.own.periods.open().collect())
     }
 
     pub(crate) fn declare(
@@ -123,7 +127,7 @@ impl Lock {
         declaration: &Declaration,
         heartbeats: &Heartbeats,
     ) -> Result<(History, String)> {
-        let mut history = JobHistory::open(self, &declaration.job)?;
+        let mut history = JobHistory::open(self, &declaration.job, declaration.lineage.as_ref())?;
         let tick = history.latest_tick();
         let unscheduled = self.foreign_until().map(|until| until.min(self.now));
         let last_run = match unscheduled > tick {

@@ -1,6 +1,7 @@
 //! Records, states and the decisions that need no database.
 
 mod error;
+mod faithful;
 mod jobs;
 pub(crate) mod json;
 pub(crate) mod keys;
@@ -30,7 +31,7 @@ pub(crate) use self::queue::{
     Admits, BATCH, Batch, ClaimRequest, Claimed, Expiry, Held, Poll, Position, QueueId, QueuedTask,
     Upkeep, within_bytes,
 };
-pub use self::record::{FailedAttempt, TaskQuery, TaskQueue, TaskRecord, TaskState};
+pub use self::record::{Cancellation, FailedAttempt, TaskQuery, TaskQueue, TaskRecord, TaskState};
 pub(crate) use self::record::{MOST_LISTED, Progress};
 pub use self::replica::Replica;
 pub(crate) use self::replica::{About, Pausable, listed_for};
@@ -39,6 +40,6 @@ pub(crate) use self::run::{MOST_RUNS, RunEnd, RunStart, StoredRun};
 pub use self::schedule::ScheduleRecord;
 pub(crate) use self::schedule::{Advance, ScheduleRow};
 pub(crate) use self::task::{
-    CRASHES_OF_A_SUSPECT, Claim, EndedRow, Outcome, Report, TaskRow, WaitsFor,
+    CRASHES_OF_A_SUSPECT, Claim, EndedRow, MOST_MISFITS, Outcome, Report, TaskRow, WaitsFor,
 };
 pub use self::task::{Duplicate, NewTask};

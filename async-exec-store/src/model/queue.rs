@@ -140,6 +140,7 @@ pub(crate) struct Claimed {
     /// How many have failed.
     pub(crate) attempts: u32,
     pub(crate) crashes: u32,
+    pub(crate) misfits: u32,
 }
 
 /// What a claim has taken, in any order.

@@ -8,6 +8,7 @@ use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 
 use super::StoreError;
+use super::json::discreet;
 
 pub(crate) const MOST_LISTED: usize = 1000;
 
@@ -42,6 +43,18 @@ impl TaskState {
     pub(crate) fn has_ended(self) -> bool {
         matches!(self, Self::Done | Self::Dead | Self::Cancelled)
     }
+}
+
+/// What [`Store::cancel`](crate::Store::cancel) has done.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Cancellation {
+    /// No worker had the task, and none will start it.
+    Cancelled,
+    /// A worker has it. It ends as [`TaskState::Cancelled`], or as [`TaskState::Done`] if it succeeds first.
+    Requested,
+    /// It had ended, or there is no such task.
+    NotFound,
 }
 
 /// One attempt that failed.
@@ -124,9 +137,9 @@ impl TaskRecord {
             StoreError::refused(format_args!("argument `{name}` of task {}: {why}", self.id))
         };
         let all: std::collections::BTreeMap<String, &RawValue> =
-            serde_json::from_str(&self.arguments).map_err(|error| refuse(&error))?;
+            serde_json::from_str(&self.arguments).map_err(|error| refuse(&discreet(&error)))?;
         let stored = all.get(name).ok_or_else(|| refuse(&"it is missing"))?;
-        serde_json::from_str(stored.get()).map_err(|error| refuse(&error))
+        serde_json::from_str(stored.get()).map_err(|error| refuse(&discreet(&error)))
     }
 }
 

@@ -4,9 +4,10 @@
 //! was read. A tick's task is stored in the same transaction. So each tick stores one task, whichever replicas
 //! try, and wherever they crash. Only the store's clock says that a tick has come.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
-use async_exec_runtime::Schedule;
+use async_exec_runtime::{Schedule, SkipReason};
 use chrono::{DateTime, Utc};
 use serde::Serialize;
 
@@ -32,6 +33,8 @@ pub struct ScheduleRecord {
     pub last_tick: Option<DateTime<Utc>>,
     /// The id of the task that it stored last, at a tick or on request.
     pub last_task: Option<i64>,
+    /// How many of its ticks were skipped for [`Overlap`](SkipReason::Overlap) or as a [`Misfire`](SkipReason::Misfire).
+    pub skips: BTreeMap<SkipReason, u64>,
 }
 
 impl fmt::Debug for ScheduleRecord {
@@ -60,6 +63,9 @@ pub(crate) struct ScheduleRow {
     pub(crate) last_tick: Option<Micros>,
     pub(crate) last_task: Option<i64>,
     pub(crate) last_task_at: Option<Micros>,
+    /// How many ticks it has skipped for either reason.
+    pub(crate) overlapped: i64,
+    pub(crate) missed: i64,
     /// Whether the last task has yet to end.
     #[serde(skip)]
     pub(crate) is_busy: bool,
@@ -71,6 +77,10 @@ pub(crate) struct ScheduleRow {
 impl ScheduleRow {
     pub(crate) fn with_next_tick(self, next_tick: Option<Micros>) -> Self {
         Self { next_tick, due_at: next_tick.filter(|_| !self.is_paused), ..self }
+    }
+
+    pub(crate) fn skips(&self) -> [(SkipReason, u64); 2] {
+        [(SkipReason::Overlap, self.overlapped as u64), (SkipReason::Misfire, self.missed as u64)]
     }
 
     /// When the last task was stored, if that has yet to end.

@@ -53,7 +53,7 @@ WHERE CASE WHEN last.id IS NULL THEN 1
 ON CONFLICT (id) DO UPDATE
 SET payload = excluded.payload, priority = excluded.priority, limit_key = excluded.limit_key,
     search_key = excluded.search_key, due_at = excluded.due_at, waits_for = excluded.waits_for,
-    attempts = 0, crashes = 0, needs_slot = 0") }; }
+    attempts = 0, crashes = 0, misfits = 0, needs_slot = 0") }; }
 
 pub(crate) const SQLITE: &str = sqlite!("");
 

@@ -11,6 +11,9 @@ use super::units::Micros;
 /// One crash says little, since it strikes every task in the process.
 pub(crate) const CRASHES_OF_A_SUSPECT: u32 = 2;
 
+/// A task that no replica could decode so many times in a row has waited for a day.
+pub(crate) const MOST_MISFITS: u32 = 296;
+
 /// What becomes of a call whose [`dedup_key`](crate::DurableCall::dedup_key) another task has. Under
 /// the last two, some run always starts after the call is committed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
@@ -92,6 +95,19 @@ pub(crate) struct TaskRow {
     pub(crate) attempts: u32,
     pub(crate) failures: u32,
     pub(crate) crashes: u32,
+    pub(crate) misfits: u32,
+    pub(crate) awaits: Option<String>,
+}
+
+impl TaskRow {
+    pub(crate) fn awaited_ids(&self) -> impl Iterator<Item = i64> {
+        self.awaits.iter().flat_map(|ids| ids.split(',')).filter_map(|id| id.parse().ok())
+    }
+
+    /// How long it waits after a replica could not decode it: from a second to five minutes.
+    pub(super) fn misfit_wait(&self) -> Duration {
+        Duration::from_secs((1 << self.misfits.min(9)).min(300))
+    }
 }
 
 /// What decisions about an ended task read.
@@ -122,6 +138,8 @@ pub(crate) enum Outcome {
         retry_in: Option<Duration>,
         on_dead: Option<Box<NewTask>>,
     },
+    /// It was written for another release. The first replica to find that out says why.
+    Misfit(Option<String>),
     /// It did not run, or was stopped through no fault of its own.
     HandedBack,
     /// The same, because it belongs under this limit key and was stored under another or none.

@@ -10,6 +10,7 @@ pub use async_exec_runtime::__private::{
     is_done, probe, retry_after, shape, to_result,
 };
 pub use async_exec_runtime::spi::Signature;
+pub use serde;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -17,10 +18,12 @@ pub use self::returned::returned;
 pub use self::value::{Inner, IsResult, NotAResult, Unwrap};
 use crate::client::DurableCall;
 pub use crate::model::NewTask;
+pub use crate::model::json::Arguments;
+use crate::model::json::discreet;
 pub use crate::worker::{Attempt, Decode, DurableDef, DurableEntry, Output, Payload};
 
-pub fn call<T>(task: &'static DurableDef) -> DurableCall<T> {
-    DurableCall::new(task)
+pub fn call<T>(task: &'static DurableDef, arguments: Arguments) -> DurableCall<T> {
+    DurableCall::new(task, arguments)
 }
 
 pub fn checked<T>(call: DurableCall<T>) -> Result<NewTask, String> {
@@ -53,16 +56,24 @@ impl<T: DeserializeOwned> Loadable for T {
     }
 }
 
-pub fn encode<T>(call: DurableCall<T>, key: &'static str, value: impl Storable) -> DurableCall<T> {
-    call.argument(key, &value)
+pub fn encode(arguments: Arguments, key: &'static str, value: impl Storable) -> Arguments {
+    arguments.with(key, &value)
 }
 
 /// An argument that was not stored reads as `null`, so that an `Option` can be added later.
 pub fn decode<T: Loadable>(payload: &Payload<'_>, key: &str) -> Result<T, String> {
-    match payload.0.get(key) {
-        Some(stored) => T::load(stored.get()).map_err(|error| format!("argument `{key}`: {error}")),
+    match payload.arguments.get(key) {
+        Some(stored) => {
+            T::load(stored.get()).map_err(|error| format!("argument `{key}`: {}", discreet(&error)))
+        }
         None => T::load("null").map_err(|_| format!("argument `{key}` is missing")),
     }
+}
+
+/// For the struct that stands for an argument with `#[serde(…)]`.
+pub fn decode_fields<T: DeserializeOwned>(payload: &Payload<'_>, key: &str) -> Result<T, String> {
+    serde_json::from_str(payload.whole)
+        .map_err(|error| format!("argument `{key}`: {}", discreet(&error)))
 }
 
 pub fn attempt(start: impl FnOnce(Arc<StateMap>, Output) -> Body + Send + 'static) -> Attempt {

@@ -66,7 +66,7 @@ fn parse_run(entry: &str) -> Option<StoredRun> {
 impl Redis {
     /// The lease, the history and, if there is a job, its runs.
     fn lock_keys(&self, name: &str, job: Option<&String>) -> Vec<String> {
-        let lease = format!("{}:{name}", self.prefix);
+        let lease = format!("{}:{name}", self.prefix());
         let history = format!("async-exec:{lease}");
         [lease, history].into_iter().chain(job.map(|job| self.key("runs", job))).collect()
     }

@@ -4,14 +4,14 @@ mod link;
 mod locks;
 mod scripts;
 
-use std::sync::Arc;
+use std::sync::{Arc, PoisonError, RwLock};
 
 use async_trait::async_trait;
 use chrono::SecondsFormat;
 use redis::Pipeline;
 
 pub(crate) use self::link::Link;
-use crate::backend::{Backend, LockSession, Options, Purpose, TaskSession};
+use crate::backend::{Backend, LockSession, Purpose, Setting, TaskSession};
 use crate::model::units::date;
 use crate::model::{Lock, Result, StoreError, new_token};
 
@@ -21,24 +21,35 @@ const DEFAULT_PREFIX: &str = "job-lock:default";
 #[derive(Clone)]
 pub(crate) struct Redis {
     link: Arc<Link>,
-    prefix: String,
+    prefix: Arc<RwLock<String>>,
 }
 
 impl Redis {
     pub(crate) fn new(link: Link) -> Self {
-        Self { link: link.into(), prefix: DEFAULT_PREFIX.to_owned() }
+        Self { link: link.into(), prefix: Arc::new(DEFAULT_PREFIX.to_owned().into()) }
+    }
+
+    fn prefix(&self) -> String {
+        self.prefix.read().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
     fn key(&self, kind: &str, name: impl std::fmt::Display) -> String {
-        format!("async-exec:{kind}:{}:{name}", self.prefix)
+        format!("async-exec:{kind}:{}:{name}", self.prefix())
     }
 }
 
 #[async_trait]
 impl Backend for Redis {
-    fn with(&self, options: &Options) -> Arc<dyn Backend> {
-        let prefix = options.key_prefix.as_deref().unwrap_or(DEFAULT_PREFIX).to_owned();
+    fn with(&self, setting: &Setting) -> Arc<dyn Backend> {
+        let prefix = match setting {
+            Setting::KeyPrefix(own) => Arc::new(own.clone().into()),
+            Setting::Connections(_) => Arc::clone(&self.prefix),
+        };
         Arc::new(Self { link: Arc::clone(&self.link), prefix })
+    }
+
+    fn set_key_prefix(&self, prefix: String) {
+        *self.prefix.write().unwrap_or_else(PoisonError::into_inner) = prefix;
     }
 
     /// It names two keys that a cluster would keep apart, as a lock's scripts do.
@@ -58,7 +69,7 @@ impl Backend for Redis {
 
     /// Reading a lock migrates it too, since settings may give a replica another prefix than this.
     async fn migrate(&self) -> Result<()> {
-        let (start, mut cursor) = (format!("async-exec:{}:", self.prefix), 0_u64);
+        let (start, mut cursor) = (format!("async-exec:{}:", self.prefix()), 0_u64);
         loop {
             let scan = (cursor, "MATCH", "async-exec:*", "COUNT", 1000, "TYPE", "hash");
             let ((next, keys),): ((u64, Vec<String>),) =

@@ -9,7 +9,7 @@ use super::connections::Connections;
 use super::database::{Database, Mode};
 use super::session::Session;
 use super::{enqueue, migrate};
-use crate::backend::{Backend, Hint, LockSession, Options, Purpose, TaskSession};
+use crate::backend::{Backend, Hint, LockSession, Purpose, Setting, TaskSession};
 use crate::model::{NewTask, Result};
 
 pub(crate) struct SqlBackend<DB: Database>(Connections<DB>);
@@ -34,8 +34,11 @@ impl<DB: Database> Backend for SqlBackend<DB>
 where
     Session<DB>: LockSession + TaskSession,
 {
-    fn with(&self, options: &Options) -> Arc<dyn Backend> {
-        let size = options.connections.filter(|_| !DB::IS_EMBEDDED).unwrap_or(self.0.size);
+    fn with(&self, setting: &Setting) -> Arc<dyn Backend> {
+        let size = match *setting {
+            Setting::Connections(count) if !DB::IS_EMBEDDED => count,
+            _ => self.0.size,
+        };
         Arc::new(Self::new(self.0.application.clone(), size))
     }
 

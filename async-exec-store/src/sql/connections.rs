@@ -14,7 +14,7 @@ use sqlx::pool::PoolConnection;
 use sqlx::{ConnectOptions, Connection as _, Pool};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::database::Database;
+use super::database::{Database, WriteCheck};
 use super::wire::Wire;
 use crate::backend::{DEADLINE, Purpose, within};
 use crate::model::{Result, StoreError};
@@ -33,6 +33,7 @@ pub(super) struct Connections<DB: Database> {
     /// The application's turn. On SQLite its writers have a second one, since no reader waits for them.
     turns: [Arc<Semaphore>; 2],
     signs: Arc<Signs>,
+    write_check: WriteCheck,
 }
 
 /// How the server has been doing, on any connection.
@@ -99,6 +100,7 @@ impl<DB: Database> Connections<DB> {
         let reserved = 1 + u32::from(DB::CAN_LISTEN && size >= 3);
         let unreserved = if DB::IS_EMBEDDED { 1 } else { size.saturating_sub(reserved).max(1) };
         Self {
+            write_check: DB::write_check(&application),
             application,
             own: OnceLock::new(),
             size,
@@ -159,6 +161,9 @@ impl<DB: Database> Connections<DB> {
         let mut permits = Vec::new();
         for &semaphore in needed {
             permits.extend(self.while_answering(Arc::clone(semaphore).acquire_owned()).await?.ok());
+        }
+        if matches!(purpose, Purpose::Renewal | Purpose::Write | Purpose::Control) {
+            (self.write_check)()?;
         }
         let connection = within(DEADLINE, async { Ok(self.own().acquire().await?) }).await?;
         Ok(Loan { connection: Some(connection), permits, signs: Arc::clone(&self.signs) })

@@ -15,6 +15,8 @@ pub(crate) enum Mode {
     Borrowed,
 }
 
+pub(crate) type WriteCheck = Box<dyn Fn() -> Result<()> + Send + Sync>;
+
 pub(crate) struct Migration {
     /// Its path under `migrations/`.
     pub(super) file: &'static str,
@@ -79,6 +81,11 @@ pub(crate) trait Database: Driver {
     /// Comes before those in a session that writes, where the whole database has one lock.
     fn take_write_lock(_wire: &mut Wire<'_, Self>) -> impl Future<Output = Result<()>> + Send {
         std::future::ready(Ok(()))
+    }
+
+    /// What to ask before each write, for a fault that the database itself would not notice.
+    fn write_check(_pool: &Pool<Self>) -> WriteCheck {
+        Box::new(|| Ok(()))
     }
 
     /// The statements that commit a session, or else roll it back.

@@ -72,26 +72,26 @@ pub(super) use by_name;
 
 /// The columns of the structs that all three databases read whole from one table.
 pub(super) const CLAIMED: &str =
-    "id, payload, priority, limit_key, dedup_key, due_at, attempts, crashes";
+    "id, payload, priority, limit_key, dedup_key, due_at, attempts, crashes, misfits";
 pub(super) const HELD: &str = "id, claim_token, lease_until, is_cancel_requested";
 pub(super) const TASK_ROW: &str = "id, name, dedup_key, limit_key, waits_for, due_at, claim_token, lease_until, \
-    is_prefetched, needs_slot, is_cancel_requested, attempts, failures, crashes";
+    is_prefetched, needs_slot, is_cancel_requested, attempts, failures, crashes, misfits, awaits";
 /// Of `async_exec_schedule AS s`.
 pub(super) const SCHEDULE_ROW: &str = "s.name, revision, schedule, is_paused, s.due_at, next_tick, last_tick, \
-    last_task, last_task_at, octet_length(payload) AS size, \
+    last_task, last_task_at, overlapped, missed, octet_length(payload) AS size, \
     (SELECT id FROM async_exec_task WHERE id = last_task) IS NOT NULL AS is_busy";
 pub(super) const SCHEDULED_CALL: &str =
     "task_name, payload, priority, limit_key, search_key, delay";
 
 by_name! {
-    Claimed { id, payload, priority, limit_key, dedup_key, due_at, attempts, crashes }
+    Claimed { id, payload, priority, limit_key, dedup_key, due_at, attempts, crashes, misfits }
     Held { id, claim_token, lease_until, is_cancel_requested }
     TaskRow {
         id, name, dedup_key, limit_key, waits_for, due_at, claim_token, lease_until, is_prefetched,
-        needs_slot, is_cancel_requested, attempts, failures, crashes
+        needs_slot, is_cancel_requested, attempts, failures, crashes, misfits, awaits
     }
     ScheduleRow {
-        name, revision, schedule, is_paused, due_at, next_tick, last_tick, last_task, last_task_at, size, is_busy
+        name, revision, schedule, is_paused, due_at, next_tick, last_tick, last_task, last_task_at, overlapped, missed, size, is_busy
     }
     QueuedTask { id, name, limit_key, priority, due_at, size, needs_slot, crashes }
     EndedRow { id, name, state, dedup_key }

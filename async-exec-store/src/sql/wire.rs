@@ -209,6 +209,26 @@ impl<'c, DB: Driver> Wire<'c, DB> {
         params: &[Param<'_>],
     ) -> Result<Reply<DB>> {
         let sql = sql.into();
+        let is_cached = self.may_cache && matches!(sql, Cow::Borrowed(_));
+        self.bound(sql.into_owned(), params, is_cached).await
+    }
+
+    /// The same for a statement that is to stay prepared, though its text was put together.
+    #[cfg(feature = "mysql")]
+    pub(super) async fn query_prepared(
+        &mut self,
+        sql: String,
+        params: &[Param<'_>],
+    ) -> Result<Reply<DB>> {
+        self.bound(sql, params, true).await
+    }
+
+    async fn bound(
+        &mut self,
+        sql: String,
+        params: &[Param<'_>],
+        is_cached: bool,
+    ) -> Result<Reply<DB>> {
         let length = |param: &Param<'_>| match param {
             Param::Text(Some(text)) => text.len() + 16,
             _ => 16,
@@ -221,8 +241,7 @@ impl<'c, DB: Driver> Wire<'c, DB> {
             );
             return Err(StoreError::new(ErrorKind::TooLarge, why));
         }
-        let is_cached = self.may_cache && matches!(sql, Cow::Borrowed(_));
-        let replies = self.send(sql.into_owned(), Some(params), is_cached).await?;
+        let replies = self.send(sql, Some(params), is_cached).await?;
         replies.into_iter().next().ok_or_else(|| StoreError::bad_reply("no result"))
     }
 

@@ -9,12 +9,12 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use async_exec_core::ZoneRules;
+use async_exec_core::{SkipReason, ZoneRules};
 use async_exec_runtime::__private::{Step, StoredSchedule};
 use async_exec_runtime::spi::Host;
 use tokio::time::{Instant, sleep_until};
 
-use crate::backend::{self, Backend, Purpose};
+use crate::backend::{self, Backend, Purpose, Writes};
 use crate::model::units::{LONGEST_IDLE, Micros, duration, micros, random};
 use crate::model::{Advance, Result, ScheduleRow, within_bytes};
 use crate::worker::{Warner, announce};
@@ -27,17 +27,33 @@ const BATCH_BYTES: usize = 2 << 20;
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 /// A tick that waits for the last task looks again after a quarter of that task's age, within these.
 const HOLD: [Duration; 2] = [Duration::from_millis(100), Duration::from_secs(60)];
+/// Thousands of schedules may skip at once.
+const SKIPS_LOGGED_EVERY: Duration = Duration::from_secs(1);
 
 pub(crate) struct Ticker {
     backend: Arc<dyn Backend>,
     rules: Arc<ZoneRules>,
     host: Host,
+    writes: Writes,
     warner: Warner,
+    skip_warner: Warner,
 }
 
 impl Ticker {
-    pub(crate) fn new(backend: Arc<dyn Backend>, rules: Arc<ZoneRules>, host: Host) -> Self {
-        Self { backend, rules, host, warner: Warner::default() }
+    pub(crate) fn new(
+        backend: Arc<dyn Backend>,
+        rules: Arc<ZoneRules>,
+        host: Host,
+        writes: Writes,
+    ) -> Self {
+        Self {
+            backend,
+            rules,
+            host,
+            writes,
+            warner: Warner::default(),
+            skip_warner: Warner::default(),
+        }
     }
 
     pub(crate) async fn run(mut self) {
@@ -78,7 +94,7 @@ impl Ticker {
             let mut due = self.due((after.0, &after.1)).await?;
             let (read, advances) = (Instant::now(), self.plan(&due.rows, due.now));
             let times = advances.iter().filter_map(|advance| advance.row.due_at);
-            let share = self.advance_all(&advances, may_read_again).await?;
+            let share = self.advance_all(&advances, &due.rows, may_read_again).await?;
             let times = times.filter(|&at| share.won > 0 || at > due.now).chain(due.next);
             latest = times.map(|at| read + duration(at - due.now)).fold(latest, Instant::min);
             // A row that stays locked must not keep the sweep from those behind it.
@@ -121,7 +137,14 @@ impl Ticker {
         advances.collect()
     }
 
-    async fn advance_all(&self, advances: &[Advance], stops_at_a_loss: bool) -> Result<Share> {
+    /// `before` are the rows that the advances were planned from.
+    async fn advance_all(
+        &mut self,
+        advances: &[Advance],
+        before: &[ScheduleRow],
+        stops_at_a_loss: bool,
+    ) -> Result<Share> {
+        let before = HashMap::<_, _>::from_iter(before.iter().map(|row| (&row.name, row.skips())));
         let (mut batches, mut rest) = (Vec::new(), advances);
         while !rest.is_empty() {
             let count =
@@ -132,9 +155,14 @@ impl Ticker {
         batches.rotate_left(first);
         let mut won = 0;
         for batch in batches {
-            let made = backend::advance(&mut *self.backend.tasks(Purpose::Write).await?, batch)
-                .await?
-                .len();
+            let rows = async {
+                backend::advance(&mut *self.backend.tasks(Purpose::Write).await?, batch).await
+            }
+            .await;
+            self.writes.note("the ticks of stored schedules", &rows);
+            let rows = rows?;
+            rows.iter().for_each(|row| self.report_skips(row, before[&row.name]));
+            let made = rows.len();
             won += made;
             if made > 0 && batch.iter().any(|advance| advance.task_wait.is_some()) {
                 announce(None);
@@ -144,6 +172,19 @@ impl Ticker {
             }
         }
         Ok(Share { won, is_whole: true })
+    }
+
+    fn report_skips(&mut self, row: &ScheduleRow, before: [(SkipReason, u64); 2]) {
+        for ((reason, all), (_, earlier)) in row.skips().into_iter().zip(before) {
+            let (name, count) = (&row.name, all - earlier);
+            if count > 0 {
+                self.host.count_skips(reason, count);
+                let line = format_args!(
+                    "stored schedule `{name}` has skipped ticks for {reason}: {count} now, and {all} in all"
+                );
+                self.skip_warner.warn_each(SKIPS_LOGGED_EVERY, &self.host, line);
+            }
+        }
     }
 }
 
@@ -164,17 +205,24 @@ struct Share {
 
 fn next_step(schedule: &StoredSchedule, row: &ScheduleRow, now: Micros) -> Advance {
     let (tick, busy_since) = (duration(row.next_tick.unwrap_or(now)), row.busy_since());
-    match schedule.step(tick, row.last_tick.map(duration), duration(now), busy_since.map(duration))
-    {
+    match schedule.step(
+        tick,
+        row.last_tick.map(duration),
+        duration(now),
+        busy_since.map(duration),
+        row.due_at != row.next_tick,
+    ) {
         Step::Hold => {
             let age = duration(busy_since.map_or(0, |since| now - since));
             let due_at = Some(now + micros((age / 4).clamp(HOLD[0], HOLD[1])));
             ScheduleRow { due_at, ..row.clone() }.into_advance(None)
         }
-        Step::Advance { task, next_tick } => {
+        Step::Advance { task, next_tick, overlapped, missed } => {
+            let (overlapped, missed) =
+                (row.overlapped + overlapped as i64, row.missed + missed as i64);
             let last_tick = task.map(|(tick, _)| micros(tick)).or(row.last_tick);
-            let row =
-                ScheduleRow { last_tick, ..row.clone() }.with_next_tick(next_tick.map(micros));
+            let row = ScheduleRow { last_tick, overlapped, missed, ..row.clone() }
+                .with_next_tick(next_tick.map(micros));
             row.into_advance(task.map(|(_, jitter)| micros(jitter)))
         }
     }

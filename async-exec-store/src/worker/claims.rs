@@ -10,19 +10,25 @@ use async_exec_runtime::spi::Started;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
+use super::definition::Task;
 use super::pace::{MOMENT, Pace};
 use crate::model::units::Micros;
-use crate::model::{Claim, Claimed, Outcome, Report};
+use crate::model::{CRASHES_OF_A_SUSPECT, Claim, Claimed, Outcome, Report};
 
 /// An outcome is overdue once it has waited this long for the store.
 const RECORDED_WITHIN: Duration = Duration::from_millis(10);
+/// After this, a claimed task that has not begun goes back for another replica to take.
+const LONGEST_WAIT: Duration = MOMENT.saturating_mul(3);
 
 pub(super) struct Claims {
     state: Mutex<State>,
-    /// Each wakes one loop: the dispatcher, the starter and the recorder.
+    /// Each wakes one loop: the dispatcher, the starter, the recorder and the lender.
     pub(super) may_claim: Notify,
     pub(super) may_start: Notify,
     pub(super) may_record: Notify,
+    pub(super) may_lend: Notify,
+    /// The lender holds it while a claim of its own is on its way.
+    pub(super) lending: tokio::sync::Mutex<()>,
     /// Whether there may be a claim to renew.
     any_held: tokio::sync::watch::Sender<bool>,
 }
@@ -49,6 +55,8 @@ pub(super) struct State {
     pub(super) unrecorded: HashMap<Claim, Instant>,
     /// When each outcome came that the recorder still owes, the oldest first.
     end_times: VecDeque<Instant>,
+    /// Tasks, by index, of which it could not decode one, with when that is due again at the latest.
+    pub(super) misfits: HashMap<usize, Instant>,
     pub(super) hints: Hints,
     pub(super) is_stopping: bool,
     /// The dispatcher has stopped, so no claim is on its way.
@@ -87,6 +95,37 @@ pub(super) struct Origin {
     pub(super) start_by: Option<Instant>,
 }
 
+impl Origin {
+    /// For tasks that were `asked` for at this time, by our clock and by the store's.
+    pub(super) fn new(
+        (task, own): (usize, &Task),
+        lease: Duration,
+        token: i64,
+        (asked, store_time): (Instant, Micros),
+        claimed: &[Claimed],
+    ) -> Self {
+        // One that lacks its limit key is only claimed to be given that.
+        let is_counted = own.definition.limit_by.is_none()
+            || claimed.iter().any(|task| task.limit_key.is_some());
+        Self {
+            task,
+            token,
+            is_suspect: claimed.iter().any(|task| task.crashes >= CRASHES_OF_A_SUSPECT),
+            priority: own.priority(None),
+            has_limits: own.has_limits(),
+            window: own.admission.rate_limit.map(|rate| rate.window).filter(|_| is_counted),
+            asked,
+            store_time,
+            start_by: Some(Instant::now() + LONGEST_WAIT.min(lease / 4)),
+        }
+    }
+
+    /// It waits for a slot for as long as that takes, or as its start counts against a rate.
+    pub(super) fn in_line(self, lease: Duration) -> Self {
+        Self { start_by: self.window.map(|_| Instant::now() + lease / 2), ..self }
+    }
+}
+
 pub(super) struct Running {
     pub(super) origin: Origin,
     pub(super) began: Option<Instant>,
@@ -99,6 +138,15 @@ pub(super) struct Running {
 impl State {
     pub(super) fn waiting(&self) -> usize {
         self.waiting.iter().map(|(_, tasks)| tasks.len()).sum()
+    }
+
+    pub(super) fn waits_for_slot(&self, id: i64) -> bool {
+        self.waiting.iter().flat_map(|(_, tasks)| tasks).any(|task| task.id == id)
+    }
+
+    /// Whether the task is running here, or has an outcome on its way from here.
+    pub(super) fn holds(&self, id: i64) -> bool {
+        self.running.keys().chain(self.unrecorded.keys()).any(|claim| claim.id == id)
     }
 
     pub(super) fn suspect(&self) -> Option<&Running> {
@@ -128,8 +176,8 @@ impl Claims {
     pub(super) fn new(tasks: usize) -> Self {
         let state =
             Mutex::new(State { quick_runs: vec![Pace::default(); tasks], ..State::default() });
-        let (may_claim, may_start, may_record, any_held) = Default::default();
-        Self { state, may_claim, may_start, may_record, any_held }
+        let (may_claim, may_start, may_record, may_lend, lending, any_held) = Default::default();
+        Self { state, may_claim, may_start, may_record, may_lend, lending, any_held }
     }
 
     pub(super) fn state(&self) -> MutexGuard<'_, State> {
@@ -137,11 +185,22 @@ impl Claims {
     }
 
     pub(super) fn add(&self, claimed: VecDeque<Claimed>, origin: Origin) {
-        self.any_held.send_replace(true);
+        self.note_held();
         let waiting = &mut self.state().waiting;
         let place = waiting.partition_point(|(other, _)| other.priority >= origin.priority);
         waiting.insert(place, (origin, claimed));
         self.may_start.notify_one();
+    }
+
+    pub(super) fn note_held(&self) {
+        self.any_held.send_replace(true);
+    }
+
+    /// Takes a claim out of those that wait for a slot.
+    pub(super) fn take_waiting(&self, id: i64) -> Option<(Claimed, Origin)> {
+        self.state().waiting.iter_mut().find_map(|(origin, tasks)| {
+            Some((tasks.remove(tasks.iter().position(|task| task.id == id)?)?, *origin))
+        })
     }
 
     /// Waits until a claim is held. An idle worker sets no timer, so virtual months pass quickly.
@@ -265,7 +324,7 @@ impl Claims {
     }
 
     fn wake_all(&self) {
-        for wake in [&self.may_start, &self.may_record, &self.may_claim] {
+        for wake in [&self.may_start, &self.may_record, &self.may_claim, &self.may_lend] {
             wake.notify_one();
         }
     }

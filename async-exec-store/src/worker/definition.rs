@@ -1,16 +1,17 @@
 //! What `#[durable_task]` registers.
 #![allow(missing_docs, reason = "public only for the macro")]
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::sync::{Arc, OnceLock, PoisonError, RwLock};
 use std::time::Duration;
 
 use async_exec_core::{parse_duration, placeholder};
 use async_exec_runtime::__private::{Body, StateMap, Written, inventory};
-use async_exec_runtime::spi::Signature;
-use serde_json::value::RawValue;
+use async_exec_runtime::spi::{Admission, DurableRoute, Signature};
 
+use super::payload::Decode;
 use crate::model::NewTask;
+use crate::model::json::Arguments;
 
 /// A call whose arguments have been decoded.
 pub type Attempt = Box<dyn FnOnce(Arc<StateMap>, Output) -> Body + Send>;
@@ -27,23 +28,15 @@ impl Output {
     }
 }
 
-pub type Decode<T> = fn(&Payload<'_>) -> Result<T, String>;
-
-pub struct Payload<'a>(pub(crate) BTreeMap<String, &'a RawValue>);
-
 pub struct DurableDef {
     pub signature: Signature,
-    /// The stored names of two arguments.
-    pub limit_by: Option<&'static str>,
-    pub search_by: Option<&'static str>,
+    /// Two arguments, each by all the names under which it may be stored.
+    pub limit_by: Option<&'static [&'static str]>,
+    pub search_by: Option<&'static [&'static str]>,
+    pub ignored: &'static [&'static str],
     pub on_dead: Option<Decode<NewTask>>,
-    pub decode: Decode<Attempt>,
-}
-
-pub(super) fn decoded<T>(payload: &str, decode: Decode<T>) -> Result<T, String> {
-    let arguments = serde_json::from_str(payload).map_err(|error| error.to_string())?;
-    let decode = std::panic::AssertUnwindSafe(|| decode(&Payload(arguments)));
-    std::panic::catch_unwind(decode).unwrap_or_else(|_| Err("decoding it panicked".to_owned()))
+    /// It also encodes the arguments again.
+    pub decode: Decode<(Attempt, Arguments)>,
 }
 
 pub struct DurableEntry(pub &'static DurableDef);
@@ -74,5 +67,27 @@ impl Retentions {
 
     pub(crate) fn of(&self, name: &str) -> Option<Duration> {
         self.0.read().unwrap_or_else(PoisonError::into_inner).get(name).copied()
+    }
+}
+
+/// A task that this worker runs.
+pub(crate) struct Task {
+    pub(crate) definition: &'static DurableDef,
+    pub(crate) route: DurableRoute,
+    pub(crate) admission: Admission,
+}
+
+impl Task {
+    pub(crate) fn name(&self) -> &'static str {
+        self.definition.signature.name
+    }
+
+    pub(super) fn has_limits(&self) -> bool {
+        self.admission.cluster_limit.is_some() || self.admission.rate_limit.is_some()
+    }
+
+    /// The priority of a call, which may have one of its own.
+    pub(super) fn priority(&self, own: Option<i64>) -> i64 {
+        own.unwrap_or(self.admission.priority.into())
     }
 }

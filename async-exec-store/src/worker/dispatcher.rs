@@ -13,23 +13,20 @@ use super::pace::MOMENT;
 use super::queue::{Due, QueueState};
 use super::room::{self, Blocked, Room};
 use super::shared::{BackOff, Warner, Worker};
-use super::start::start_waiting;
+use super::start::{is_keyed_rightly, start_waiting};
 use crate::backend::Purpose;
-use crate::model::keys::limit_key;
-use crate::model::units::{LONGEST_IDLE, random_id};
-use crate::model::{
-    Admits, BATCH, Batch, CRASHES_OF_A_SUSPECT, ClaimRequest, Outcome, Poll, Position, Result,
-};
+use crate::model::units::{LONGEST_IDLE, micros, random_id};
+use crate::model::{Admits, BATCH, Batch, ClaimRequest, Poll, Position, Result};
 
 /// How long a suspect runs before other tasks are claimed beside it.
 const HEAD_START: Duration = Duration::from_secs(1);
-/// After this, a claimed task that has not begun goes back for another replica to take.
-const LONGEST_WAIT: Duration = MOMENT.saturating_mul(3);
 /// Keys at their limits can take long to look through. After claims have got nothing for this long,
 /// priorities give way until one gets something.
 const LONGEST_SEARCH: Duration = MOMENT;
 /// For how long a poll's list of paused names may be relied on, whatever the poll interval.
 const PAUSES_HOLD_FOR: Duration = Duration::from_millis(1250);
+/// How late a replica promotes the tasks of a name of which it could not decode some.
+const DEFERENCE: Duration = Duration::from_millis(250);
 /// The length of the payloads of one claim.
 const MOST_BYTES: usize = 2 << 20;
 
@@ -220,8 +217,12 @@ impl<'a> Dispatcher<'a> {
         }
         let delayed =
             HashMap::<_, _>::from_iter(poll.delayed.iter().map(|(name, time)| (&**name, *time)));
-        for (task, due) in tasks.iter().zip(&mut self.promotions) {
-            due.set(delayed.get(task.name()).copied(), poll.now);
+        for (index, (task, due)) in tasks.iter().zip(&mut self.promotions).enumerate() {
+            // Whoever promotes a task claims it, so a replica that can decode it is to come first.
+            let has_misfit =
+                self.worker.claims.state().misfits.get(&index).is_some_and(|&until| now < until);
+            let deference = if has_misfit { micros(DEFERENCE) } else { 0 };
+            due.set(delayed.get(task.name()).map(|time| time + deference), poll.now);
         }
         if is_periodic {
             self.next_poll = now + interval.unwrap_or(LONGEST_IDLE);
@@ -345,6 +346,7 @@ impl<'a> Dispatcher<'a> {
         } else {
             (self.bytes / 4).max(1)
         };
+        worker.writes.note("claims", &claimed);
         let batch = claimed?;
 
         queue.missed_at = batch.tasks.is_empty().then_some(asked);
@@ -353,23 +355,9 @@ impl<'a> Dispatcher<'a> {
         queue.turn = self.claims_made;
 
         let (task, lease) = (&worker.tasks[queue.task], worker.tuning.lease);
-        let window =
-            task.admission.rate_limit.map(|rate| rate.window).filter(|_| queue.keys.is_some());
-        let longest_wait = match room {
-            Room::InLine => window.map(|_| lease / 2),
-            _ => Some(LONGEST_WAIT.min(lease / 4)),
-        };
-        let origin = Origin {
-            task: queue.task,
-            token: order.token,
-            is_suspect: batch.tasks.iter().any(|task| task.crashes >= CRASHES_OF_A_SUSPECT),
-            priority: queue.priority,
-            has_limits: task.has_limits(),
-            window,
-            asked,
-            store_time: batch.now,
-            start_by: longest_wait.map(|wait| Instant::now() + wait),
-        };
+        let origin =
+            Origin::new((queue.task, task), lease, order.token, (asked, batch.now), &batch.tasks);
+        let origin = if room == Room::InLine { origin.in_line(lease) } else { origin };
         hand_over(worker, batch, origin);
         Ok(true)
     }
@@ -410,16 +398,7 @@ fn hand_over(worker: &Worker, Batch { mut tasks, .. }: Batch, origin: Origin) {
         return worker.claims.hand_back(&origin, &tasks);
     }
     let task = &worker.tasks[origin.task];
-    if let Some(argument) = task.definition.limit_by {
-        tasks.retain(|claimed| {
-            let key = limit_key(&claimed.payload, argument);
-            let is_right = claimed.limit_key.as_ref() == Some(&key);
-            if !is_right {
-                worker.claims.end(&origin, claimed.id, Outcome::Rekeyed(key));
-            }
-            is_right
-        });
-    }
+    tasks.retain(|claimed| is_keyed_rightly(worker, claimed, &origin));
     // The last to start comes first, so that each priority can be split off the end.
     tasks.sort_unstable_by_key(|claimed| {
         (task.priority(claimed.priority), Reverse((claimed.due_at, claimed.id)))

@@ -20,14 +20,15 @@
 use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 
+use super::definition::Task;
 use super::keys::KeyTurns;
 use super::queue::QueueState;
-use super::shared::{Task, Worker};
+use super::shared::Worker;
 use crate::backend::{Purpose, TaskSession};
 use crate::model::units::Micros;
 use crate::model::{
-    Admits, BATCH, Batch, KeyRequest, LimitedClaim, Position, QueuedTask, Result, Starts, Usage,
-    UsageRequest, room_under, within_bytes,
+    Admits, BATCH, Batch, Claimed, KeyRequest, LimitedClaim, Position, QueuedTask, Result, Starts,
+    TaskRow, Usage, UsageRequest, room_under, within_bytes,
 };
 
 pub(super) const PROMOTED_AT_ONCE: usize = 1000;
@@ -125,6 +126,93 @@ pub(super) async fn claim(worker: &Worker, queue: &mut QueueState, order: Order)
         task.limit_key = counted.remove(&task.id).flatten();
     }
     Ok(Batch { now, tasks, head: None })
+}
+
+/// A task that some run is waiting for.
+pub(super) struct Wanted {
+    pub(super) id: i64,
+    pub(super) limit_key: Option<String>,
+    /// A run lends it its own place under `cluster_limit`.
+    pub(super) has_place: bool,
+}
+
+impl Wanted {
+    pub(super) fn of(row: &TaskRow, has_place: bool) -> Self {
+        Self { id: row.id, limit_key: row.limit_key.clone(), has_place }
+    }
+}
+
+/// Claims these as far as the limits allow, if it has any. For one that needs a place under them, it claims
+/// the first of that line. Returns the store's time, and each task with the position of the one that it stands for.
+pub(super) async fn claim_wanted(
+    worker: &Worker,
+    task: &Task,
+    wanted: &[Wanted],
+    token: i64,
+) -> Result<(Micros, Vec<(usize, Claimed)>)> {
+    let (name, is_by_key, lease) =
+        (task.name(), task.definition.limit_by.is_some(), worker.tuning.lease);
+    let (mut session, usage) =
+        read_usage(worker, task, is_by_key, &mut KeyTurns::new(), wanted.len()).await?;
+    let mut by_key = HashMap::<_, Vec<_>>::new();
+    for (at, one) in wanted.iter().enumerate() {
+        by_key.entry(one.limit_key.as_deref().filter(|_| is_by_key)).or_default().push(at);
+    }
+    let mut chosen = HashMap::new();
+    for (key, positions) in by_key {
+        let started = starts(&mut *session, task, &[key.unwrap_or_default()]).await?;
+        let mut started = started.values().map(|starts| starts.count).sum();
+        let is_unlimited = !task.has_limits() || (is_by_key && key.is_none());
+        let mut running = usage
+            .running
+            .iter()
+            .filter(|run| !is_by_key || run.limit_key.as_deref() == key)
+            .count();
+        let mut line = [&usage.with_priority[..], &usage.oldest].concat();
+        if let Some(limit_key) = key {
+            let Position { due_at, id, .. } = Position::START;
+            let request = [KeyRequest { limit_key, count: positions.len(), due_at, id }];
+            line = session.first_tasks(name, true, &request).await?;
+            line.extend(session.first_tasks(name, false, &request).await?);
+        }
+        let mut look = Look::default();
+        look.add_line(line, positions.len(), task, usage.now);
+        let mut line = look.lines.concat().into_iter().map(|queued| queued.id);
+        for at in positions {
+            let Wanted { id, has_place, .. } = wanted[at];
+            let counted = if has_place { 0 } else { running };
+            let next = match room_under(task.admission, counted, started) {
+                _ if is_unlimited => Some(id),
+                0 => None,
+                _ if has_place => Some(id),
+                _ => line.find(|id| !chosen.contains_key(id)),
+            };
+            if let Some(id) = next {
+                chosen.insert(id, (at, key));
+                (running, started) = (running + 1, started + 1);
+            }
+        }
+    }
+    drop(session);
+    if chosen.is_empty() {
+        return Ok((usage.now, Vec::new()));
+    }
+    let request = LimitedClaim {
+        name,
+        revision: usage.revision.unwrap_or_default(),
+        ids: &Vec::from_iter(chosen.keys().copied()),
+        token,
+        lease,
+        is_prefetch: false,
+        counts_for: task.admission.rate_limit.map(|rate| lease + rate.window),
+        is_by_key,
+    };
+    let claimed = worker.backend.tasks(Purpose::Write).await?.claim_limited(&request).await?;
+    let claimed = claimed.into_iter().map(|claimed| {
+        let (at, key) = chosen[&claimed.id];
+        (at, Claimed { limit_key: key.map(str::to_owned), ..claimed })
+    });
+    Ok((usage.now, claimed.collect()))
 }
 
 /// The tasks that a claim admits, by priority and then in turn. Also what it would have to admit for the others.

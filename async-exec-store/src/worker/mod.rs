@@ -1,4 +1,4 @@
-//! Runs durable tasks: one worker for each instance, in six loops on one Tokio task, which share its
+//! Runs durable tasks: one worker for each instance, in seven loops on one Tokio task, which share its
 //! [`Claims`].
 //!
 //! - The **dispatcher** claims, one queue at a time: by priority, and in turn among equals. It claims
@@ -13,6 +13,7 @@
 //!   each, counted from before it asked and so never later than the store's, and tells the task to
 //!   stop when that passes or the claim is found gone. It also stops the tasks that are cancelled.
 //! - The **janitor** takes back tasks whose leases have run out, and prunes ended ones.
+//! - The **lender** lets a run that waits for a durable handle lend its place to the task that it waits for.
 //! - The **listener** turns announcements into hints. A hint only saves waiting for the next poll,
 //!   so losing one loses no task.
 //!
@@ -31,9 +32,11 @@ mod dispatcher;
 mod heartbeat;
 mod janitor;
 mod keys;
+mod lender;
 mod limited;
 mod listener;
 mod pace;
+mod payload;
 mod queue;
 mod recorder;
 mod room;
@@ -47,27 +50,46 @@ use async_exec_runtime::spi::Host;
 use tokio::time::sleep;
 
 use self::claims::Claims;
-pub(crate) use self::definition::Retentions;
-pub use self::definition::{Attempt, Decode, DurableDef, DurableEntry, Output, Payload};
+pub use self::definition::{Attempt, DurableDef, DurableEntry, Output};
+pub(crate) use self::definition::{Retentions, Task};
 use self::dispatcher::Dispatcher;
+use self::lender::Lender;
 pub(crate) use self::listener::{Announcement, announce};
+pub(crate) use self::payload::decoded;
+pub use self::payload::{Decode, Payload};
 use self::recorder::Recorder;
-use self::shared::Worker;
-pub(crate) use self::shared::{Task, Tuning, Warner};
-use crate::backend::Backend;
+pub(crate) use self::shared::{Tuning, Warner, Worker};
+use crate::backend::{Backend, Writes};
 
 /// How long outcomes may take to be recorded once the drain is over.
 const FINAL_RECORDING: Duration = Duration::from_millis(1500);
 
-pub(crate) async fn run(
-    backend: Arc<dyn Backend>,
-    tuning: Tuning,
-    tasks: Vec<Task>,
-    retentions: Retentions,
-    host: Host,
-) {
-    let claims = Arc::new(Claims::new(tasks.len()));
-    let worker = &Worker { backend, tuning, tasks, retentions, host, claims };
+impl Worker {
+    pub(crate) fn new(
+        backend: Arc<dyn Backend>,
+        tuning: Tuning,
+        tasks: Vec<Task>,
+        retentions: Retentions,
+        host: Host,
+        writes: Writes,
+    ) -> Self {
+        let claims = Arc::new(Claims::new(tasks.len()));
+        Self { backend, tuning, tasks, retentions, host, claims, writes }
+    }
+
+    /// The runs that have no timeout, each with its task's name and id and for how long it has been going.
+    pub(crate) fn unbounded_runs(&self) -> Vec<(String, i64, Duration)> {
+        let state = self.claims.state();
+        let runs = state.running.iter().filter_map(|(claim, run)| {
+            let (task, age) = (&self.tasks[run.origin.task], run.began?.elapsed());
+            (!task.route.has_timeout()).then(|| (task.name().to_owned(), claim.id, age))
+        });
+        runs.collect()
+    }
+}
+
+pub(crate) async fn run(worker: Arc<Worker>) {
+    let worker = &*worker;
     let shutdown = async {
         worker.host.stopping().await;
         worker.claims.stop();
@@ -77,6 +99,7 @@ pub(crate) async fn run(
     let work = async {
         let dispatch = async {
             Dispatcher::new(worker).run().await;
+            drop(worker.claims.lending.lock().await);
             worker.claims.close();
         };
         tokio::join!(biased; Recorder::new(worker).run(), dispatch)
@@ -87,6 +110,7 @@ pub(crate) async fn run(
         () = listener::listen(worker) => {}
         () = heartbeat::beat(worker) => {}
         () = janitor::keep_tidy(worker) => {}
+        () = Lender::new(worker).run() => {}
         () = start::keep_starting(worker) => {}
         _ = work => {}
     }

@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::definition::Task;
 use super::keys::KeyTurns;
 use super::pace::Turnover;
-use super::shared::{BackOff, Task};
+use super::shared::BackOff;
 use crate::model::units::{Micros, duration};
 use crate::model::{Admits, Batch, Claimed, Position, QueueId, QueuedTask};
 

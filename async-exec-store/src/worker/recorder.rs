@@ -105,7 +105,9 @@ impl<'a> Recorder<'a> {
     async fn record_batch(&mut self) {
         let sizes = self.owed.iter().take(self.batch_size).map(|owed| owed.report.size());
         let mut batch = Vec::from_iter(self.owed.drain(..within_bytes(sizes, MOST_BYTES)));
-        let why = match self.store(&batch).await {
+        let stored = self.store(&batch).await;
+        self.worker.writes.note("the outcomes of tasks", &stored);
+        let why = match stored {
             Ok(blocked) => {
                 self.batch_size = (self.batch_size * 2).min(BATCH);
                 self.back_off = BackOff::default();

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use async_exec_runtime::spi::{Admission, DurableRoute, Host};
+use async_exec_runtime::spi::Host;
 use tokio::time::Instant;
 
 use super::claims::Claims;
-use super::definition::{DurableDef, Retentions};
-use crate::backend::Backend;
+use super::definition::{Retentions, Task};
+use crate::backend::{Backend, Writes};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Tuning {
@@ -19,35 +19,14 @@ pub(crate) struct Tuning {
     pub(crate) dead_retention: Duration,
 }
 
-/// A task that this worker runs.
-pub(crate) struct Task {
-    pub(crate) definition: &'static DurableDef,
-    pub(crate) route: DurableRoute,
-    pub(crate) admission: Admission,
-}
-
-impl Task {
-    pub(crate) fn name(&self) -> &'static str {
-        self.definition.signature.name
-    }
-
-    pub(super) fn has_limits(&self) -> bool {
-        self.admission.cluster_limit.is_some() || self.admission.rate_limit.is_some()
-    }
-
-    /// The priority of a call, which may have one of its own.
-    pub(super) fn priority(&self, own: Option<i64>) -> i64 {
-        own.unwrap_or(self.admission.priority.into())
-    }
-}
-
-pub(super) struct Worker {
+pub(crate) struct Worker {
     pub(super) backend: Arc<dyn Backend>,
     pub(super) tuning: Tuning,
     pub(super) tasks: Vec<Task>,
     pub(super) retentions: Retentions,
     pub(super) host: Host,
     pub(super) claims: Arc<Claims>,
+    pub(super) writes: Writes,
 }
 
 impl Worker {
@@ -89,7 +68,16 @@ impl Warner {
     pub(super) const EVERY: Duration = Duration::from_secs(60);
 
     pub(crate) fn warn(&mut self, host: &Host, message: impl std::fmt::Display) {
-        if self.0.is_none_or(|at| at.elapsed() >= Self::EVERY) {
+        self.warn_each(Self::EVERY, host, message);
+    }
+
+    pub(crate) fn warn_each(
+        &mut self,
+        period: Duration,
+        host: &Host,
+        message: impl std::fmt::Display,
+    ) {
+        if self.0.is_none_or(|at| at.elapsed() >= period) {
             host.warn(message);
             self.0 = Some(Instant::now());
         }

@@ -1,19 +1,24 @@
 //! The loop that puts claimed tasks in their executors, and takes back those that wait too long.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_exec_runtime::__private::Body;
 use async_exec_runtime::spi::{Ending, Offer};
 use tokio::time::{Instant, sleep_until};
 
 use super::claims::{Claims, Origin, Running};
-use super::definition::{Output, decoded};
+use super::definition::{Output, Task};
+use super::payload::{decoded, whole_attempt};
 use super::room::{Blocked, own_room};
-use super::shared::{Task, Worker};
+use super::shared::Worker;
+use crate::model::keys::limit_key;
 use crate::model::units::duration;
-use crate::model::{Claim, Claimed, Outcome};
+use crate::model::{Claim, Claimed, MOST_MISFITS, Outcome};
 
 const CRASHES_OF_A_DEAD_TASK: u32 = 5;
+/// Longer than any task waits after a replica could not decode it.
+const MISFIT_REMEMBERED: Duration = Duration::from_secs(330);
 
 pub(super) async fn keep_starting(worker: &Worker) {
     loop {
@@ -71,26 +76,51 @@ pub(super) fn start_waiting(worker: &Worker) {
             }
             Vec::from_iter(waiting.drain(..room.min(waiting.len())))
         };
-        next.into_iter().for_each(|claimed| start(worker, claimed, origin));
+        next.into_iter().for_each(|claimed| start(worker, claimed, origin, false));
     }
     worker.claims.state().waiting.retain(|(_, tasks)| !tasks.is_empty());
 }
 
+/// One that belongs under another limit key goes back.
+pub(super) fn is_keyed_rightly(worker: &Worker, claimed: &Claimed, origin: &Origin) -> bool {
+    let argument = worker.tasks[origin.task].definition.limit_by;
+    let key = argument.map(|argument| limit_key(&claimed.payload, argument));
+    let other = key.filter(|key| claimed.limit_key.as_ref() != Some(key));
+    other.map(|key| worker.claims.end(origin, claimed.id, Outcome::Rekeyed(key))).is_none()
+}
+
 /// However this goes, the claim gets exactly one outcome.
-fn start(worker: &Worker, claimed: Claimed, origin: Origin) {
+pub(super) fn start(worker: &Worker, claimed: Claimed, origin: Origin, is_on_loan: bool) {
     let (Task { definition, route, .. }, lease) = (&worker.tasks[origin.task], worker.tuning.lease);
     if origin.asked.elapsed() >= lease {
         // Another worker may have it by now.
         return worker.claims.end(&origin, claimed.id, Outcome::HandedBack);
     }
-    let Claimed { id, payload, dedup_key, attempts, crashes, due_at, .. } = claimed;
+    let Claimed { id, payload, dedup_key, attempts, crashes, misfits, due_at, .. } = claimed;
     let claim = Claim { id, token: origin.token };
     let arguments = definition.signature.reports_args.then(|| payload.clone());
     let attempt = if crashes >= CRASHES_OF_A_DEAD_TASK {
         Err(format!("its process crashed or lost its claim {crashes} times while running it"))
     } else {
-        decoded(&payload, definition.decode)
-            .map_err(|why| format!("its payload does not decode: {why}"))
+        match whole_attempt(&payload, definition) {
+            Err(why) if misfits < MOST_MISFITS => {
+                let left = || {
+                    format!(
+                        "task {id} is left for another release, since its payload does not fit this one: {why}"
+                    )
+                };
+                worker
+                    .claims
+                    .state()
+                    .misfits
+                    .insert(origin.task, Instant::now() + MISFIT_REMEMBERED);
+                let report = (misfits == 0).then(|| route.report(left()));
+                return worker.claims.end(&origin, id, Outcome::Misfit(report));
+            }
+            decoded => {
+                decoded.map_err(|why| format!("for a day its payload has fitted no release: {why}"))
+            }
+        }
     };
     let (claims, output) = (Arc::clone(&worker.claims), Output::default());
     let (value, on_dead) = (output.clone(), definition.on_dead.map(|call| (payload, call)));
@@ -130,6 +160,7 @@ fn start(worker: &Worker, claimed: Claimed, origin: Origin) {
         attempt: attempts,
         waited: duration(origin.store_time - due_at) + origin.asked.elapsed(),
         arguments,
+        is_on_loan,
     };
     let started = route.start(offer, body, move |ending| end(attempts, ending));
     if let Some(running) = worker.claims.state().running.get_mut(&claim) {

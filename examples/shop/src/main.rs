@@ -14,7 +14,7 @@
 //! |---|---|
 //! | `PORT` | 3000, on loopback |
 //! | `DATABASE_URL` | `sqlite:shop.db`; or a `postgres:` URL |
-//! | `ADMIN_TOKEN` | none, so `/admin` is read-only |
+//! | `ADMIN_TOKEN` | none, so `/admin` is read-only, and open to this machine |
 //! | `SHOP_SETTINGS` | `shop.toml`, beside this package's manifest |
 #![forbid(unsafe_code)]
 
@@ -76,7 +76,8 @@ async fn serve(builder: Builder, db: Db) -> anyhow::Result<()> {
     let runtime = builder.enable()?;
     let admin = match env::var("ADMIN_TOKEN") {
         Ok(token) => Admin::new(runtime.handle()).token(token),
-        Err(_) => Admin::new(runtime.handle()),
+        // The shop listens on loopback only.
+        Err(_) => Admin::new(runtime.handle()).open_reads(),
     };
     let app = Router::new()
         .route("/orders", post(orders::place))

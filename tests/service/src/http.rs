@@ -52,8 +52,9 @@ impl Client {
         Answer { status: head.status.as_u16(), headers: head.headers, text }
     }
 
+    /// With the tests' token.
     pub fn get(&self, path: &str) -> Answer {
-        self.send("GET", path, &[], "")
+        self.send("GET", path, &[("authorization", &format!("Bearer {}", crate::TOKEN))], "")
     }
 
     pub fn post(&self, path: &str, headers: &[(&str, &str)]) -> Answer {

@@ -19,9 +19,9 @@ pub struct Service {
 }
 
 impl Service {
-    /// With the admin router at `/admin`, under [`TOKEN`].
+    /// With the admin router at `/admin`, open to read and controlled under [`TOKEN`].
     pub fn start(builder: Builder) -> Self {
-        Self::with_admin(builder, |admin| admin.token(TOKEN))
+        Self::with_admin(builder, |admin| admin.open_reads().token(TOKEN))
     }
 
     pub fn with_admin(builder: Builder, configure: impl FnOnce(Admin) -> Admin) -> Self {

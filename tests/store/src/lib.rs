@@ -9,6 +9,7 @@ mod instant;
 #[cfg(unix)]
 mod process;
 mod relay;
+pub mod release;
 #[cfg(unix)]
 mod server;
 mod setup;

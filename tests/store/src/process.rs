@@ -41,7 +41,12 @@ impl Fleet {
 
     /// Starts a replica whose clock is `skew` seconds ahead, and returns its number.
     pub fn spawn(&mut self, role: &str, skew: f64) -> usize {
-        let mut command = Command::new(self.program);
+        self.spawn_program(self.program, role, skew)
+    }
+
+    /// The same for a replica of another release.
+    pub fn spawn_program(&mut self, program: &str, role: &str, skew: f64) -> usize {
+        let mut command = Command::new(program);
         command.args([role, &self.url]).stdin(Stdio::piped()).stdout(Stdio::piped());
         if skew != 0.0 {
             command.env("LD_PRELOAD", libfaketime()).env("FAKETIME", format!("{skew:+}"));

@@ -1,6 +1,7 @@
 //! Executors: kinds, growth, overload, lending, fairness and shutdown.
 
 mod bounds;
+mod crossing;
 mod fairness;
 mod kinds;
 mod lending;

@@ -27,7 +27,7 @@ enum Function {
     AsyncLimited,
     PlainTimed,
     AsyncRetried,
-    /// A leaf on another executor.
+    /// On a small pool of its own, so that chains cross between the two.
     Elsewhere,
 }
 use Function::*;
@@ -73,6 +73,7 @@ struct World {
     nodes: Vec<Node>,
     clock: AtomicUsize,
     in_slots: Gauge,
+    elsewhere: Gauge,
     /// By function.
     in_function: [Gauge; 7],
 }
@@ -86,7 +87,7 @@ impl World {
         is_under_limit: bool,
     ) -> usize {
         let function = *random.choice(choices.0).unwrap();
-        let count = if depth == 3 || function == Elsewhere { 0 } else { random.usize(0..=3) };
+        let count = if depth == 3 { 0 } else { random.usize(0..=3) };
         let below = is_under_limit || function.limit().is_some();
         let children =
             Vec::from_iter((0..count).map(|_| self.grow(random, choices, depth + 1, below)));
@@ -157,7 +158,7 @@ async fn async_retried(call: Call) -> Result<(), ()> {
 
 #[async_task(report_args)]
 fn elsewhere(call: Call) -> Result<(), ()> {
-    call.result()
+    call.run_plain()
 }
 
 impl Call {
@@ -195,7 +196,9 @@ impl Call {
     }
 
     fn work(&self) -> [Inside; 2] {
-        [&self.1.in_slots, &self.1.in_function[self.node().function as usize]].map(Gauge::enter)
+        let function = self.node().function;
+        let slots = if function == Elsewhere { &self.1.elsewhere } else { &self.1.in_slots };
+        [slots, &self.1.in_function[function as usize]].map(Gauge::enter)
     }
 
     /// Its children, unless this is a retry. It stays at work for its limit while it waits for them,
@@ -289,7 +292,7 @@ fn play(config: ExecutorConfig, slots: Option<usize>, seed: u64) {
     let (context, mut random) = (format!("{config:?}, seed {seed}"), Rng::with_seed(seed));
     let nobody_gives_up = seed.is_multiple_of(4);
     let choices: (&[Function], &[Manner]) = match nobody_gives_up {
-        true => (&[Plain, Async], &[InTurn, Together, Detach]),
+        true => (&[Plain, Async, Elsewhere], &[InTurn, Together, Detach]),
         false => (
             &[Plain, Async, PlainLimited, AsyncLimited, PlainTimed, AsyncRetried, Elsewhere],
             &[InTurn, Together, Detach, GiveUp, Cancel],
@@ -305,6 +308,7 @@ fn play(config: ExecutorConfig, slots: Option<usize>, seed: u64) {
     });
     let tokio = tokio::runtime::Builder::new_multi_thread().enable_time().build().unwrap();
     let _entered = tokio.enter();
+    let builder = builder.executor("blocking", ExecutorConfig::thread_pool().core_size(2));
     let (runtime, executor) = crate::start_with(builder.drain_timeout(PATIENCE), config);
     let executors = [executor, runtime.executor("blocking").unwrap()];
     std::thread::scope(|scope| {
@@ -322,6 +326,8 @@ fn play(config: ExecutorConfig, slots: Option<usize>, seed: u64) {
         let most = world.in_function[function as usize].most();
         assert!(Some(most) <= function.limit(), "{context}: {most} of {function:?} at work");
     }
+    let most = world.elsewhere.most();
+    assert!(most <= if nobody_gives_up { 2 } else { 4 }, "{context}: {most} at work elsewhere");
     if let Some(slots) = slots {
         let most = world.in_slots.most();
         assert!(

@@ -67,13 +67,14 @@ impl Rows for Session {
                 claim_token BIGINT PATH '$.claim_token', lease_until BIGINT PATH '$.lease_until',
                 is_prefetched BOOLEAN PATH '$.is_prefetched', needs_slot BOOLEAN PATH '$.needs_slot',
                 is_cancel_requested BOOLEAN PATH '$.is_cancel_requested', attempts INTEGER PATH '$.attempts',
-                failures INTEGER PATH '$.failures', crashes INTEGER PATH '$.crashes')) AS given
+                failures INTEGER PATH '$.failures', crashes INTEGER PATH '$.crashes',
+                misfits INTEGER PATH '$.misfits', awaits TEXT CHARACTER SET utf8mb4 PATH '$.awaits')) AS given
             STRAIGHT_JOIN async_exec_task t FORCE INDEX (PRIMARY) ON t.id = given.id
             SET t.state = IF(given.claim_token IS NULL, 'ready', 'running'), t.limit_key = given.limit_key,
                 t.waits_for = given.waits_for, t.due_at = given.due_at, t.claim_token = given.claim_token,
                 t.lease_until = given.lease_until, t.is_prefetched = given.is_prefetched, t.needs_slot = given.needs_slot,
                 t.is_cancel_requested = given.is_cancel_requested, t.attempts = given.attempts,
-                t.failures = given.failures, t.crashes = given.crashes";
+                t.failures = given.failures, t.crashes = given.crashes, t.misfits = given.misfits, t.awaits = given.awaits";
         self.for_list(update, &changes.updated, &[]).await?;
 
         let end = "

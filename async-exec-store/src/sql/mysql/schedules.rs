@@ -46,11 +46,12 @@ impl Schedules for Session {
                 name VARCHAR(255) CHARACTER SET utf8mb4 PATH '$.name', revision BIGINT PATH '$.revision',
                 is_paused BOOLEAN PATH '$.is_paused', due_at BIGINT PATH '$.due_at', next_tick BIGINT PATH '$.next_tick',
                 last_tick BIGINT PATH '$.last_tick', last_task BIGINT PATH '$.last_task',
-                last_task_at BIGINT PATH '$.last_task_at')) AS given
+                last_task_at BIGINT PATH '$.last_task_at', overlapped BIGINT PATH '$.overlapped',
+                missed BIGINT PATH '$.missed')) AS given
             STRAIGHT_JOIN async_exec_schedule s FORCE INDEX (PRIMARY) ON s.name = given.name
             SET s.revision = given.revision, s.is_paused = given.is_paused, s.due_at = given.due_at,
                 s.next_tick = given.next_tick, s.last_tick = given.last_tick, s.last_task = given.last_task,
-                s.last_task_at = given.last_task_at";
+                s.last_task_at = given.last_task_at, s.overlapped = given.overlapped, s.missed = given.missed";
         self.for_list(sql, rows, &[]).await.map(drop)
     }
 

@@ -59,7 +59,8 @@ impl Rows for Session {
                 limit_key = given.limit_key, waits_for = given.waits_for, due_at = given.due_at,
                 claim_token = given.claim_token, lease_until = given.lease_until, is_prefetched = given.is_prefetched,
                 needs_slot = given.needs_slot, is_cancel_requested = given.is_cancel_requested,
-                attempts = given.attempts, failures = given.failures, crashes = given.crashes
+                attempts = given.attempts, failures = given.failures, crashes = given.crashes,
+                misfits = given.misfits, awaits = given.awaits
             FROM given WHERE t.ctid = (SELECT ctid FROM async_exec_task WHERE id = given.id)";
         self.for_list(update, &changes.updated, &[]).await?;
 

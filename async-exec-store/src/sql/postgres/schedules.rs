@@ -41,7 +41,8 @@ impl Schedules for Session {
         let sql = "
             UPDATE async_exec_schedule s
             SET revision = given.revision, is_paused = given.is_paused, due_at = given.due_at, next_tick = given.next_tick,
-                last_tick = given.last_tick, last_task = given.last_task, last_task_at = given.last_task_at
+                last_tick = given.last_tick, last_task = given.last_task, last_task_at = given.last_task_at,
+                overlapped = given.overlapped, missed = given.missed
             FROM json_populate_recordset(NULL::async_exec_schedule, $1::json) AS given
             WHERE s.ctid = (SELECT ctid FROM async_exec_schedule WHERE name = given.name)";
         self.for_list(sql, rows, &[]).await.map(drop)

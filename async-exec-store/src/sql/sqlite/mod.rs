@@ -1,6 +1,7 @@
 //! SQLite. It has one writer at a time, so there are no rows to skip, and no round trips to save.
 
 mod enqueue;
+mod file;
 mod limits;
 mod locks;
 mod queue;
@@ -9,9 +10,10 @@ mod schedules;
 
 use std::time::Instant;
 
-use sqlx::Sqlite;
+use sqlx::{Sqlite, SqlitePool};
 
-use super::database::{Database, Migration, Mode, migrations};
+use self::file::File;
+use super::database::{Database, Migration, Mode, WriteCheck, migrations};
 use super::wire::{Wire, driver};
 use crate::backend::DEADLINE;
 use crate::model::{ErrorKind, NewTask, Result, StoreError};
@@ -74,6 +76,11 @@ impl Database for Sqlite {
             }
         };
         wire.script("PRAGMA busy_timeout = 5000").await.and(taken)
+    }
+
+    fn write_check(pool: &SqlitePool) -> WriteCheck {
+        let file = File::new(pool.connect_options().get_filename());
+        Box::new(move || file.check())
     }
 
     async fn is_idle(wire: &mut Wire<'_, Self>) -> Result<bool> {

@@ -49,7 +49,8 @@ impl Rows for Session {
                 claim_token = value ->> 'claim_token', lease_until = value ->> 'lease_until',
                 is_prefetched = value ->> 'is_prefetched', needs_slot = value ->> 'needs_slot',
                 is_cancel_requested = value ->> 'is_cancel_requested', attempts = value ->> 'attempts',
-                failures = value ->> 'failures', crashes = value ->> 'crashes'
+                failures = value ->> 'failures', crashes = value ->> 'crashes',
+                misfits = value ->> 'misfits', awaits = value ->> 'awaits'
             FROM json_each($1) WHERE async_exec_task.id = value ->> 'id'";
         self.for_list(update, &changes.updated, &[]).await?;
 

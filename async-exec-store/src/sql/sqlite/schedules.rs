@@ -42,7 +42,7 @@ impl Schedules for Session {
             UPDATE async_exec_schedule
             SET revision = value ->> 'revision', is_paused = value ->> 'is_paused', due_at = value ->> 'due_at',
                 next_tick = value ->> 'next_tick', last_tick = value ->> 'last_tick', last_task = value ->> 'last_task',
-                last_task_at = value ->> 'last_task_at'
+                last_task_at = value ->> 'last_task_at', overlapped = value ->> 'overlapped', missed = value ->> 'missed'
             FROM json_each($1) WHERE name = value ->> 'name'";
         self.for_list(sql, rows, &[]).await.map(drop)
     }

@@ -1,3 +1,4 @@
+use async_exec_admin::Admin;
 use async_exec_service_tests::{FakeStore, Service, TOKEN};
 
 use crate::{idle, with_jobs};
@@ -7,7 +8,9 @@ const OPERATOR: (&str, &str) = ("cookie", "role=operator");
 
 fn by_cookie() -> Service {
     Service::with_admin(with_jobs([idle("sweep")]), |admin| {
-        admin.authorize(|request| request.headers.get("cookie").is_some_and(|it| it == OPERATOR.1))
+        admin
+            .open_reads()
+            .authorize(|request| request.headers.get("cookie").is_some_and(|it| it == OPERATOR.1))
     })
 }
 
@@ -15,7 +18,7 @@ fn by_cookie() -> Service {
 fn every_control_route_is_refused_by_default() {
     let store = FakeStore::default();
     store.add_dead(1, "mail", "bounced");
-    let service = Service::with_admin(with_jobs([idle("sweep")]).with(store), |admin| admin);
+    let service = Service::with_admin(with_jobs([idle("sweep")]).with(store), Admin::open_reads);
     for path in ["jobs/sweep/run", "jobs/sweep/pause", "jobs/sweep/resume", "durable/dead/1/retry"]
     {
         service.http.control(&format!("/admin/{path}")).assert_refused(403, "read-only");
@@ -94,4 +97,48 @@ fn a_link_changes_nothing_and_the_page_cannot_be_framed() {
     let page = service.http.get("/admin");
     let policy = page.headers["content-security-policy"].to_str().unwrap();
     assert!(policy.contains("frame-ancestors 'none'"), "{policy}");
+}
+
+const READS: [&str; 12] = [
+    "",
+    "/scheduledtasks",
+    "/executors",
+    "/failures",
+    "/jobs",
+    "/jobs/leak",
+    "/service/replicas",
+    "/service/jobs/leak",
+    "/durable",
+    "/durable/tasks",
+    "/durable/names",
+    "/schedules",
+];
+
+#[test]
+fn nothing_is_readable_without_authority_but_whether_it_is_up() {
+    let configurations: [(fn(Admin) -> Admin, u16); 3] = [
+        (|admin| admin, 403),
+        (|admin| admin.token(TOKEN), 401),
+        (|admin| admin.authorize(|request| request.headers.contains_key("authorization")), 403),
+    ];
+    for (index, (configure, status)) in configurations.into_iter().enumerate() {
+        let mut service =
+            Service::with_admin(with_jobs([crate::failing("leak", "hunter2")]), configure);
+        service.run("leak");
+        service.shut_down();
+        let get = |path: &str, headers: &[_]| {
+            service.http.send("GET", &format!("/admin{path}"), headers, "")
+        };
+        for path in READS {
+            let answer = get(path, &[]);
+            assert_eq!(answer.status, status, "{path}");
+            assert!(!answer.text.contains("hunter2") && !answer.text.contains("leak"), "{path}");
+        }
+        let health = get("/health", &[]);
+        assert_eq!((health.status, health.json()), (503, serde_json::json!({ "status": "DOWN" })));
+        let bearer = format!("Bearer {TOKEN}");
+        let with_token = |path| get(path, &[("authorization", &bearer)]).text;
+        assert_eq!(with_token("/failures").contains("hunter2"), index > 0);
+        assert_eq!(with_token("/health").contains("has stopped"), index > 0);
+    }
 }

@@ -34,7 +34,7 @@ fn overdue_jobs_are_named_up_to_five_until_they_recover() {
     let gate = Gate::default();
     let jobs = (1..=8).map(|number| stuck(&format!("stuck-{number}"), &gate));
     let service = Service::with_admin(with_jobs(jobs), |admin| {
-        admin.overdue_after(Duration::from_millis(50))
+        admin.open_reads().overdue_after(Duration::from_millis(50))
     });
     wait_until("all to be overdue", || {
         reasons(&service).last().is_some_and(|last| last == "3 more jobs are overdue")
@@ -73,7 +73,7 @@ fn a_long_run_fails_it_under_a_fixed_delay_and_is_a_warning_otherwise() {
         held("rate", Schedule::fixed_rate(day)),
     ];
     let service = Service::with_admin(with_jobs(jobs), |admin| {
-        admin.overdue_after(Duration::from_millis(50))
+        admin.open_reads().overdue_after(Duration::from_millis(50))
     });
     wait_until("all to run long", || {
         ["delay", "patient", "rate"].iter().all(|job| service.job(job).running_for.as_millis() > 50)
@@ -142,4 +142,22 @@ async fn the_store_is_asked_for_its_backlog_only_if_metrics_are_recorded() {
     let recorder = metrics_exporter_prometheus::PrometheusBuilder::new().build_recorder();
     let _recording = async_exec_runtime::metrics::set_default_local_recorder(&recorder);
     assert_eq!(backlog_reads().await, 1);
+}
+
+#[async_exec_store::durable_task]
+async fn endless() {
+    async_exec_runtime::stop_requested().await;
+}
+
+#[test]
+fn a_durable_task_that_runs_long_without_a_timeout_is_a_warning() {
+    let store = async_exec_store::Store::in_memory().filter_tasks(|name| name == "endless");
+    let service = Service::with_admin(with_jobs([]).with(store.clone()), |admin| {
+        admin.token(async_exec_service_tests::TOKEN).overdue_after(Duration::from_millis(50))
+    });
+    service.tokio.block_on(endless().enqueue(&store)).unwrap();
+    wait_until("the warning", || {
+        service.http.get("/admin/health").text.contains("`endless` (1) has been running for ")
+    });
+    assert_eq!(reasons(&service), [""; 0]);
 }

@@ -91,9 +91,9 @@ fn a_store_that_is_read_only_is_a_warning(kind: Kind) {
     let service = Service::start(with_jobs([]).with(store.concurrency(0)));
     let health = service.http.get("/admin/health");
     assert!(
-        health.status == 200 && health.text.contains("the store cannot be written"),
+        health.status == 503 && health.text.contains("the store cannot be written"),
         "{health:?}"
     );
     let page = service.http.get("/admin").text;
-    assert!(page.contains("Needs attention") && !page.contains("Healthy"), "{page}");
+    assert!(page.contains("cannot be written") && !page.contains("Healthy"), "{page}");
 }

@@ -159,7 +159,7 @@ fn ill_health_is_shown_with_its_reasons() {
     let (held, often) = (gate.clone(), Schedule::fixed_rate(Duration::from_millis(100)));
     let jobs = [idle("archive"), Job::new("stuck", often, move |_| held.passed())];
     let service = Service::with_admin(with_jobs(jobs).with(store.clone()), |admin| {
-        admin.overdue_after(Duration::from_millis(100))
+        admin.open_reads().overdue_after(Duration::from_millis(100))
     });
     let page = open(&service, "/admin");
     store.set_link(Link::Refusing);
@@ -181,7 +181,8 @@ fn a_service_that_stops_answering_does_not_look_healthy() {
             if down { StatusCode::BAD_GATEWAY.into_response() } else { next.run(request).await }
         }
     });
-    let service = Service::with_app(with_jobs([]), |admin| admin.into_router().layer(outage));
+    let service =
+        Service::with_app(with_jobs([]), |admin| admin.open_reads().into_router().layer(outage));
     let page = open(&service, "/");
     down.store(true, Ordering::SeqCst);
     page.wait_for_text("#offline", "not answering (status 502)");
@@ -194,6 +195,7 @@ fn a_service_that_stops_answering_does_not_look_healthy() {
 fn a_form_on_another_origin_cannot_borrow_the_operators_cookie() {
     let service = Service::with_admin(with_jobs([idle("sweep")]), |admin| {
         admin
+            .open_reads()
             .authorize(|request| request.headers.get("cookie").is_some_and(|it| it == "operator=1"))
     });
     let admin = format!("{}/admin", service.http.origin);
@@ -211,4 +213,17 @@ fn a_form_on_another_origin_cannot_borrow_the_operators_cookie() {
     page.go_to(&admin);
     page.click(&button("Pause sweep"));
     wait_until("the page's own request", || service.job("sweep").paused);
+}
+
+#[test]
+fn the_page_shows_nothing_until_the_token_is_entered() {
+    let service = Service::with_admin(with_jobs([idle("sweep")]), |admin| admin.token(TOKEN));
+    let page = open(&service, "/admin");
+    page.wait_for_text("#sign-in", "Enter the token");
+    page.fill("#token", "pässword");
+    page.wait_for_text("#sign-in", "the token is wrong");
+    page.fill("#token", TOKEN);
+    page.wait_for_text("[data-job=sweep]", "sweep");
+    page.click(&button("Pause sweep"));
+    wait_until("the job to pause", || service.job("sweep").paused);
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use async_exec_runtime::chrono::{SubsecRound, TimeDelta, Utc};
 use async_exec_runtime::{Inject, TestKit, current_task, should_stop};
 use async_exec_store::TaskState::{Cancelled, Dead, Done, Ready, Running};
-use async_exec_store::{Duplicate, Store, TaskQuery, TaskState, durable_task};
+use async_exec_store::{Cancellation, Duplicate, Store, TaskQuery, TaskState, durable_task};
 use async_exec_store_tests::{Bed, Kind};
 
 use crate::leases::HOUR;
@@ -38,14 +38,16 @@ async fn a_reminder_that_is_moved_and_cancelled_never_runs(kind: Kind) {
     let tomorrow = Utc::now().trunc_subsecs(0) + TimeDelta::days(1);
     assert!(store.reschedule(id, tomorrow).await.unwrap());
     assert_eq!(store.task(id).await.unwrap().unwrap().due_at, Some(tomorrow));
-    assert!(!store.cancel_by_key("gated", "'k").await.unwrap());
-    assert!(store.cancel_by_key("say", "'k").await.unwrap());
-    assert!(!store.cancel(id).await.unwrap() && !store.reschedule(id, Utc::now()).await.unwrap());
+    assert_eq!(store.cancel_by_key("gated", "'k").await.unwrap(), Cancellation::NotFound);
+    assert_eq!(store.cancel_by_key("say", "'k").await.unwrap(), Cancellation::Cancelled);
+    assert_eq!(store.cancel(id).await.unwrap(), Cancellation::NotFound);
+    assert!(!store.reschedule(id, Utc::now()).await.unwrap());
     let other = say("other").dedup_key("'k").enqueue(&store).await.unwrap();
     until_state(&store, other, Done).await;
     assert_eq!(probe.rest().await, ["other"]);
     assert_eq!((ids(&store, Cancelled).await, ids(&store, Done).await), (vec![id], vec![other]));
-    assert!(!store.cancel(other).await.unwrap() && !store.cancel(999).await.unwrap());
+    assert_eq!(store.cancel(other).await.unwrap(), Cancellation::NotFound);
+    assert_eq!(store.cancel(999).await.unwrap(), Cancellation::NotFound);
     assert_eq!(store.task(0).await.unwrap(), None);
 }
 
@@ -67,7 +69,7 @@ async fn cancelling_stops_a_task_on_another_replica_and_frees_its_place(kind: Ki
     assert_eq!(probe.next().await, "0");
     let follow_up = one_at_a_time(9).dedup_key("k").on_duplicate(Duplicate::RunAgain);
     let follower = follow_up.enqueue(&store).await.unwrap();
-    assert!(store.cancel(ids[0]).await.unwrap());
+    assert_eq!(store.cancel(ids[0]).await.unwrap(), Cancellation::Requested);
     assert_eq!(store.task(follower).await.unwrap().unwrap().state, Cancelled);
     assert_eq!(probe.next().await, "1");
     assert_eq!(until_state(&store, ids[0], Cancelled).await.attempts, 0);
@@ -82,7 +84,7 @@ async fn a_cancellation_arrives_within_a_second_however_seldom_the_worker_polls(
     let kit = TestKit::start(probe.builder(&store), Utc::now()).unwrap();
     let id = gated("").enqueue(&store).await.unwrap();
     kit.advance(Duration::from_millis(10)).await;
-    assert!(store.cancel(id).await.unwrap());
+    assert_eq!(store.cancel(id).await.unwrap(), Cancellation::Requested);
     assert_eq!(ids(&store, Running).await, [id]);
     kit.advance(Duration::from_secs(1)).await;
     assert_eq!(ids(&store, Cancelled).await, [id]);
@@ -104,7 +106,7 @@ async fn a_cancelled_plain_fn_is_told_to_stop_and_not_retried(kind: Kind) {
         let runtime = replica(probe.builder(&store).property("task.durable.spin.retries", retries));
         let id = spin("began").enqueue(&store).await.unwrap();
         probe.next().await;
-        assert!(store.cancel(id).await.unwrap());
+        assert_eq!(store.cancel(id).await.unwrap(), Cancellation::Requested);
         assert!(until_state(&store, id, Cancelled).await.ended_at.unwrap() < Utc::now() + HOUR / 2);
         runtime.shutdown().await;
     }
@@ -116,7 +118,7 @@ async fn a_cancelled_task_whose_worker_has_died_does_not_run_again(kind: Kind) {
     let store = bed.store().await;
     let id = say("never").enqueue(&store).await.unwrap();
     bed.claim("true", 1).await;
-    assert!(store.cancel(id).await.unwrap());
+    assert_eq!(store.cancel(id).await.unwrap(), Cancellation::Requested);
     let _runtime = probe.enable(&store);
     until_state(&store, id, Cancelled).await;
     assert!(probe.rest().await.is_empty());

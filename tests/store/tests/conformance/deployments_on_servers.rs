@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use async_exec_runtime::Schedule;
 use async_exec_runtime::spi::{Backend, Grant, Turn};
-use async_exec_store::{Dialect, Duplicate, Store, TaskQuery, Tx};
+use async_exec_store::{Cancellation, Dialect, Duplicate, Store, TaskQuery, Tx};
 use async_exec_store_tests::{Bed, Kind, Relay, Server, until, with_pool};
 
 use crate::leases::{HOUR, request, runs};
@@ -104,7 +104,7 @@ async fn on_mysql_a_lock_timeout_is_known_in_any_language() {
     let error = store.cancel(id).await.unwrap_err().to_string();
     assert!(error.starts_with("another transaction holds a lock"), "{error}");
     tx.commit().await.unwrap();
-    assert!(store.cancel(id).await.unwrap());
+    assert_eq!(store.cancel(id).await.unwrap(), Cancellation::Cancelled);
 }
 
 #[tokio::test]
@@ -128,7 +128,7 @@ async fn on_mysql_a_statement_takes_a_dedup_key() {
     assert_eq!(stored().await, ["first", "other"]);
     run("replaced", key, Duplicate::Replace).await;
     assert_eq!(stored().await, ["replaced", "other"]);
-    assert!(store.cancel_by_key("say", key).await.unwrap());
+    assert_eq!(store.cancel_by_key("say", key).await.unwrap(), Cancellation::Cancelled);
 }
 
 #[tokio::test]

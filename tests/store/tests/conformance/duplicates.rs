@@ -3,7 +3,9 @@
 use async_exec_runtime::{Inject, current_task};
 use async_exec_store::Duplicate::{self, Replace, RunAgain, Skip};
 use async_exec_store::chrono::DateTime;
-use async_exec_store::{Dialect, DurableCall, Store, StoreError, TaskState, Tx, durable_task};
+use async_exec_store::{
+    Cancellation, Dialect, DurableCall, Store, StoreError, TaskState, Tx, durable_task,
+};
 use async_exec_store_tests::{Bed, Kind, with_pool};
 
 use crate::leases::HOUR;
@@ -120,7 +122,7 @@ async fn a_sequence_that_is_cancelled_in_a_step_ends(kind: Kind) {
     let _runtime = probe.enable(&store);
     sequence(0, true).dedup_key("k").enqueue(&store).await.unwrap();
     probe.next().await;
-    assert!(store.cancel_by_key("sequence", "k").await.unwrap());
+    assert_eq!(store.cancel_by_key("sequence", "k").await.unwrap(), Cancellation::Requested);
     probe.let_through(1);
     bed.until_count("state = 'running'", 0).await;
     assert_eq!(bed.count("true").await, 1);
@@ -133,13 +135,13 @@ async fn no_call_is_skipped_for_a_task_that_has_been_cancelled(kind: Kind) {
     let enqueue = async |step| sequence(step, true).dedup_key("k").enqueue(&store).await.unwrap();
     let stopping = enqueue(0).await;
     probe.next().await;
-    assert!(store.cancel(stopping).await.unwrap());
+    assert_eq!(store.cancel(stopping).await.unwrap(), Cancellation::Requested);
     let cancelled = enqueue(5).await;
-    assert!(store.cancel_by_key("sequence", "k").await.unwrap());
+    assert_eq!(store.cancel_by_key("sequence", "k").await.unwrap(), Cancellation::Requested);
     assert_eq!(store.task(cancelled).await.unwrap().unwrap().state, TaskState::Cancelled);
     let next = enqueue(10).await;
     assert_eq!((next == stopping, enqueue(20).await), (false, next));
-    assert!(!store.cancel(stopping).await.unwrap());
+    assert_eq!(store.cancel(stopping).await.unwrap(), Cancellation::Requested);
     assert_eq!(store.task(next).await.unwrap().unwrap().state, TaskState::Ready);
     probe.let_through(1);
     assert_eq!(probe.next().await, "10");

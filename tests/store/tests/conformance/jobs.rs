@@ -26,7 +26,7 @@ conformance!(databases:
     a_later_attempt_hears_of_a_lost_lease_and_is_the_last,
 );
 conformance!(servers:
-    an_unreachable_store_skips_and_reports_ticks,
+    an_unreachable_store_holds_ticks_back_and_is_reported,
     a_missed_tick_is_found_once_the_store_is_back,
     a_store_that_goes_silent_stops_the_run_and_is_reached_again,
 );
@@ -155,7 +155,8 @@ async fn an_annotated_job_on_request_obeys_its_lock(kind: Kind) {
     let run = probe.builder(&store).run_job("annotated").await.unwrap();
     assert_eq!((run.outcome, probe.rest().await), (Outcome::Succeeded, vec!["ran".to_owned()]));
     let (lock, job) = ("report".to_owned(), "annotated".to_owned());
-    let declaration = Declaration { lock, job, replica: 1, since: tick(0), duty: Duty::Excluded };
+    let declaration =
+        Declaration { lock, job, lineage: None, replica: 1, since: tick(0), duty: Duty::Excluded };
     assert!(store.locks().declare(&declaration).await.unwrap().periods.is_empty());
     let _runtime = probe.builder(&store).property("annotated.cron", "* * * * * *").enable();
     assert_eq!(probe.next().await, "ran");
@@ -216,7 +217,7 @@ async fn a_fixed_delay_is_shared(kind: Kind) {
 }
 
 #[cfg(feature = "servers")]
-async fn an_unreachable_store_skips_and_reports_ticks(kind: Kind) {
+async fn an_unreachable_store_holds_ticks_back_and_is_reported(kind: Kind) {
     let (mut bed, probe, errors) = (Bed::alone(kind).await, Probe::new(), Probe::new());
     let (store, handler) = (bed.store().await.concurrency(0), errors.clone());
     let job = brief(Schedule::fixed_rate(OFTEN), &probe).lock_at_most(Duration::from_secs(1));
@@ -225,11 +226,11 @@ async fn an_unreachable_store_skips_and_reports_ticks(kind: Kind) {
     probe.next().await;
 
     bed.server.as_mut().unwrap().crash();
-    errors.rest().await;
-    errors.next().await;
+    while !errors.next().await.contains("its tick waits for the store") {}
     probe.rest().await;
-    assert!(errors.next().await.contains("its tick was skipped"));
-    assert!(runtime.job("report").unwrap().status().skipped(SkipReason::StoreUnreachable) > 0);
+    let missed = || runtime.job("report").unwrap().status().skipped(SkipReason::Misfire);
+    let before = missed();
+    until("later ticks", async || missed() > before).await;
     assert!(probe.rest().await.is_empty(), "nothing runs unguarded");
 
     bed.server.as_mut().unwrap().resume();

@@ -21,14 +21,26 @@ pub(crate) const HOUR: Duration = Duration::from_secs(3600);
 
 pub(crate) fn request(turn: Turn) -> LockRequest {
     let [name, job] = ["report"; 2].map(String::from);
-    LockRequest { name, job, turn, lease: HOUR, at_least: Duration::ZERO, run: Default::default() }
+    LockRequest {
+        name,
+        job,
+        lineage: None,
+        attempt: fastrand::u64(..),
+        turn,
+        lease: HOUR,
+        at_least: Duration::ZERO,
+        run: Default::default(),
+    }
 }
 
 /// What a replica hears as it starts the job.
 pub(crate) async fn history(store: &Store) -> Result<History, StoreFailure> {
     let [lock, job] = ["report"; 2].map(String::from);
     let duty = Duty::Runs(Vec::new());
-    store.locks().declare(&Declaration { lock, job, replica: 1, since: tick(0), duty }).await
+    store
+        .locks()
+        .declare(&Declaration { lock, job, lineage: None, replica: 1, since: tick(0), duty })
+        .await
 }
 
 /// A whole second, this many from now.

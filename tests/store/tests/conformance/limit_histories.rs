@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use async_exec_runtime::{AsyncExec, Inject, builder, current_task};
-use async_exec_store::{Duplicate, Store, TaskQuery, TaskState, durable_task};
+use async_exec_store::{Cancellation, Duplicate, Store, TaskQuery, TaskState, durable_task};
 use async_exec_store_tests::{Bed, Kind, soon, until};
 use tokio::runtime::Runtime;
 use tokio::sync::watch;
@@ -160,7 +160,7 @@ async fn play(kind: Kind, seed: u64) {
             }
             15..=17 => {
                 for (&id, state) in expected.iter_mut().rev().skip(key.into()).step_by(3).take(4) {
-                    if store.cancel(id).await.unwrap() {
+                    if store.cancel(id).await.unwrap() != Cancellation::NotFound {
                         *state = TaskState::Cancelled;
                     }
                 }

@@ -70,11 +70,13 @@ mod limits;
 mod load;
 mod migrations;
 mod missed;
+mod outages;
 mod pauses;
 #[cfg(feature = "servers")]
 mod poolers;
 mod priorities;
 mod probe;
+mod releases;
 mod replicas;
 mod results;
 mod retention;
@@ -91,3 +93,5 @@ mod transactions;
 mod under_load;
 #[cfg(feature = "servers")]
 mod under_load_costs;
+mod values;
+mod waiting;

@@ -240,8 +240,14 @@ async fn a_replica_that_is_up_keeps_saying_so(kind: Kind) {
     let runtime = probe.builder(&store).job(off).enable().unwrap();
     let period = async || {
         let [lock, job] = ["report"; 2].map(String::from);
-        let declaration =
-            Declaration { lock, job, replica: 1, since: tick(0), duty: Duty::Excluded };
+        let declaration = Declaration {
+            lock,
+            job,
+            lineage: None,
+            replica: 1,
+            since: tick(0),
+            duty: Duty::Excluded,
+        };
         let periods = store.locks().declare(&declaration).await.unwrap().periods;
         periods.into_iter().find(|period| period.duty == Duty::Runs(Vec::new()))
     };

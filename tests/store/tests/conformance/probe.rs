@@ -13,6 +13,7 @@ pub(crate) struct Probe {
     sender: mpsc::UnboundedSender<String>,
     events: Arc<Mutex<mpsc::UnboundedReceiver<String>>>,
     gate: Arc<std::sync::Mutex<Gate>>,
+    pub(crate) gauges: Arc<crate::waiting::Gauges>,
 }
 
 /// Lets tasks through in the order in which they joined its line.
@@ -36,7 +37,16 @@ impl Gate {
 impl Probe {
     pub(crate) fn new() -> Self {
         let (sender, events) = mpsc::unbounded_channel();
-        Self { sender, events: Arc::new(Mutex::new(events)), gate: Arc::default() }
+        Self {
+            sender,
+            events: Arc::new(Mutex::new(events)),
+            gate: Arc::default(),
+            gauges: Arc::default(),
+        }
+    }
+
+    pub(crate) fn with_gauges(gauges: &Arc<crate::waiting::Gauges>) -> Self {
+        Self { gauges: gauges.clone(), ..Self::new() }
     }
 
     pub(crate) fn say(&self, event: impl ToString) {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use async_exec_runtime::spi::Turn;
 use async_exec_runtime::{Inject, Schedule};
-use async_exec_store::{Store, StoreError, TaskQuery, TaskState, durable_task};
+use async_exec_store::{Cancellation, Store, StoreError, TaskQuery, TaskState, durable_task};
 use async_exec_store_tests::{Bed, Kind, Relay, soon, until};
 use tokio::task::JoinSet;
 
@@ -137,7 +137,9 @@ where
 
 async fn a_burst_of_cancels_succeeds_and_locks_go_on(kind: Kind) {
     let bed = Bed::new(kind).await;
-    let cancel = async |store: Store, _, id| store.cancel(id).await.map(|found| assert!(found));
+    let cancel = async |store: Store, _, id| {
+        store.cancel(id).await.map(|done| assert_eq!(done, Cancellation::Cancelled))
+    };
     assert_eq!(burst(&bed, 3000, cancel).await.backlog().await.unwrap().delayed, 0);
 }
 
@@ -147,7 +149,7 @@ async fn a_burst_of_every_other_call_succeeds_and_locks_go_on(kind: Kind) {
         let name = number.to_string();
         match number % 15 {
             0 => assert!(store.task(id).await?.is_some()),
-            1 => assert!(store.cancel_by_key("say", &name).await?),
+            1 => assert_eq!(store.cancel_by_key("say", &name).await?, Cancellation::Cancelled),
             2 => assert!(store.delete(id).await?),
             3 => assert!(store.reschedule(id, async_exec_runtime::chrono::Utc::now()).await?),
             4 => assert!(!store.retry_dead(id).await?),

@@ -1,0 +1,308 @@
+//! The waits that leave an executor: for a call on another, or for a durable task. The README has the protocol.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::task::{Context, Poll, Wake, Waker};
+use std::time::Duration;
+
+use slab::Slab;
+use tokio::sync::Notify;
+
+use super::chains::{Chains, Link, TaskRef};
+use super::parent::Parent;
+use super::waits::Call;
+use super::{Env, TaskId, frame};
+use crate::time::Alarm;
+use crate::util::Mutex;
+
+/// The pause between two searches doubles while they find nothing. A new wait cuts it to the second of these.
+const PAUSES: [Duration; 3] =
+    [Duration::from_millis(1), Duration::from_millis(32), Duration::from_secs(1)];
+
+/// All of one instance's.
+#[derive(Default)]
+pub(crate) struct Crossings {
+    list: Mutex<List>,
+    has_any: AtomicBool,
+    /// While this is set, a task goes on from a durable task's handle only when its worker says so.
+    is_gated: AtomicBool,
+    /// Tells the worker that the waits for durable tasks may have changed.
+    pub(crate) stored_changed: Notify,
+}
+
+#[derive(Default)]
+struct List {
+    crossings: Slab<Arc<Crossing>>,
+    next_search: Option<Alarm>,
+    pause: Duration,
+}
+
+/// One task's wait for one handle.
+pub(crate) struct Crossing {
+    parent: TaskRef,
+    /// The id of the durable task, if it waits for one.
+    pub(crate) stored: Option<i64>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// The tasks of this instance that it waits for.
+    links: Vec<Link>,
+    /// The calls on the parent's own executor to which those lead.
+    reached: Vec<Call>,
+    /// `None` while the parent's thread is blocked, or once the wait is over.
+    waker: Option<Waker>,
+    is_blocked: bool,
+    /// Set once the parent's executor has been told of any calls, with all that it was told of.
+    listed: Option<(Parent, BTreeSet<TaskId>)>,
+    stage: Stage,
+}
+
+/// How a wait for a durable task stands.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Stage {
+    #[default]
+    Waiting,
+    /// The outcome is there, and the parent needs its place back.
+    Resolved,
+    Released,
+    Abandoned(&'static str),
+}
+
+impl Crossings {
+    /// Some task has begun to wait, which may have closed a chain.
+    #[inline]
+    pub(super) fn note_wait(env: &Arc<Env>) {
+        if env.crossings.has_any.load(SeqCst) {
+            env.crossings.list.lock().search_within(PAUSES[1], env);
+        }
+    }
+
+    pub(crate) fn chains(&self) -> Chains<Arc<Crossing>> {
+        let all = Vec::from_iter(self.list.lock().crossings.iter().map(|(_, one)| Arc::clone(one)));
+        Chains::new(all.into_iter().map(|crossing| {
+            let links = crossing.state.lock().links.clone();
+            (crossing.parent.clone(), links, crossing)
+        }))
+    }
+
+    pub(crate) fn has_any(&self) -> bool {
+        self.has_any.load(SeqCst)
+    }
+
+    pub(crate) fn set_gated(&self, is_gated: bool) {
+        if self.is_gated.swap(is_gated, SeqCst) && !is_gated {
+            let chains = self.chains();
+            chains.waits().for_each(|crossing| crossing.release());
+        }
+    }
+}
+
+impl List {
+    fn search_within(&mut self, longest: Duration, env: &Arc<Env>) {
+        let pause = self.pause.clamp(PAUSES[0], longest);
+        let at = env.timer.deadline(pause);
+        if self.next_search.is_none_or(|alarm| alarm.at > at) {
+            let search = Arc::new(Search(Arc::clone(env)));
+            let earlier = self.next_search.replace(env.timer.arm_after(pause, search.into()));
+            earlier.into_iter().for_each(|alarm| env.timer.disarm(alarm));
+        }
+    }
+}
+
+struct Search(Arc<Env>);
+
+impl Wake for Search {
+    fn wake(self: Arc<Self>) {
+        let (env, crossings) = (&self.0, &self.0.crossings);
+        crossings.list.lock().next_search = None;
+        let chains = crossings.chains();
+        let found = chains.back_to_their_executors();
+        let mut has_news = false;
+        for (crossing, reached) in found.iter().flatten() {
+            has_news |= crossing.leads_to(reached);
+        }
+        if chains.waits().any(|crossing| crossing.stored.is_some()) {
+            crossings.stored_changed.notify_one();
+        }
+        let mut list = crossings.list.lock();
+        list.pause = if has_news || found.is_none() { PAUSES[0] } else { list.pause * 2 };
+        list.pause = list.pause.clamp(PAUSES[0], PAUSES[2]);
+        if found.is_some() {
+            list.search_within(PAUSES[2], env);
+        }
+    }
+}
+
+impl Crossing {
+    /// Returns whether any of the calls is new.
+    fn leads_to(&self, calls: &[Call]) -> bool {
+        let mut state = self.state.lock();
+        let known = BTreeSet::from_iter(state.reached.iter().map(|call| call.id));
+        let has_news = calls.iter().any(|call| !known.contains(&call.id));
+        state.reached = calls.to_vec();
+        if has_news && state.is_blocked {
+            let parent = Parent::blocks(&self.parent.executor, self.parent.id, calls);
+            state.note_listed(parent, calls);
+        }
+        let waker = state.waker.clone().filter(|_| has_news);
+        drop(state);
+        waker.into_iter().for_each(Waker::wake);
+        has_news
+    }
+
+    pub(crate) fn set_links(&self, links: Vec<Link>) {
+        let known = std::mem::replace(&mut self.state.lock().links, links.clone());
+        if links.iter().any(|link| !known.contains(link)) {
+            let env = &self.parent.executor.env;
+            env.crossings.list.lock().search_within(PAUSES[0], env);
+        }
+    }
+
+    pub(crate) fn stage(&self) -> Stage {
+        self.state.lock().stage
+    }
+
+    pub(crate) fn release(&self) {
+        self.advance(Stage::Resolved, Stage::Released);
+    }
+
+    pub(crate) fn abandon(&self, why: &'static str) {
+        self.advance(Stage::Waiting, Stage::Abandoned(why));
+    }
+
+    fn advance(&self, from: Stage, to: Stage) {
+        let mut state = self.state.lock();
+        if state.stage == from {
+            state.stage = to;
+            let waker = state.waker.clone();
+            drop(state);
+            waker.into_iter().for_each(Waker::wake);
+        }
+    }
+}
+
+impl State {
+    fn note_listed(&mut self, parent: Parent, calls: &[Call]) {
+        let mut children = self.listed.take().map(|(_, children)| children).unwrap_or_default();
+        children.extend(calls.iter().map(|call| call.id));
+        self.listed = Some((parent, children));
+    }
+}
+
+/// What a handle waits for.
+pub(crate) enum Target {
+    Call(TaskRef),
+    Stored(i64),
+}
+
+/// A handle's entry among the crossings. Dropping it ends the wait.
+pub(crate) struct OutsideWait {
+    crossing: Arc<Crossing>,
+    key: usize,
+}
+
+impl OutsideWait {
+    /// `None` outside of a task.
+    fn new(target: Target, is_blocked: bool) -> Option<Self> {
+        let parent = current()?;
+        let (stored, links) = match target {
+            Target::Call(task) => (None, vec![Link { task, is_unrelated: false }]),
+            Target::Stored(id) => (Some(id), Vec::new()),
+        };
+        let state = Mutex::new(State { links, is_blocked, ..State::default() });
+        let crossing = Arc::new(Crossing { parent, stored, state });
+        let env = &crossing.parent.executor.env;
+        let mut list = env.crossings.list.lock();
+        let key = list.crossings.insert(Arc::clone(&crossing));
+        env.crossings.has_any.store(true, SeqCst);
+        list.search_within(PAUSES[1], env);
+        drop(list);
+        Some(Self { crossing, key })
+    }
+
+    /// For as long as the current task's thread is blocked on this call.
+    pub(super) fn blocked_on(call: TaskRef) -> Option<Self> {
+        Self::new(Target::Call(call), true)
+    }
+
+    /// At each poll that leaves a handle pending. `wait` is where that handle keeps its entry.
+    pub(crate) fn polled(
+        wait: &mut Option<Self>,
+        target: impl FnOnce() -> Target,
+        cx: &Context<'_>,
+    ) {
+        if wait.as_ref().is_none_or(|wait| !wait.is_of_current_task()) {
+            *wait = None;
+            *wait = frame::try_with(|_| ()).and_then(|()| Self::new(target(), false));
+        }
+        let Some(Self { crossing, .. }) = wait else { return };
+        let reached = {
+            let mut state = crossing.state.lock();
+            state.waker = Some(cx.waker().clone());
+            state.reached.clone()
+        };
+        if !reached.is_empty()
+            && let Some(parent) = Parent::polls(&crossing.parent.executor, &reached, cx)
+        {
+            crossing.state.lock().note_listed(parent, &reached);
+        }
+    }
+
+    fn is_of_current_task(&self) -> bool {
+        let TaskRef { executor, id } = &self.crossing.parent;
+        frame::try_with(|frame| frame.runs_on(executor) && frame.id == *id) == Some(true)
+    }
+
+    /// Whether a task may go on from the handle of a durable task. The error says why it waits in vain.
+    pub(crate) fn poll_stage(&self, has_outcome: bool) -> Poll<Result<(), &'static str>> {
+        let crossings = &self.crossing.parent.executor.env.crossings;
+        let mut state = self.crossing.state.lock();
+        if has_outcome && state.stage == Stage::Waiting {
+            let is_gated = crossings.is_gated.load(SeqCst);
+            state.stage = if is_gated { Stage::Resolved } else { Stage::Released };
+            crossings.stored_changed.notify_one();
+        }
+        match state.stage {
+            Stage::Waiting | Stage::Resolved => Poll::Pending,
+            Stage::Released => Poll::Ready(Ok(())),
+            Stage::Abandoned(why) => Poll::Ready(Err(why)),
+        }
+    }
+}
+
+fn current() -> Option<TaskRef> {
+    let own = |frame: &mut frame::Frame| {
+        frame
+            .status
+            .is_some()
+            .then(|| TaskRef { executor: Arc::clone(&frame.executor), id: frame.id })
+    };
+    frame::try_with(own).flatten()
+}
+
+impl Drop for OutsideWait {
+    fn drop(&mut self) {
+        let executor = &self.crossing.parent.executor;
+        {
+            let mut list = executor.env.crossings.list.lock();
+            list.crossings.remove(self.key);
+            executor.env.crossings.has_any.store(!list.crossings.is_empty(), SeqCst);
+        }
+        if self.crossing.stored.is_some() {
+            executor.env.crossings.stored_changed.notify_one();
+        }
+        let (was_blocked, listed) = {
+            let mut state = self.crossing.state.lock();
+            state.waker = None;
+            (std::mem::take(&mut state.is_blocked), state.listed.take())
+        };
+        match listed.map(|(parent, children)| (parent, Vec::from_iter(children))) {
+            Some((parent, children)) if was_blocked => parent.resume(executor, &children),
+            Some((parent, children)) => parent.lets_go(executor, &children),
+            None => {}
+        }
+    }
+}
