@@ -103,7 +103,7 @@ impl Admin {
     }
 
     /// How long a tick may be due with no run beginning before `health` fails, and a durable task
-    /// before it warns. Defaults to five minutes.
+    /// may be due, or run without a `timeout`, before it warns. Defaults to five minutes.
     pub fn overdue_after(self, limit: Duration) -> Self {
         Self { overdue_after: limit, ..self }
     }

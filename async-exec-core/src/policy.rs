@@ -12,7 +12,7 @@ pub enum Overlap {
     Allow,
 }
 
-/// What becomes of ticks that were held, or missed in a stall or a suspend.
+/// What becomes of ticks that were held, or missed in a stall, a suspend or an outage of the store.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Misfire {
@@ -39,7 +39,7 @@ pub enum SkipReason {
     Rejected,
     /// Another replica holds the job's lock, or has run this tick.
     Locked,
-    /// The store that keeps the job's lock could not be reached.
+    /// A run on request could not reach the store that keeps its lock. A tick waits instead.
     StoreUnreachable,
     /// The job was removed or rescheduled, or the scheduler stopped, before the run began.
     Stopped,

@@ -53,7 +53,8 @@ pub fn executor(options: TokenStream, item: TokenStream) -> TokenStream {
 /// runs at least once, on any replica.
 ///
 /// Arguments are serde values, stored as a JSON object under their names, or `Inject<T>`, which
-/// callers leave out. An `Option` argument can be added later without breaking stored tasks.
+/// callers leave out. They take `#[serde(…)]`. A replica leaves a stored call that it cannot decode,
+/// or would drop a part of, for another release; name removed arguments in `ignore_args`.
 ///
 #[doc = include_str!("../options/durable_task.md")]
 #[proc_macro_attribute]

@@ -55,6 +55,8 @@ pub(crate) enum Reach {
 /// What a search for loans wants to bring together.
 #[derive(Clone, Copy)]
 enum Need {
+    /// The turn in a slot that this lender has taken back.
+    Turn(TaskId),
     Permit(LimitId),
     Slot,
     /// Whatever its ancestors on that executor have to lend.
@@ -127,9 +129,11 @@ impl<W> Chains<W> {
     /// `own` are the waits of one executor's tasks. A call goes first to one that has what it needs.
     fn assign(&self, own: &[usize]) -> Vec<Vec<Call>> {
         let executor = &self.waits[own[0]].0.executor;
-        let limits = executor.update(|state| state.limits.ids());
+        let (lenders, limits) =
+            executor.update(|state| (state.slots.working_lenders(), state.limits.ids()));
+        let turns = lenders.into_iter().map(Need::Turn);
         let (mut calls, mut assigned) = (vec![Vec::new(); own.len()], FxHashSet::default());
-        for need in limits.map(Need::Permit).chain([Need::Slot, Need::Any]) {
+        for need in turns.chain(limits.map(Need::Permit)).chain([Need::Slot, Need::Any]) {
             let can_lend = executor.update(|state| {
                 Vec::from_iter(own.iter().map(|&at| state.has(need, self.waits[at].0.id)))
             });
@@ -211,6 +215,7 @@ impl State {
         let is_running = self.running.get(&id).is_some_and(|task| !task.has_ended);
         is_running
             && match need {
+                Need::Turn(lender) => lender == id,
                 Need::Permit(limit) => self.limits[limit].holders.contains(&id),
                 Need::Slot => self.can_lend_slot(id) && !self.lacks_slot(id),
                 Need::Any => true,
@@ -220,7 +225,13 @@ impl State {
     /// `None` unless the call is unfinished, and has this need.
     fn call(&self, need: Need, id: TaskId, reach: Reach) -> Option<Call> {
         let limit = self.limits.ids().find(|&limit| self.lacks(limit, id));
-        let is_wanted = !matches!(need, Need::Permit(wanted) if limit != Some(wanted));
+        let is_wanted = match need {
+            Need::Turn(lender) => {
+                self.slots.shared_by(id).is_some_and(|slot| slot.working_lender == Some(lender))
+            }
+            Need::Permit(wanted) => limit == Some(wanted),
+            Need::Slot | Need::Any => true,
+        };
         let call = Call { id, limit, is_unrelated: reach == Reach::Holders };
         (is_wanted && self.is_unfinished(id)).then_some(call)
     }

@@ -194,7 +194,7 @@ impl State {
 
 /// What a handle waits for.
 pub(crate) enum Target {
-    Call(TaskRef),
+    Call(Link),
     Stored(i64),
 }
 
@@ -209,7 +209,7 @@ impl OutsideWait {
     fn new(target: Target, is_blocked: bool) -> Option<Self> {
         let parent = current()?;
         let (stored, links) = match target {
-            Target::Call(task) => (None, vec![Link { task, is_unrelated: false }]),
+            Target::Call(link) => (None, vec![link]),
             Target::Stored(id) => (Some(id), Vec::new()),
         };
         let state = Mutex::new(State { links, is_blocked, ..State::default() });
@@ -224,7 +224,7 @@ impl OutsideWait {
     }
 
     /// For as long as the current task's thread is blocked on this call.
-    pub(super) fn blocked_on(call: TaskRef) -> Option<Self> {
+    pub(super) fn blocked_on(call: Link) -> Option<Self> {
         Self::new(Target::Call(call), true)
     }
 

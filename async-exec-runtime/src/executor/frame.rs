@@ -10,7 +10,7 @@ use std::task::Waker;
 use std::time::Duration;
 
 use super::halt::Status;
-use super::waits::Wait;
+use super::waits::{Call, Wait};
 use super::{Executor, Runnable, TaskId};
 use crate::report::{Cause, Label, Report, TaskFailure};
 use crate::util::sync::thread_local;
@@ -58,7 +58,7 @@ pub(crate) struct Frame {
 pub(super) enum HandleUse {
     Polled(Wait),
     /// It was polled, but the task may have gone on to other work.
-    Unconfirmed(TaskId),
+    Unconfirmed(Call),
     Dropped(TaskId),
 }
 

@@ -10,6 +10,7 @@ use super::halt::Status;
 use super::rejection::{CANNOT_BLOCK, Overflow};
 use super::runner::Runner;
 use super::state::State;
+use super::submission::Until;
 use super::workers::{Group, WorkerId};
 use super::{Entry, Executor, Kind, frame};
 use crate::util::{blocking, stack};
@@ -98,7 +99,7 @@ impl Executor {
             };
             let _entered = tokio.map(Handle::enter);
             // A plain `fn` also comes here on a thread that Tokio's other tasks cannot leave.
-            return self.while_blocked_on(id, limit, || match blocking {
+            return self.while_blocked_on(id, limit, Until::End, || match blocking {
                 true => stack::measured(None, run),
                 false => blocking::as_own_thread(tokio, None, run),
             });
@@ -107,7 +108,7 @@ impl Executor {
         // One caller that goes on lets this stack unwind, so an endless chain needs only two.
         if self.config.kind == Kind::Inline || !frame::take_leave_to_go_on() {
             let ended = poll_fn(|cx| self.poll_call(id, cx, |state| !state.is_unfinished(id)));
-            self.while_blocked_on(id, limit, || blocking::block_on(ended));
+            self.while_blocked_on(id, limit, Until::End, || blocking::block_on(ended));
         }
     }
 

@@ -95,7 +95,7 @@ impl State {
     /// A caller that runs task after task could otherwise leave a borrower behind for each.
     pub(super) fn can_lend_slot(&self, id: TaskId) -> bool {
         match self.slots.shared_by(id) {
-            Some(slot) => slot.last() == id,
+            Some(slot) => slot.last() == id && !self.yields_to_lender(id),
             None => {
                 !self.running[&id].is_outside_bound
                     || self.slots.lent_outside_bound < self.bounds.max
@@ -178,7 +178,8 @@ impl State {
         if self.waits.children(id).next().is_some() {
             self.waits.set_waiting(id, true);
             if let Some(slot) = self.slots.shared_by_mut(id) {
-                slot.working_lender.take_if(|lender| *lender == id);
+                let has_given_way = slot.working_lender.take_if(|lender| *lender == id).is_some();
+                self.changed.extend(has_given_way.then_some(Node::Task(slot.last())));
                 self.let_lenders_resume(id);
             }
             self.changed.push(Node::Task(id));
@@ -219,7 +220,7 @@ impl State {
     /// finish, unless that one waits in turn.
     fn may_work_beside_borrower(&self, id: TaskId) -> bool {
         self.slots.borrower_of(id).is_none_or(|borrower| !borrower.is_unrelated)
-            || self.waits.descendants(id).next().is_some()
+            || self.waits.descendants(id).any(|child| self.is_unfinished(child))
             || self.slots.shared_by(id).is_some_and(|slot| self.waits.is_waiting(slot.last()))
     }
 

@@ -226,7 +226,7 @@ impl Frame {
                 waker.wake_by_ref();
                 self.has_woken_itself = true;
             }
-            (*handle, has_polled) = (HandleUse::Unconfirmed(call.id), true);
+            (*handle, has_polled) = (HandleUse::Unconfirmed(*call), true);
         }
         match self.unfinished.take_if(|_| has_polled && self.delay.is_none()) {
             Some(runnable) => self.run(runnable),
@@ -251,9 +251,9 @@ impl State {
                         matches!(wait.manner, Manner::Indirect(_)) && !frame.has_woken_itself;
                     self.add_wait(frame.id, wait);
                 }
-                HandleUse::Unconfirmed(child) => {
-                    unconfirmed.insert(child);
-                    self.waits.remove_from(frame.id, child);
+                HandleUse::Unconfirmed(call) => {
+                    unconfirmed.extend((!call.is_unrelated).then_some(call.id));
+                    self.waits.remove_from(frame.id, call.id);
                 }
                 HandleUse::Dropped(child) => {
                     unconfirmed.remove(&child);

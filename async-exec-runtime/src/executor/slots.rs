@@ -60,6 +60,10 @@ impl Slots {
         Some(&mut self.shared[self.sharers.get(&id)?.0])
     }
 
+    pub(super) fn working_lenders(&self) -> Vec<TaskId> {
+        self.shared.iter().filter_map(|(_, slot)| slot.working_lender).collect()
+    }
+
     pub(super) fn borrower_of(&self, id: TaskId) -> Option<Sharer> {
         let &(slot, rank) = self.sharers.get(&id)?;
         self.shared[slot].chain.range(rank + 1..).next().map(|(_, sharer)| *sharer)

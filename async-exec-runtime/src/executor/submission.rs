@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use tokio::runtime::{Handle, RuntimeFlavor};
 
-use super::chains::TaskRef;
+use super::chains::{Link, TaskRef};
 use super::crossings::{Crossings, OutsideWait, Target};
 use super::frame;
 use super::parent::{Parent, with_own_frame};
@@ -94,7 +94,7 @@ impl<O> Submission<O> {
         self.spin_briefly();
         let polled = self.poll_result(cx);
         if polled.is_pending() {
-            self.wait_as_parent(cx);
+            self.wait_as_parent(cx, Until::End);
         }
         polled
     }
@@ -125,7 +125,7 @@ impl<O> Submission<O> {
             && blocking::hosting_runtime().is_some_and(|here| {
                 here.runtime_flavor() == RuntimeFlavor::CurrentThread && Some(here.id()) == own
             });
-        let join = || self.block_on(Self::poll_result);
+        let join = || self.block_on(Until::End, Self::poll_result);
         if may_need_this_thread {
             blocking::try_block_in_place(join).ok()
         } else {
@@ -133,9 +133,14 @@ impl<O> Submission<O> {
         }
     }
 
-    fn block_on<R>(&mut self, mut poll: impl FnMut(&mut Self, &mut Context<'_>) -> Poll<R>) -> R {
+    fn block_on<R>(
+        &mut self,
+        until: Until,
+        mut poll: impl FnMut(&mut Self, &mut Context<'_>) -> Poll<R>,
+    ) -> R {
         let (executor, id, limit) = (Arc::clone(&self.executor), self.id, self.limit);
-        executor.while_blocked_on(id, limit, || blocking::block_on(poll_fn(|cx| poll(self, cx))))
+        executor
+            .while_blocked_on(id, limit, until, || blocking::block_on(poll_fn(|cx| poll(self, cx))))
     }
 
     /// Waits a few microseconds for a plain `fn` that has just been handed to a worker, as long
@@ -164,7 +169,7 @@ impl<O> Submission<O> {
     pub(crate) fn poll_room(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         let polled = self.poll_admission(cx, |_| true);
         if polled.is_pending() {
-            self.wait_as_parent(cx)
+            self.wait_as_parent(cx, Until::Admission)
         } else {
             self.stop_waiting_as_parent()
         }
@@ -191,7 +196,7 @@ impl<O> Submission<O> {
         };
         if self.room.is_some()
             && blocking::step_aside(|| {
-                self.block_on(|own, cx| own.poll_admission(cx, has_slot_back))
+                self.block_on(Until::Admission, |own, cx| own.poll_admission(cx, has_slot_back))
             })
             .is_err()
         {
@@ -236,14 +241,14 @@ impl<O> Submission<O> {
         self.executor.turn_waiter_out(self.id, &cause);
     }
 
-    fn wait_as_parent(&mut self, cx: &Context<'_>) {
+    fn wait_as_parent(&mut self, cx: &Context<'_>, until: Until) {
         let (executor, id) = (&self.executor, self.id);
         let call = Call { id, limit: self.limit, is_unrelated: false };
         if let Some(parent) = Parent::polls(executor, &[call], cx) {
             (self.parent, self.outside) = (Some(parent), None);
             return Crossings::note_wait(&executor.env);
         }
-        let target = || Target::Call(TaskRef { executor: Arc::clone(executor), id });
+        let target = || Target::Call(until.link(executor, id));
         OutsideWait::polled(&mut self.outside, target, cx);
     }
 
@@ -282,16 +287,31 @@ impl<O> Drop for Submission<O> {
     }
 }
 
+/// What a caller waits for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Until {
+    Admission,
+    End,
+}
+
+impl Until {
+    fn link(self, executor: &Arc<Executor>, id: TaskId) -> Link {
+        let task = TaskRef { executor: Arc::clone(executor), id };
+        Link { task, is_unrelated: self == Self::Admission }
+    }
+}
+
 impl Executor {
     /// Runs `block`, which waits for the call `id`. The current task counts as waiting meanwhile.
     pub(super) fn while_blocked_on<R>(
         self: &Arc<Self>,
         id: TaskId,
         limit: Option<LimitId>,
+        until: Until,
         block: impl FnOnce() -> R,
     ) -> R {
         let Some(parent) = with_own_frame(self, |frame| frame.id) else {
-            let _waiting = OutsideWait::blocked_on(TaskRef { executor: Arc::clone(self), id });
+            let _waiting = OutsideWait::blocked_on(until.link(self, id));
             return block();
         };
         let parent = Parent::blocks(self, parent, &[Call { id, limit, is_unrelated: false }]);

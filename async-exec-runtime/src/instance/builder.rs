@@ -80,7 +80,7 @@ impl Builder {
         self
     }
 
-    /// Reads this TOML, YAML or `.properties` file, of up to 1 MiB, in place of the `application.*`
+    /// Reads this TOML, YAML, XML or `.properties` file, of up to 1 MiB, in place of the `application.*`
     /// files in the working directory and `config/`. Of several, the later wins. With the profile
     /// `prod` active, `app-prod.yml` is read after `app.yml`, if it exists.
     pub fn settings_file(mut self, path: impl Into<PathBuf>) -> Self {

@@ -60,8 +60,10 @@ pub(crate) fn annotated_job(
 pub(crate) fn trace_lineage(job: &mut Job, def: &JobDef, names: &[String]) {
     if job.lock.is_some() && def.options.iter().all(|(option, _)| *option != "name") {
         let schedules = Vec::from_iter(job.schedules.iter().map(Schedule::to_string)).join("; ");
+        let program = job.module.split("::").next().unwrap_or_default();
+        let traits = format!("{program}: {schedules}");
         let siblings = names.iter().filter(|name| **name != job.name).cloned().collect();
-        job.lineage = Some(Lineage { schedules, siblings });
+        job.lineage = Some(Lineage { traits, siblings });
     }
 }
 

@@ -146,3 +146,21 @@ impl StoredSchedule {
         Step::Advance { task, next_tick: series.after(due.last), overlapped, missed }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_rule_keeps_its_stored_spelling() {
+        for (misfire, overlap, text) in [
+            (Misfire::Skip, Overlap::Queue, "Skip Queue 0 "),
+            (Misfire::CatchUp, Overlap::Allow, "CatchUp Allow 0 "),
+            (Misfire::RunOnce, Overlap::Skip, "RunOnce Skip 0 "),
+        ] {
+            let schedule = Schedule::fixed_rate(Duration::from_secs(1));
+            let stored = StoredSchedule(schedule.misfire(misfire).overlap(overlap)).text();
+            assert!(stored.starts_with(text), "{stored}");
+        }
+    }
+}

@@ -142,7 +142,7 @@ impl<'a> Loader<'a> {
         }
         let [location, additional, imported] = [LOCATION, ADDITIONAL_LOCATION, IMPORT]
             .map(|key| named(outer, items(outer, &outer.sources, key), Path::new("")));
-        let is_default = files.is_empty() && location.is_empty() && !isolated;
+        let is_default = files.is_empty() && location.iter().all(Vec::is_empty) && !isolated;
         let files = files.iter().map(|path| vec![Location::File(path.clone(), None)]);
         let first = files.chain(is_default.then(Location::working_directory));
         first.chain(location).chain(additional).chain(imported).collect()
@@ -195,7 +195,8 @@ impl<'a> Loader<'a> {
         is_later: bool,
         is_for_profile: bool,
     ) -> bool {
-        let is_on_platform = platform::admits(self.outer, document);
+        let known = pass.profiles.map_or(self.outer, |(_, base)| base);
+        let is_on_platform = platform::admits(known, document);
         let Some((active, base)) = pass.profiles else {
             return is_on_platform && !profiles::is_conditional(document);
         };

@@ -21,16 +21,15 @@ const SIGNS: &[(&str, &[&str])] = &[
     ),
 ];
 
-fn current(outer: &Settings) -> String {
-    let value = |key| outer.find(key).map(|setting| relaxed(setting.value.trim()));
+fn current(known: &Settings) -> String {
+    let value = |key| known.find(key).map(|setting| relaxed(setting.value.trim()));
     let found = SIGNS.iter().find(|(_, keys)| keys.iter().all(|key| value(key).is_some()));
     let is_ecs = value("aws.execution.env").is_some_and(|name| name.starts_with("awsecs"));
     let found = found.map_or(if is_ecs { "awsecs" } else { "none" }, |(name, _)| name);
     value("spring.main.cloud-platform").unwrap_or_else(|| found.to_owned())
 }
 
-/// `outer` has the sources that are no files.
-pub(super) fn admits(outer: &Settings, document: &Source) -> bool {
+pub(super) fn admits(known: &Settings, document: &Source) -> bool {
     let mut wanted = document.get(ON_PLATFORM).filter(|setting| !setting.is_blank());
-    wanted.all(|setting| relaxed(setting.value.trim()) == current(outer))
+    wanted.all(|setting| relaxed(setting.value.trim()) == current(known))
 }

@@ -45,8 +45,8 @@ pub struct LockRequest {
 /// How to know a job that is named after its function, once that has been renamed.
 #[derive(Clone, Debug)]
 pub struct Lineage {
-    /// Its schedules, as text.
-    pub schedules: String,
+    /// Its crate and its schedules, as text.
+    pub traits: String,
     /// The names of this program's other jobs.
     pub siblings: Vec<String>,
 }

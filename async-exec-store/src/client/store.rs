@@ -114,8 +114,8 @@ impl Store {
         self
     }
 
-    /// How many durable tasks this replica runs at once, if their executors have the room: 64 by
-    /// default. With zero it runs none, and needs no state for them.
+    /// How many durable tasks this replica has at work at once, if their executors have the room: 64 by
+    /// default. One that awaits a durable handle lends its place. With zero it runs none, and needs no state for them.
     #[must_use]
     pub fn concurrency(mut self, tasks: usize) -> Self {
         self.tuning.concurrency = tasks;

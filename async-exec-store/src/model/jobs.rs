@@ -1,7 +1,7 @@
 //! What a lock remembers of each job that has it.
 //!
 //! A job that is named after its function goes on with the record of one that it seems to have replaced:
-//! one that was named so too, has the same schedules, and is not in its own program. In a rolling deploy
+//! one that was named so too, has the same crate and schedules, and is not in its own program. In a rolling deploy
 //! the old and the new name then share their ticks.
 
 use std::collections::BTreeMap;
@@ -45,7 +45,7 @@ pub(super) struct Record {
     last_grant: Option<(Micros, u64)>,
     /// Only of a job that is named after its function.
     #[serde(skip_serializing_if = "Option::is_none")]
-    schedules: Option<String>,
+    traits: Option<String>,
     /// The names that its function has had since, the latest last.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     later_names: Vec<String>,
@@ -65,10 +65,9 @@ impl Stored {
         let candidates = || self.jobs.iter().filter(is_its_own);
         let known = candidates()
             .find(|(key, job)| *key == name || job.later_names.iter().any(|later| later == name));
-        let schedules = lineage.map(|lineage| &lineage.schedules);
-        let replaced = || {
-            candidates().find(|(_, job)| schedules.is_some() && job.schedules.as_ref() == schedules)
-        };
+        let traits = lineage.map(|lineage| &lineage.traits);
+        let replaced =
+            || candidates().find(|(_, job)| traits.is_some() && job.traits.as_ref() == traits);
         let found = self.jobs.get_key_value(name).or(known).or_else(replaced);
         found.map_or(name, |(key, _)| key).to_owned()
     }
@@ -85,7 +84,7 @@ impl JobHistory {
         let holder = others.holder.clone().unwrap_or_else(|| name.clone());
         others.jobs.entry(holder).or_default().finished_at = lock.finished_at;
         let mut own = others.jobs.remove(&name).unwrap_or_default();
-        own.schedules = lineage.map(|lineage| lineage.schedules.clone());
+        own.traits = lineage.map(|lineage| lineage.traits.clone());
         if name != job && !own.later_names.iter().any(|later| later == job) {
             own.later_names.drain(..own.later_names.len().saturating_sub(MOST_NAMES - 1));
             own.later_names.push(job.to_owned());
@@ -97,8 +96,12 @@ impl JobHistory {
     /// Returns whether `tick` was unclaimed, or was granted to this attempt, which never heard of that.
     pub(super) fn claim(&mut self, tick: Micros, now: Micros, attempt: u64) -> bool {
         self.own.latest_tick = self.own.latest_tick.max(Some(tick));
-        let is_repeat = self.own.last_grant.replace((tick, attempt)) == Some((tick, attempt));
+        let is_repeat = self.own.last_grant == Some((tick, attempt));
         is_repeat || (!self.common_ticks.contains(tick) && self.own.ticks.claim(tick, now))
+    }
+
+    pub(super) fn note_grant(&mut self, tick: Micros, attempt: u64) {
+        self.own.last_grant = Some((tick, attempt));
     }
 
     /// The latest tick that was claimed for this job, or may have been.

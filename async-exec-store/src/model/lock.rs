@@ -89,6 +89,7 @@ impl Lock {
                         if is_held_by_other_job { Grant::BusyWithOtherJob } else { Grant::Busy };
                     return Ok(Decision::Refuse(busy));
                 }
+                history.note_grant(tick, *attempt);
             }
             Turn::AfterPause(_) if is_held_by_other_job => {
                 return Ok(Decision::Refuse(Grant::BusyWithOtherJob));

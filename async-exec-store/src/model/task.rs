@@ -100,6 +100,11 @@ pub(crate) struct TaskRow {
 }
 
 impl TaskRow {
+    /// It needs only a worker, and room under its limits.
+    pub(crate) fn is_queued(&self) -> bool {
+        self.claim_token.is_none() && self.waits_for.is_none()
+    }
+
     pub(crate) fn awaited_ids(&self) -> impl Iterator<Item = i64> {
         self.awaits.iter().flat_map(|ids| ids.split(',')).filter_map(|id| id.parse().ok())
     }

@@ -123,7 +123,9 @@ pub(super) fn start(worker: &Worker, claimed: Claimed, origin: Origin, is_on_loa
         }
     };
     let (claims, output) = (Arc::clone(&worker.claims), Output::default());
-    let (value, on_dead) = (output.clone(), definition.on_dead.map(|call| (payload, call)));
+    // Its arguments would be only half read.
+    let on_dead = definition.on_dead.filter(|_| attempt.is_ok() || misfits < MOST_MISFITS);
+    let (value, on_dead) = (output.clone(), on_dead.map(|call| (payload, call)));
     let end = move |attempt, ending| {
         let outcome = match ending {
             Ending::Succeeded => Outcome::Succeeded(value.0.get().cloned()),

@@ -33,6 +33,7 @@ pub use crate::setup::Setup;
 #[doc = include_str!("../../../docs/store.md")]
 #[doc = include_str!("../../../docs/locks.md")]
 #[doc = include_str!("../../../docs/durable-tasks.md")]
+#[doc = include_str!("../../../docs/changing-arguments.md")]
 #[doc = include_str!("../../../docs/outbox.md")]
 #[doc = include_str!("../../../docs/replicas.md")]
 struct Manual;

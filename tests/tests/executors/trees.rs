@@ -39,6 +39,11 @@ impl Function {
             .find(|limited| limited.0 == self)
             .map(|limited| limited.1)
     }
+
+    /// Its permit or its thread can close a circle, which a loan of a permit then breaks.
+    fn is_scarce(self) -> bool {
+        self.limit().is_some() || self == Elsewhere
+    }
 }
 
 /// What a parent does about its children.
@@ -57,9 +62,9 @@ struct Node {
     manner: Manner,
     children: Vec<usize>,
     is_root: bool,
-    /// A limited function is among its ancestors, so it may be lent a permit.
+    /// A scarce function is among its ancestors, so it may be lent a permit.
     is_under_limit: bool,
-    /// A limited function is among its descendants, so it may have to lend its permit.
+    /// A scarce function is among its descendants, so it may have to lend its permit.
     is_over_limit: bool,
     /// Moments on the world's clock: before its call, after its call, and as its body began.
     moments: [OnceLock<usize>; 3],
@@ -88,7 +93,7 @@ impl World {
     ) -> usize {
         let function = *random.choice(choices.0).unwrap();
         let count = if depth == 3 { 0 } else { random.usize(0..=3) };
-        let below = is_under_limit || function.limit().is_some();
+        let below = is_under_limit || function.is_scarce();
         let children =
             Vec::from_iter((0..count).map(|_| self.grow(random, choices, depth + 1, below)));
         let mut descendants = children.iter().map(|&child| &self.nodes[child]);
@@ -97,7 +102,7 @@ impl World {
             fails: random.u8(..5) == 0,
             manner: *random.choice(choices.1).unwrap(),
             is_over_limit: descendants
-                .any(|node| node.is_over_limit || node.function.limit().is_some()),
+                .any(|node| node.is_over_limit || node.function.is_scarce()),
             children,
             is_root: depth == 0,
             is_under_limit,

@@ -78,7 +78,7 @@ fn every_source_that_boot_reads_from_a_file_or_a_variable_is_read() {
     let json = r#"{"spring":{"task.execution":{"pool":{"core-size":3}}},"list":[1,null]}"#;
     let on_kubernetes = format!("spring.config.activate.on-cloud-platform: kubernetes\n{three}");
     let kubernetes = [("KUBERNETES_SERVICE_HOST", "h"), ("KUBERNETES_SERVICE_PORT", "1")];
-    let cases: [(&[(&str, &str)], &[(&str, &str)]); 14] = [
+    let cases: [(&[(&str, &str)], &[(&str, &str)]); 15] = [
         (&[], &[("SPRING_APPLICATION_JSON", json), ("TASK_EXECUTION_POOL_CORESIZE", "2")]),
         (
             &[
@@ -128,6 +128,13 @@ fn every_source_that_boot_reads_from_a_file_or_a_variable_is_read() {
         (&[("application.yml", two), ("application.xml", &xml)], &[]),
         (&[("application.yml", &format!("{two}\n---\n{on_kubernetes}"))], &kubernetes),
         (
+            &[(
+                "application.yml",
+                &format!("{two}\nspring.main.cloud-platform: kubernetes\n---\n{on_kubernetes}"),
+            )],
+            &[],
+        ),
+        (
             &[("application.yml", &format!("{three}\n---\n{}", on_kubernetes.replace('3', "2")))],
             &[],
         ),
@@ -164,6 +171,14 @@ fn a_source_that_is_no_file_gets_a_warning_without_its_value() {
     assert_mentions!(warnings, "spring.config.import", "application.YAML");
     variables.iter().for_each(|(name, _)| assert_mentions!(warnings, name));
     assert!(!log.contains("hunter2"), "{log}");
+}
+
+#[test]
+fn a_location_that_is_no_file_leaves_the_working_directory_in_place() {
+    let files = [("application.yml", "spring.task.execution.pool.core-size: 3")];
+    let (output, log) = run(&files, &[("SPRING_CONFIG_LOCATION", "classpath:/application.yml")]);
+    assert_eq!(output, "3 3 Some(10000)\n");
+    assert_mentions!(log, "is no file");
 }
 
 #[test]

@@ -161,7 +161,7 @@ async fn the_history_keeps_five_minutes() {
     use tower::ServiceExt;
 
     let runtime = with_jobs([]).enable().unwrap();
-    let admin = async_exec_admin::Admin::new(runtime.handle()).into_router();
+    let admin = async_exec_admin::Admin::new(runtime.handle()).open_reads().into_router();
     tokio::time::sleep(Duration::from_secs(1000)).await;
     let request = axum::http::Request::get("/executors").body(String::new()).unwrap();
     let body = admin.oneshot(request).await.unwrap().into_body();

@@ -12,7 +12,7 @@ on_stores!([postgres Postgres mysql MySql]:
     tasks_are_searched_and_paged,
     one_or_many_are_retried_cancelled_and_deleted,
     a_retrying_task_shows_why_and_only_reported_arguments,
-    an_old_backlog_and_a_missing_table_are_warnings,
+    an_old_backlog_is_a_warning_and_a_missing_table_a_fault,
     stored_schedules_are_listed_paused_and_run,
     a_schedule_that_no_replica_ticks_is_a_warning,
     a_retry_on_a_slow_database_is_refused_only_if_it_did_nothing,
@@ -109,7 +109,7 @@ fn a_retrying_task_shows_why_and_only_reported_arguments(kind: Kind) {
     task(99).assert_refused(404, "no task 99");
 }
 
-fn an_old_backlog_and_a_missing_table_are_warnings(kind: Kind) {
+fn an_old_backlog_is_a_warning_and_a_missing_table_a_fault(kind: Kind) {
     let (service, database) = start(kind);
     let warning = || {
         let health = service.http.get("/admin/health");
@@ -133,7 +133,8 @@ fn an_old_backlog_and_a_missing_table_are_warnings(kind: Kind) {
     service.http.control("/admin/durable/names/reproted/pause").assert_refused(404, "`reproted`");
     for table in ["async_exec_start", "async_exec_ended"] {
         database.execute(format!("DROP TABLE {table}"));
-        assert!(warning().contains(table), "{}", warning());
+        let health = service.http.get("/admin/health");
+        assert!(health.status == 503 && health.text.contains("async_exec_"), "{}", health.text);
     }
     assert!(service.http.get("/admin").text.contains("The store could not be read"));
 }

@@ -54,9 +54,13 @@ async fn an_idle_worker_does_not_ask_about_each_name(kind: Kind) {
         let (relay, store) = through_relay(&bed).await;
         let runtime = probe.enable(&store.filter_tasks(runs));
         until("it to settle", async || relay.round_trips() > 60).await;
-        let (trips, _) = (relay.round_trips(), relay.take_largest_request());
-        until("more polls", async || relay.round_trips() > trips + 20).await;
-        let largest = relay.take_largest_request();
+        // A replica's heartbeat does list the names, and falls into few of these spans.
+        let mut largest = usize::MAX;
+        for _ in 0..4 {
+            let (trips, _) = (relay.round_trips(), relay.take_largest_request());
+            until("more polls", async || relay.round_trips() > trips + 20).await;
+            largest = largest.min(relay.take_largest_request());
+        }
         runtime.shutdown().await;
         largest
     };

@@ -123,11 +123,24 @@ async fn no_argument_or_field_is_dropped_in_silence(kind: Kind) {
     assert_eq!(bed.count("state = 'dead' OR attempts > 0").await, 0);
 }
 
+const RELEASES: [&str; 2] =
+    [env!("CARGO_BIN_EXE_refund-service"), env!("CARGO_BIN_EXE_refund_service")];
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_like_job_of_another_program_keeps_its_own_ticks() {
+    let bed = Bed::new(Kind::Sqlite).await;
+    let (mut fleet, mut ticks) = (Fleet::new(RELEASES[0], &bed.url), HashSet::new());
+    fleet.spawn("0", 0.0);
+    fleet.spawn_program(env!("CARGO_BIN_EXE_other_service"), "0", 0.0);
+    let both_run_one = async { while ticks.insert(fleet.next_of("tick").await.number) {} };
+    async_exec_store_tests::soon("both to run one tick", both_run_one).await;
+}
+
 /// Each replica numbers its orders from a multiple of this.
 const ORDERS_EACH: i64 = 1_000_000;
 
 async fn a_rolling_deploy_with_a_rollback_loses_misreads_and_doubles_nothing(kind: Kind) {
-    let [old, new] = [env!("CARGO_BIN_EXE_release_one"), env!("CARGO_BIN_EXE_release_two")];
+    let [old, new] = RELEASES;
     let programs = [old, old, new, old, new, new];
     let bed = Bed::new(kind).await;
     let (mut fleet, mut lines) = (Fleet::new(old, &bed.url), Vec::<Line>::new());

@@ -21,7 +21,7 @@ conformance!(tasks:
     input_past_a_limit_is_refused,
 );
 conformance!(sql:
-    bad_payloads_are_parked_and_unknown_names_left,
+    bad_payloads_and_unknown_names_are_left,
 );
 
 const HOUR: Duration = Duration::from_secs(3600);
@@ -195,25 +195,23 @@ async fn input_past_a_limit_is_refused(kind: Kind) {
     assert!(probe.next().await == largest);
 }
 
-async fn bad_payloads_are_parked_and_unknown_names_left(kind: Kind) {
+async fn bad_payloads_and_unknown_names_are_left(kind: Kind) {
     let (bed, probe, errors) = (Bed::new(kind).await, Probe::new(), Probe::new());
     bed.execute(
         r#"INSERT INTO async_exec_task (name, payload) VALUES ('elsewhere', '{}'), ('SAY', '{}'),
            ('say', '{"text":7}'), ('say', '{}'), ('say', 'not JSON'),
-           ('stored-name', '{"order":{"lines":{},"total":1},"tags":[],"dropped":true}')"#,
+           ('stored-name', '{"order":{"lines":{},"total":1},"tags":[],"dropped":null}')"#,
     )
     .await;
     let (store, handler) = (bed.store().await, errors.clone());
     let _runtime =
         probe.builder(&store).on_error(move |failure| handler.say(failure)).enable().unwrap();
     assert_eq!(probe.next().await, "Order { lines: {}, total: 1 } [] None");
-    for cause in ["argument `text`: invalid type", "argument `text` is missing", "does not decode"]
-    {
+    for cause in ["argument `text`: invalid type", "argument `text` is missing", "does not fit"] {
         let error = errors.next().await;
         assert!(error.contains(cause), "{error}");
     }
-    bed.until_count("state = 'dead'", 3).await;
-    assert_eq!(bed.count("state = 'ready' AND attempts = 0 AND crashes = 0").await, 2);
+    bed.until_count("state = 'ready' AND attempts = 0 AND crashes = 0", 5).await;
 }
 
 #[tokio::test]

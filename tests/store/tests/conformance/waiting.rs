@@ -18,6 +18,8 @@ conformance!(tasks:
     random_trees_across_executors_and_the_store_keep_their_bounds,
     tasks_in_memory_that_fill_an_executor_get_their_durable_children,
     a_chain_through_another_tier_comes_back,
+    chains_that_cross_between_two_limits_both_ways_finish,
+    parents_of_delayed_tasks_give_way_to_other_work,
     a_shutdown_hands_waiting_parents_back_at_once,
     a_task_that_waits_for_its_own_follower_is_told,
 );
@@ -198,6 +200,43 @@ async fn patient(store: Inject<Store>, Inject(probe): Inject<Probe>) {
     let child = say("child").delay(HOUR).submit(&store).await.unwrap();
     probe.say("waits");
     probe.say(child.await.is_ok());
+}
+
+async fn parents_of_delayed_tasks_give_way_to_other_work(kind: Kind) {
+    let (bed, probe) = (Bed::new(kind).await, Probe::new());
+    let store = bed.store().await.concurrency(2);
+    let _runtime = probe.enable(&store);
+    store.enqueue_all([patient(), patient()]).await.unwrap();
+    assert_eq!(probe.next_few(2).await, ["waits"; 2]);
+    store.enqueue_all((0..20).map(|_| say("other"))).await.unwrap();
+    assert_eq!(probe.next_few(20).await, ["other"; 20]);
+}
+
+#[durable_task(retries = 0, cluster_limit = 1)]
+async fn north(is_parent: bool, store: Inject<Store>, Inject(probe): Inject<Probe>) {
+    cross(is_parent.then(|| south(false)), &store, &probe).await;
+}
+
+#[durable_task(retries = 0, cluster_limit = 1)]
+async fn south(is_parent: bool, store: Inject<Store>, Inject(probe): Inject<Probe>) {
+    cross(is_parent.then(|| north(false)), &store, &probe).await;
+}
+
+async fn cross(child: Option<DurableCall>, store: &Store, probe: &Probe) {
+    if let Some(child) = child {
+        probe.say_and_wait("has its place").await;
+        child.submit(store).await.unwrap().await.unwrap();
+    }
+}
+
+async fn chains_that_cross_between_two_limits_both_ways_finish(kind: Kind) {
+    let (bed, probe) = (Bed::new(kind).await, Probe::new());
+    let store = bed.store().await;
+    let _runtime = probe.enable(&store);
+    store.enqueue_all([north(true), south(true)]).await.unwrap();
+    probe.next_few(2).await;
+    probe.let_through(2);
+    bed.until_count("state = 'done'", 4).await;
 }
 
 async fn a_shutdown_hands_waiting_parents_back_at_once(kind: Kind) {
