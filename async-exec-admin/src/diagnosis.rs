@@ -21,15 +21,13 @@ pub(crate) async fn diagnose(context: &Context) -> Diagnosis {
     let mut found = Diagnosis::default();
     let Some(store) = &context.store else { return found };
     // Side by side, so that neither can use up the other's time.
-    let writable = store::briefly(async { Ok::<_, StoreError>(store.check_writable().await) });
+    let writable = store::briefly(store.check_writable());
     let (writable, examined) =
         tokio::join!(writable, store::briefly(found.examine(context, store)));
-    let (unwritable, unanswered) =
-        writable.map_or_else(|why| (None, Some(why)), |answer| (answer.err(), None));
-    found.unwritable = unwritable.map(|why| why.to_string());
-    found.warnings.extend(
-        examined.err().or(unanswered).map(|why| format!("the store could not be checked: {why}")),
-    );
+    found.unwritable = writable.err().map(|why| why.to_string());
+    found
+        .warnings
+        .extend(examined.err().map(|why| format!("the store could not be checked: {why}")));
     found
 }
 

@@ -81,7 +81,7 @@ pub use crate::report::{
     ControlError, EnableError, RecentFailure, StoreFailure, TaskError, TaskFailure,
 };
 pub use crate::run::state::Inject;
-pub use crate::run::{CurrentTask, current_task, should_stop, stop_requested};
+pub use crate::run::{CurrentTask, current_task, should_stop, snooze, stop_requested};
 pub use crate::scheduler::{
     Job, JobContext, JobHandle, JobOutput, JobStatus, Outcome, Run, Schedule, ScheduleKind,
     TriggerContext,

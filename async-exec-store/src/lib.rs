@@ -57,6 +57,8 @@ mod redis_store;
 
 mod locks;
 
+mod steps;
+
 mod worker;
 
 mod ticker;
@@ -68,7 +70,7 @@ mod client;
 pub mod __private;
 
 pub use async_exec_macros::durable_task;
-pub use async_exec_runtime::{Backlog, DeadTask};
+pub use async_exec_runtime::{Backlog, DeadTask, snooze};
 pub use chrono;
 #[cfg(feature = "redis")]
 pub use redis;
@@ -76,11 +78,12 @@ pub use redis;
 pub use sqlx;
 
 pub use crate::client::{
-    Dialect, DurableCall, DurableError, DurableHandle, Statement, Store, TaskDefinition,
+    Dialect, DurableCall, DurableError, DurableHandle, Signal, SignalCall, Statement, Step,
+    StepValue, Steps, Store, TaskDefinition,
 };
 #[cfg(feature = "_sql")]
 pub use crate::client::{Outbox, SqlDatabase, Tx};
 pub use crate::model::{
     Cancellation, Duplicate, FailedAttempt, JobRun, Replica, RunOutcome, ScheduleRecord,
-    StoreError, TaskQuery, TaskQueue, TaskRecord, TaskState,
+    StepRecord, StepState, StoreError, TaskQuery, TaskQueue, TaskRecord, TaskState,
 };

@@ -23,6 +23,7 @@ const STORE: &[&str] = &[
     "memory",
     "redis_store",
     "locks",
+    "steps",
     "worker",
     "ticker",
     "client",

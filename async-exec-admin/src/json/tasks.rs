@@ -23,24 +23,27 @@ pub(crate) enum Filter {
     Retrying,
     Ready,
     Running,
+    Waiting,
     Done,
     Cancelled,
     All,
 }
 
 impl Filter {
-    pub(crate) const ALL: [Self; 7] = [
+    pub(crate) const ALL: [Self; 8] = [
         Self::Dead,
         Self::Retrying,
         Self::Ready,
         Self::Running,
+        Self::Waiting,
         Self::Done,
         Self::Cancelled,
         Self::All,
     ];
 
     pub(crate) fn name(self) -> &'static str {
-        ["dead", "retrying", "ready", "running", "done", "cancelled", "all"][self as usize]
+        ["dead", "retrying", "ready", "running", "waiting", "done", "cancelled", "all"]
+            [self as usize]
     }
 
     /// The latest first, of those whose name holds `search`.
@@ -49,6 +52,7 @@ impl Filter {
             Self::Dead => Some(TaskState::Dead),
             Self::Retrying | Self::Ready => Some(TaskState::Ready),
             Self::Running => Some(TaskState::Running),
+            Self::Waiting => Some(TaskState::Waiting),
             Self::Done => Some(TaskState::Done),
             Self::Cancelled => Some(TaskState::Cancelled),
             Self::All => None,
@@ -66,6 +70,7 @@ impl Filter {
             TaskState::Ready if task.attempts > 0 => Self::Retrying,
             TaskState::Ready => Self::Ready,
             TaskState::Running => Self::Running,
+            TaskState::Waiting => Self::Waiting,
             TaskState::Cancelled => Self::Cancelled,
             _ => Self::Done,
         }
@@ -107,6 +112,9 @@ pub(crate) async fn one(State(context): Shared, path: NamedPath) -> Result<Json<
         .map(|it| json!({ "attempt": it.attempt, "time": it.at, "error": it.error }));
     let mut value = summary(&task);
     value["failures"] = failures.collect();
+    value["parent"] = json!(task.parent);
+    value["progress"] =
+        json!(task.progress.map(|(done, total)| json!({ "done": done, "total": total })));
     value["arguments"] = json!(if_reported(&task.name, &task.arguments));
     value["dedupKey"] = json!(if_reported(&task.name, &task.dedup_key));
     Ok(Json(value))

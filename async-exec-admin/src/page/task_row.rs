@@ -36,7 +36,7 @@ pub(super) fn actions(filter: Filter) -> &'static [Action] {
     match filter {
         Filter::Dead => &[Action::Retry, Action::Delete],
         Filter::Retrying => &[Action::Start, Action::Cancel],
-        Filter::Ready | Filter::Running => &[Action::Cancel],
+        Filter::Ready | Filter::Running | Filter::Waiting => &[Action::Cancel],
         Filter::Done | Filter::Cancelled => &[Action::Delete],
         Filter::All => &[Action::Retry, Action::Cancel, Action::Delete],
     }
@@ -54,6 +54,7 @@ fn standing(view: &View<'_>, task: &TaskRecord) -> Markup {
     let state = Filter::of(task).name();
     let (verb, time) = match task.state {
         TaskState::Ready => ("due", task.due_at),
+        TaskState::Waiting => ("until", task.due_at),
         TaskState::Running => ("began", task.started_at),
         _ => ("ended", task.ended_at),
     };
@@ -61,6 +62,8 @@ fn standing(view: &View<'_>, task: &TaskRecord) -> Markup {
         span .tag.(state) { (state) } " "
         span .dim {
             @if let Some(time) = time { (verb) " " (view.time(time)) }
+            @if let Some((done, total)) = task.progress { " · " (done) " of " (total) }
+            @if let Some(parent) = task.parent { " · for task #" (parent) }
             @if task.attempts > 0 { " · " (counted(task.attempts.into(), "failed attempt")) }
             @if task.crashes > 0 { " · lost its worker " (counted(task.crashes.into(), "time")) }
         }

@@ -24,7 +24,7 @@ use super::body;
 use super::serde_argument::{Wrapper, is_serde};
 use super::value::value_type;
 use crate::model::{Given, Options};
-use crate::parse::types::{is_inject, peeled};
+use crate::parse::types::{is_async, is_inject, is_steps, peeled};
 use crate::parse::{Errors, Function, literal_text, options_of};
 use crate::validate::{self, signature};
 
@@ -44,6 +44,8 @@ struct Wiring {
     /// The stored arguments alone, and their types.
     pass_stored: Vec<TokenStream>,
     types: Vec<TokenStream>,
+    /// Loads the stored steps, if it takes `Steps`.
+    load_steps: TokenStream,
 }
 
 pub(crate) fn expand(tokens: TokenStream, item: TokenStream) -> TokenStream {
@@ -67,6 +69,9 @@ pub(crate) fn expand(tokens: TokenStream, item: TokenStream) -> TokenStream {
     let mut wiring = Wiring::default();
     for (index, input) in run.sig.inputs.iter().enumerate() {
         match input {
+            FnArg::Typed(typed) if is_steps(&typed.ty) => {
+                wiring.add_steps(typed, is_async(&run.sig), &private, &mut errors);
+            }
             FnArg::Typed(typed) => wiring.add(index, typed.clone(), &private, &mut errors),
             FnArg::Receiver(receiver) => errors.add(
                 receiver,
@@ -84,7 +89,8 @@ pub(crate) fn expand(tokens: TokenStream, item: TokenStream) -> TokenStream {
     let search_by = wiring.named_argument("search_by", &options, &mut errors);
     let on_dead = wiring.on_dead(&options, &store);
     let ignored = wiring.ignored(&options, &mut errors);
-    let Wiring { parameters, wrappers, encode, decode, recode, needs, pass, .. } = wiring;
+    let Wiring { parameters, wrappers, encode, decode, recode, needs, pass, load_steps, .. } =
+        wiring;
     for input in &mut run.sig.inputs {
         if let FnArg::Typed(typed) = input {
             typed.attrs.retain(|attr| !is_serde(attr));
@@ -107,7 +113,7 @@ pub(crate) fn expand(tokens: TokenStream, item: TokenStream) -> TokenStream {
     // Under another name, so that the body can enqueue its own function.
     run.sig.ident = Ident::new("__durable_body", at_name);
     let (ident, blocking) = (&run.sig.ident, body::is_blocking(&run.sig, &private));
-    let call = (TokenStream::new(), quote!(#ident(#(#pass),*)));
+    let call = (load_steps, quote!(#ident(#(#pass),*)));
     let keep = quote!(__output.set(#private::returned(&__value).encode()););
     let attempt = body::run(&run.sig, call, &keep, &options, &private);
     let listed = options.list(&private);
@@ -215,6 +221,25 @@ impl Wiring {
             #typed
             #store::__private::checked(__on_dead(#(#pass_stored),*))
         }))
+    }
+
+    fn add_steps(
+        &mut self,
+        typed: &PatType,
+        is_async: bool,
+        private: &TokenStream,
+        errors: &mut Errors,
+    ) {
+        if !is_async {
+            errors.add(
+                &typed.ty,
+                "steps are awaited, so a task that takes `Steps` must be an `async fn`",
+            );
+        } else if !self.load_steps.is_empty() {
+            errors.add(&typed.ty, "a task has one list of steps, so it takes `Steps` once");
+        }
+        self.load_steps = quote!(let mut __steps = #private::steps(&__output).await;);
+        self.pass.push(quote!(&mut __steps));
     }
 
     fn add(

@@ -8,7 +8,7 @@ use syn::{
 };
 
 use crate::parse::Errors;
-use crate::parse::types::{as_reference, is_async, is_named, is_static, peeled};
+use crate::parse::types::{as_reference, is_async, is_named, is_static, is_steps, peeled};
 
 const WITH_SCHEDULED: &str = "`#[scheduled]` and `#[async_task]` cannot share a function, since a run \
     would seem to end at once; keep `#[scheduled]`, with `executor = \"…\"` to choose where it runs";
@@ -71,6 +71,7 @@ fn check_receiver(receiver: &Receiver, errors: &mut Errors) {
 pub(crate) fn check_argument(ty: &Type, errors: &mut Errors) {
     let reference = as_reference(ty).filter(|ty| !is_static(ty.lifetime.as_ref()));
     match reference {
+        _ if is_steps(ty) => errors.add(ty, "steps are kept in a store, so only a `#[durable_task]` can take `Steps`"),
         Some(reference) if reference.mutability.is_some() => errors.add(
             ty,
             "a task outlives its call, so it cannot take `&mut`; take the value and return it, or share it as `Arc<Mutex<…>>`",

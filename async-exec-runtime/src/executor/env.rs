@@ -38,6 +38,8 @@ pub(crate) struct Env {
     /// The test kit plays a crash, after which no chore goes on.
     #[cfg(feature = "test-kit")]
     pub(crate) crashed: Signal,
+    /// The test kit wants each durable task replayed after each of its steps.
+    pub(crate) replays_steps: AtomicBool,
     /// The test kit has set the wall clock of some replica.
     pub(crate) clock_set: watch::Sender<()>,
     /// Work has ended while `watched` was set.
@@ -68,6 +70,7 @@ impl Env {
             tokio_lost: Signal::default(),
             #[cfg(feature = "test-kit")]
             crashed: Signal::default(),
+            replays_steps: AtomicBool::new(false),
             clock_set: watch::Sender::new(()),
             progress: Notify::new(),
             watched: AtomicBool::new(false),

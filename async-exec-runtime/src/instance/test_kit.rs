@@ -113,6 +113,12 @@ impl TestKit {
         self.runtime.shutdown().await;
     }
 
+    /// From now on, this replica stops a durable task after each step that it finishes, and runs it
+    /// again from the top. A side effect outside of a step then happens many times, and shows.
+    pub fn replay_after_each_step(&self) {
+        self.instance.env.replays_steps.store(true, std::sync::atomic::Ordering::SeqCst);
+    }
+
     /// The time on the wall clock.
     pub fn now(&self) -> DateTime<Utc> {
         clock::to_date(self.instance.env.timer.clock.read(Axis::Wall))

@@ -11,6 +11,7 @@ use tracing::{Instrument, Span};
 use super::body::{Ended, single_attempt};
 use super::current::Attempt;
 use super::deadline::{Deadline, OverrunListener};
+use super::stored::StoredTask;
 use crate::executor::frame;
 use crate::report::{Cause, Fault, NextTry, log};
 use crate::settings::Options;
@@ -142,18 +143,4 @@ async fn delay(wait: Duration) {
         }),
     })
     .await;
-}
-
-/// What the store knows of a durable task.
-pub(crate) struct StoredTask {
-    pub(crate) id: i64,
-    pub(crate) dedup_key: Option<String>,
-    pub(crate) retry: Retry,
-}
-
-/// It leaves the key out, since that may be private.
-impl std::fmt::Debug for StoredTask {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("StoredTask").field("id", &self.id).finish_non_exhaustive()
-    }
 }

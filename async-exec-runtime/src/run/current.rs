@@ -1,6 +1,7 @@
 //! What the code inside a task can ask about itself.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::{Run, StoredTask};
 use crate::executor::frame::{self, Frame};
@@ -12,11 +13,13 @@ use crate::util::{Signal, unless};
 pub fn current_task() -> Option<CurrentTask> {
     frame::try_with(|frame| {
         let Attempt { number, is_last, stored, .. } = Attempt::of(frame);
+        let attempt = stored.as_ref().map_or(number, |stored| stored.attempt(number));
+        let retry = stored.as_ref().map(|stored| stored.retry.back_off(attempt, 0.0));
         CurrentTask {
             label: frame.label.clone(),
             executor: Arc::clone(&frame.executor.name),
-            attempt: number,
-            is_last_attempt: is_last,
+            attempt,
+            is_last_attempt: retry.map_or(is_last, |back_off| back_off.is_none()),
             stored,
         }
     })
@@ -44,6 +47,18 @@ pub async fn stop_requested() {
     }
 }
 
+/// Ends this run of a durable task, and has the task run again after `wait`. That uses no retry. The
+/// future never resolves: the function is dropped here, and later starts from its top.
+///
+/// # Panics
+///
+/// Outside of a durable task's `async fn`.
+pub async fn snooze(wait: Duration) {
+    let stored = frame::try_with(|frame| Attempt::of(frame).stored.filter(|_| !frame.blocking));
+    stored.flatten().expect("`snooze` works only in a durable task's `async fn`").run.snooze(wait);
+    std::future::pending().await
+}
+
 /// See [`current_task`].
 #[derive(Clone, Debug)]
 pub struct CurrentTask {
@@ -65,7 +80,7 @@ impl CurrentTask {
         &self.executor
     }
 
-    /// Which attempt this is, counted from 1.
+    /// Which attempt this is, counted from 1, and anew after each step that a durable task finishes.
     pub fn attempt(&self) -> u32 {
         self.attempt
     }
@@ -83,6 +98,18 @@ impl CurrentTask {
     /// The `dedup_key` of a durable task that has one.
     pub fn dedup_key(&self) -> Option<&str> {
         self.stored.as_ref()?.dedup_key.as_deref()
+    }
+
+    /// For a service that drops repeated requests: 32 hex digits that are the same in each attempt of a
+    /// durable task, and differ between stores, tasks and steps. `None` for any other task.
+    pub fn idempotency_key(&self) -> Option<String> {
+        Some(self.stored.as_ref()?.run.idempotency_key())
+    }
+
+    /// Notes how far a durable task has come. The store has it within about a second, so this is cheap to
+    /// call often. In any other task it does nothing.
+    pub fn progress(&self, done: u64, total: u64) {
+        self.stored.iter().for_each(|stored| stored.run.set_progress(done, total));
     }
 }
 
@@ -110,12 +137,7 @@ impl Attempt {
         let (lease_lost, stop_heard) = (run.lease_lost.clone(), run.stop_heard.clone());
         Self {
             number,
-            is_last: run
-                .stored
-                .as_ref()
-                .map_or(run.attempts.retry, |stored| stored.retry)
-                .back_off(number, 0.0)
-                .is_none(),
+            is_last: run.attempts.retry.back_off(number, 0.0).is_none(),
             stored: run.stored.clone(),
             timed_out,
             lease_lost,

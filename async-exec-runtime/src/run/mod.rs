@@ -15,12 +15,15 @@ mod deadline;
 mod envelope;
 mod outcome;
 pub(crate) mod state;
+mod stored;
 
-pub(crate) use self::attempts::{Attempts, Run, StoredTask};
+pub(crate) use self::attempts::{Attempts, Run};
 pub use self::body::{Blocking, Body};
 pub(crate) use self::body::{Ended, single_attempt};
 pub(crate) use self::current::Attempt;
-pub use self::current::{CurrentTask, current_task, should_stop, stop_requested};
+pub use self::current::{CurrentTask, current_task, should_stop, snooze, stop_requested};
 pub(crate) use self::deadline::{Overrun, OverrunListener};
 pub(crate) use self::envelope::{Surroundings, allocate, allocate_detached};
 pub(crate) use self::outcome::{Describe, Outcome};
+pub(crate) use self::stored::StoredTask;
+pub use self::stored::{EarlyEnd, StoredRun};

@@ -13,6 +13,7 @@ pub(super) enum Location {
     /// Files with the application's names in this folder.
     Folder(PathBuf),
     /// With the ending that says its format, if its name does not.
+    #[cfg_attr(not(feature = "settings-files"), expect(dead_code, reason = "no file is read"))]
     File(PathBuf, Option<String>),
     /// A folder with a file for each key.
     Tree(PathBuf),

@@ -40,7 +40,7 @@ pub trait Tasks: Send + Sync {
 pub struct Backlog {
     /// Due, and waiting for a worker.
     pub ready: u64,
-    /// Waiting for their start time or their next attempt.
+    /// Waiting for their start time, their next attempt, a signal or their children.
     pub delayed: u64,
     /// Claimed by a worker.
     pub running: u64,

@@ -1,13 +1,15 @@
 //! What the runtime offers a store: running durable tasks on its executors.
 
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::Duration;
 
 use crate::executor::{Entry, Executor, ExecutorStats, TaskId, TaskRef};
 use crate::report::meters::{DurableMeters, DurableOutcome, Stamp};
-use crate::report::{Cause, Fault, Label, NextTry, Site, TaskFailure, log, shortened};
+use crate::report::{Cause, ErrorValue, Fault, Label, NextTry, Site, TaskFailure, log, shortened};
 use crate::run::{
-    Attempts, Body, Overrun, OverrunListener, Run, StoredTask, Surroundings, allocate,
+    Attempts, Body, EarlyEnd, Overrun, OverrunListener, Run, StoredRun, StoredTask, Surroundings,
+    allocate,
 };
 use crate::util::Signal;
 
@@ -17,11 +19,14 @@ pub enum Ending {
     Succeeded,
     /// With the wait before the next attempt, if there is to be one.
     Failed {
+        attempt: u32,
         message: String,
         retry_in: Option<Duration>,
     },
     /// Recalled, evicted, cancelled or told to stop: no fault of the task's.
     Interrupted,
+    /// The store has stopped it, and knows when it is to go on.
+    Suspended,
 }
 
 pub struct DurableRoute {
@@ -43,6 +48,7 @@ pub struct Offer {
     pub arguments: Option<String>,
     /// A task that waits for it has a slot to lend, so it needs no room in the queue.
     pub is_on_loan: bool,
+    pub run: Arc<dyn StoredRun>,
 }
 
 #[derive(Default)]
@@ -110,6 +116,7 @@ impl<F: FnOnce(Ending)> Drop for Tell<F> {
             Ending::Failed { retry_in: Some(_), .. } => DurableOutcome::Retry,
             Ending::Failed { retry_in: None, .. } => DurableOutcome::Dead,
             Ending::Interrupted => DurableOutcome::Interrupted,
+            Ending::Suspended => DurableOutcome::Suspended,
         };
         self.began.into_iter().for_each(|began| self.meters.finished(outcome, began));
         if let Some(tell) = self.tell.take() {
@@ -127,7 +134,37 @@ impl OverrunListener for ReportAtOnce {
     }
 }
 
+fn until_early_end(
+    mut body: Body,
+    run: &dyn StoredRun,
+) -> impl Future<Output = Result<(), ErrorValue>> {
+    std::future::poll_fn(move |context| {
+        let polled = body.as_mut().poll(context);
+        match run.early_end(matches!(polled, Poll::Ready(Ok(())))) {
+            None => polled,
+            Some(EarlyEnd::Suspended) => Poll::Ready(Ok(())),
+            Some(EarlyEnd::Failed { message, is_final }) => {
+                let next_try = if is_final { NextTry::Never } else { NextTry::BackOff };
+                Poll::Ready(Err(ErrorValue {
+                    next_try,
+                    ..ErrorValue::new::<String>(message, None)
+                }))
+            }
+        }
+    })
+}
+
 impl DurableRoute {
+    /// The span of a step's work.
+    pub fn step_span(&self, step: &str) -> tracing::Span {
+        tracing::info_span!(target: log::TARGET, "durable_step", step)
+    }
+
+    /// For the metric of steps.
+    pub fn count_step(&self, step: &str, outcome: &'static str, took: Duration) {
+        self.meters.step_ended(step, outcome, took);
+    }
+
     pub fn shares_executor(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.executor, &other.executor)
     }
@@ -152,14 +189,15 @@ impl DurableRoute {
     /// If `body` gives nothing when its turn comes, the attempt counts as interrupted.
     pub fn start(
         &self,
-        Offer { id, dedup_key, attempt, waited, arguments, is_on_loan }: Offer,
+        Offer { id, dedup_key, attempt, waited, arguments, is_on_loan, run }: Offer,
         body: impl FnOnce() -> Option<Body> + Send + 'static,
         on_end: impl FnOnce(Ending) + Send + 'static,
     ) -> Option<Started> {
         let (Attempts { timeout, retry }, lease_lost) = (self.attempts, Arc::<Signal>::default());
+        let stored = Arc::new(StoredTask { id, dedup_key, retry, run });
         let run = Run {
             first_attempt: attempt,
-            stored: Some(Arc::new(StoredTask { id, dedup_key, retry })),
+            stored: Some(Arc::clone(&stored)),
             span: tracing::info_span!(target: log::TARGET, parent: None, "durable_task", name = %self.site.name, id, attempt),
             lease_lost: Some(Arc::clone(&lease_lost)),
             listener: Some(Arc::new(ReportAtOnce)),
@@ -167,7 +205,7 @@ impl DurableRoute {
             ..Run::new(Attempts { timeout, ..Attempts::ONE })
         };
         let (env, lost) = (Arc::clone(&self.executor.env), Arc::clone(&lease_lost));
-        let ending = move |fault: &Fault| {
+        let ending = move |fault: &Fault, attempt| {
             if matches!(fault.cause, Cause::Failed(_))
                 && (env.stopping.is_raised() || lost.is_raised())
             {
@@ -175,7 +213,7 @@ impl DurableRoute {
             }
             let next_try = fault.error.as_ref().map_or(NextTry::BackOff, |error| error.next_try);
             let retry_in = next_try.wait(retry.back_off(attempt, fastrand::f64()));
-            Ending::Failed { message: shortened(fault.message()), retry_in }
+            Ending::Failed { attempt, message: shortened(fault.message()), retry_in }
         };
         let (meters, offered, mut body) = (Arc::clone(&self.meters), Stamp::now(), Some(body));
         let tell = Tell { tell: Some(on_end), ending: Ending::Interrupted, meters, began: None };
@@ -186,13 +224,17 @@ impl DurableRoute {
                 let body = body.take().and_then(|body| body());
                 is_declined = body.is_none();
                 tell.began = body.as_ref().map(|_| tell.meters.started(waited, offered));
-                body.unwrap_or_else(|| Box::pin(std::future::ready(Ok(()))))
+                let body = body.unwrap_or_else(|| Box::pin(std::future::ready(Ok(()))));
+                until_early_end(body, &*stored.run)
             };
-            let ended = run.run(once, |_| NextTry::Never).await.flatten();
-            if !is_declined {
-                tell.ending =
-                    ended.result.as_ref().err().map_or(Ending::Succeeded, |fault| ending(fault));
-            }
+            let mut ended = run.run(once, |_| NextTry::Never).await.flatten();
+            ended.attempt = stored.attempt(attempt);
+            tell.ending = match &ended.result {
+                _ if is_declined => Ending::Interrupted,
+                Ok(()) if stored.run.early_end(true).is_some() => Ending::Suspended,
+                Ok(()) => Ending::Succeeded,
+                Err(fault) => ending(fault, ended.attempt),
+            };
             ended
         };
         let (runnable, task) = allocate(attempt, |()| None, Arguments(arguments));

@@ -16,3 +16,4 @@ pub use self::locks::{
 };
 pub use self::setup::{Admission, Host, Setup, Signature, StoreSettings, WallClock};
 pub use self::waits::{Awaited, StoredWait, StoredWaits};
+pub use crate::run::{EarlyEnd, StoredRun};

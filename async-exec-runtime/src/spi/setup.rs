@@ -165,6 +165,10 @@ impl Host {
         self.env.clock_set.subscribe()
     }
 
+    pub fn replays_steps(&self) -> bool {
+        self.env.replays_steps.load(std::sync::atomic::Ordering::SeqCst)
+    }
+
     pub fn stored_waits(&self) -> StoredWaits {
         StoredWaits(self.clone())
     }

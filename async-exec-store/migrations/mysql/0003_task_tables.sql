@@ -1,4 +1,4 @@
--- Format 3: unfinished and ended tasks in a table each, with their failures and keys as rows.
+-- Format 3: unfinished and ended tasks in a table each, with their failures, keys and steps as rows.
 -- Stop the replicas of earlier releases first. Every BIGINT time is in microseconds since the Unix
 -- epoch. PostgreSQL's file describes each column.
 -- MySQL cannot roll a schema change back, so the file is safe to run again from any point.
@@ -30,6 +30,19 @@ CREATE TABLE IF NOT EXISTS async_exec_task_3 (
     crashes             INTEGER NOT NULL DEFAULT 0,
     misfits             INTEGER NOT NULL DEFAULT 0,
     awaits              TEXT,
+    parent_id           BIGINT,
+    has_steps           BOOLEAN NOT NULL DEFAULT false,
+    has_undo            BOOLEAN NOT NULL DEFAULT false,
+    is_pinned           BOOLEAN NOT NULL DEFAULT false,
+    is_suspended        BOOLEAN NOT NULL DEFAULT false,
+    children            INTEGER NOT NULL DEFAULT 0,
+    signals             INTEGER NOT NULL DEFAULT 0,
+    wakes_on            VARBINARY(255),
+    wakes_step          INTEGER,
+    fate                VARBINARY(16),
+    on_dead             MEDIUMTEXT,
+    progress_done       BIGINT,
+    progress_total      BIGINT,
     payload             MEDIUMTEXT NOT NULL,
     size                INTEGER AS (LENGTH(payload)) STORED,
     section             VARBINARY(16) AS (COALESCE(waits_for, state)) STORED,
@@ -59,6 +72,11 @@ CREATE TABLE IF NOT EXISTS async_exec_ended (
     payload     MEDIUMTEXT NOT NULL,
     value       MEDIUMTEXT,
     value_error TEXT,
+    parent_id   BIGINT,
+    has_steps   BOOLEAN NOT NULL DEFAULT false,
+    signals     INTEGER NOT NULL DEFAULT 0,
+    progress_done BIGINT,
+    progress_total BIGINT,
     is_dead     BOOLEAN AS (state = 'dead') STORED,
     KEY async_exec_ended_age (is_dead, kept_until, ended_at, id),
     KEY async_exec_ended_search (search_key, id)
@@ -82,6 +100,45 @@ CREATE TABLE IF NOT EXISTS async_exec_key (
     is_stopping BOOLEAN NOT NULL DEFAULT false,
     PRIMARY KEY (name, dedup_key)
 ) ENGINE = InnoDB;
+
+CREATE TABLE IF NOT EXISTS async_exec_step (
+    task_id   BIGINT NOT NULL,
+    number    INTEGER NOT NULL,
+    name      VARBINARY(255) NOT NULL,
+    kind      VARBINARY(16) NOT NULL,
+    state     VARBINARY(16) NOT NULL,
+    wake_at   BIGINT,
+    stored_at BIGINT NOT NULL,
+    value     MEDIUMTEXT,
+    undo_call MEDIUMTEXT,
+    PRIMARY KEY (task_id, number)
+) ENGINE = InnoDB CHARACTER SET utf8mb4;
+
+CREATE TABLE IF NOT EXISTS async_exec_child (
+    task_id  BIGINT NOT NULL,
+    child_id BIGINT NOT NULL,
+    step     INTEGER NOT NULL,
+    place    INTEGER NOT NULL,
+    digest   BIGINT NOT NULL,
+    is_undo  BOOLEAN NOT NULL,
+    outcome  VARBINARY(16),
+    value    MEDIUMTEXT,
+    error    MEDIUMTEXT,
+    PRIMARY KEY (task_id, child_id)
+) ENGINE = InnoDB CHARACTER SET utf8mb4;
+
+CREATE TABLE IF NOT EXISTS async_exec_signal (
+    task_id BIGINT NOT NULL,
+    number  INTEGER NOT NULL,
+    name    VARBINARY(255) NOT NULL,
+    sent_at BIGINT NOT NULL,
+    value   MEDIUMTEXT NOT NULL,
+    PRIMARY KEY (task_id, number)
+) ENGINE = InnoDB CHARACTER SET utf8mb4;
+
+CREATE TABLE IF NOT EXISTS async_exec_store (id VARBINARY(32) NOT NULL PRIMARY KEY) ENGINE = InnoDB;
+SET @store_id = REPLACE(UUID(), '-', '');
+INSERT INTO async_exec_store SELECT @store_id FROM DUAL WHERE NOT EXISTS (SELECT 1 FROM async_exec_store);
 
 CREATE TABLE IF NOT EXISTS async_exec_start (
     claim_token BIGINT NOT NULL,
@@ -280,7 +337,7 @@ BEGIN
             END IF;
         ELSEIF last_id IS NOT NULL THEN
             -- The lock keeps it from starting before the caller commits.
-            SELECT MAX(state) INTO last_state FROM async_exec_task WHERE id = last_id FOR UPDATE;
+            SELECT MAX(IF(has_steps, 'running', state)) INTO last_state FROM async_exec_task WHERE id = last_id FOR UPDATE;
             SET follows = last_state <=> 'running', last_id = IF(last_state IS NULL, NULL, last_id);
         END IF;
 

@@ -1,4 +1,4 @@
--- Format 3: unfinished and ended tasks in a table each, with their failures and keys as rows.
+-- Format 3: unfinished and ended tasks in a table each, with their failures, keys and steps as rows.
 -- Stop the replicas of earlier releases first. Every BIGINT time is in microseconds since the Unix
 -- epoch. The file is one transaction.
 
@@ -25,7 +25,12 @@ CREATE TABLE async_exec_ended (
     search_key  TEXT COLLATE "C",
     payload     TEXT NOT NULL,
     value       TEXT,
-    value_error TEXT
+    value_error TEXT,
+    parent_id   BIGINT,
+    has_steps   BOOLEAN NOT NULL DEFAULT false,
+    signals     INTEGER NOT NULL DEFAULT 0,
+    progress_done  BIGINT,
+    progress_total BIGINT
 ) WITH (autovacuum_vacuum_scale_factor = 0.02);
 
 -- The latest failed attempts of each task. `number` goes on counting when `attempt` starts anew.
@@ -49,6 +54,57 @@ CREATE TABLE async_exec_key (
     is_stopping BOOLEAN NOT NULL DEFAULT false,
     PRIMARY KEY (name, dedup_key)
 ) WITH (autovacuum_vacuum_scale_factor = 0.02);
+
+-- The steps of each task, in the order in which it came to them. They stay until the task is pruned.
+-- kind       `run`, `cursor`, `sleep`, `wait`, `children` or `changed`
+-- state      `begun`, `waiting`, `done` or `undone`
+-- value      JSON: what it returned, its cursor, its signal or the number of its children
+-- undo_call  the call that undoes it, as `statement()` would send it, until that is enqueued
+-- wake_at    when a sleep ends or a wait times out
+CREATE TABLE async_exec_step (
+    task_id   BIGINT NOT NULL,
+    wake_at   BIGINT,
+    stored_at BIGINT NOT NULL,
+    number    INTEGER NOT NULL,
+    kind      TEXT COLLATE "C" NOT NULL,
+    state     TEXT COLLATE "C" NOT NULL,
+    name      TEXT COLLATE "C" NOT NULL,
+    value     TEXT,
+    undo_call TEXT,
+    PRIMARY KEY (task_id, number)
+) WITH (autovacuum_vacuum_scale_factor = 0.02);
+
+-- What each parent keeps of its children, whatever becomes of their own rows.
+-- step, place  the number of the step that called it, and its place among that step's calls
+-- digest       of its name and payload
+-- outcome      `done`, `dead`, `cancelled` or `deleted`, once it has ended
+-- error        why it died, or why its value could not be stored
+CREATE TABLE async_exec_child (
+    task_id  BIGINT NOT NULL,
+    child_id BIGINT NOT NULL,
+    digest   BIGINT NOT NULL,
+    step     INTEGER NOT NULL,
+    place    INTEGER NOT NULL,
+    is_undo  BOOLEAN NOT NULL,
+    outcome  TEXT COLLATE "C",
+    value    TEXT,
+    error    TEXT,
+    PRIMARY KEY (task_id, child_id)
+) WITH (fillfactor = 45, autovacuum_vacuum_scale_factor = 0.02);
+
+-- The signals that no wait has taken yet.
+CREATE TABLE async_exec_signal (
+    task_id BIGINT NOT NULL,
+    sent_at BIGINT NOT NULL,
+    number  INTEGER NOT NULL,
+    name    TEXT COLLATE "C" NOT NULL,
+    value   TEXT NOT NULL,
+    PRIMARY KEY (task_id, number)
+);
+
+-- One row, which makes this store's idempotency keys its own.
+CREATE TABLE async_exec_store (id TEXT COLLATE "C" PRIMARY KEY);
+INSERT INTO async_exec_store VALUES (md5(random()::text || clock_timestamp()::text));
 
 -- The tasks of each claim, some of which may have ended. This stands in for an index on `state`,
 -- with which a claim would have to add an entry to every index for each task.
@@ -93,7 +149,8 @@ DROP INDEX async_exec_task_queue, async_exec_task_age, async_exec_task_dedup, as
 -- From here on `async_exec_task` holds the tasks that have not ended. It stays the same table, so
 -- that its ids and the rights on it stay too.
 -- state                `ready` or `running`
--- waits_for            what keeps a ready task out of its queue: its `time`, or the `task` before it
+-- waits_for            what keeps a ready task out of its queue: its `time`, the `task` before it, its
+--                      `children`, or the next step of its `undo`
 -- priority             higher first; null stands for that of its function
 -- limit_key            the value under which limits count it
 -- search_key           its `search_by` argument
@@ -110,6 +167,17 @@ DROP INDEX async_exec_task_queue, async_exec_task_age, async_exec_task_dedup, as
 -- crashes              how many times in a row its worker has died while running it
 -- misfits              how many times in a row a worker could not decode it
 -- awaits               the ids of tasks whose handles its run has long been waiting for, with commas between
+-- parent_id            the task whose child or undo call it is
+-- has_steps            it has begun to store steps, so its arguments can no longer be replaced
+-- has_undo             some step may have an undo call
+-- is_pinned            it is in a step with an undo call, which a cancellation lets it finish
+-- is_suspended         its last run stopped to wait; while it has `waits_for`, its state shows as waiting
+-- children             how many of its children have not ended
+-- signals              how many it has been sent
+-- wakes_on, wakes_step the signal that it waits for, and the number of that step
+-- fate                 `dead` or `cancelled`: how it ends once it has been unwound
+-- on_dead              the call to store then
+-- progress_done, progress_total  as it has last reported them
 ALTER TABLE async_exec_task
     ADD COLUMN waits_for TEXT COLLATE "C",
     ADD COLUMN search_key TEXT COLLATE "C",
@@ -122,6 +190,19 @@ ALTER TABLE async_exec_task
     ADD COLUMN is_prefetched BOOLEAN NOT NULL DEFAULT false,
     ADD COLUMN needs_slot BOOLEAN NOT NULL DEFAULT false,
     ADD COLUMN is_cancel_requested BOOLEAN NOT NULL DEFAULT false,
+    ADD COLUMN parent_id BIGINT,
+    ADD COLUMN has_steps BOOLEAN NOT NULL DEFAULT false,
+    ADD COLUMN has_undo BOOLEAN NOT NULL DEFAULT false,
+    ADD COLUMN is_pinned BOOLEAN NOT NULL DEFAULT false,
+    ADD COLUMN is_suspended BOOLEAN NOT NULL DEFAULT false,
+    ADD COLUMN children INTEGER NOT NULL DEFAULT 0,
+    ADD COLUMN signals INTEGER NOT NULL DEFAULT 0,
+    ADD COLUMN wakes_on TEXT COLLATE "C",
+    ADD COLUMN wakes_step INTEGER,
+    ADD COLUMN fate TEXT COLLATE "C",
+    ADD COLUMN on_dead TEXT,
+    ADD COLUMN progress_done BIGINT,
+    ADD COLUMN progress_total BIGINT,
     ALTER COLUMN priority DROP NOT NULL, ALTER COLUMN priority DROP DEFAULT,
     ALTER COLUMN limit_key DROP NOT NULL, ALTER COLUMN limit_key DROP DEFAULT;
 
@@ -251,7 +332,7 @@ BEGIN
         END IF;
         IF last_id IS NOT NULL AND given.on_duplicate <> 'skip' THEN
             -- The lock keeps it from starting before the caller commits.
-            PERFORM FROM async_exec_task WHERE id = last_id AND state = 'ready' FOR UPDATE;
+            PERFORM FROM async_exec_task WHERE id = last_id AND state = 'ready' AND NOT has_steps FOR UPDATE;
             follows := NOT FOUND;
         END IF;
         IF last_id IS NULL OR follows THEN

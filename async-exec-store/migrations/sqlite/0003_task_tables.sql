@@ -1,4 +1,4 @@
--- Format 3: unfinished and ended tasks in a table each, with their failures and keys as rows.
+-- Format 3: unfinished and ended tasks in a table each, with their failures, keys and steps as rows.
 -- Stop the replicas of earlier releases first, and run this file in one transaction. Every INTEGER
 -- time is in microseconds since the Unix epoch. PostgreSQL's file describes each column.
 
@@ -27,6 +27,19 @@ CREATE TABLE async_exec_task (
     crashes             INTEGER NOT NULL DEFAULT 0,
     misfits             INTEGER NOT NULL DEFAULT 0,
     awaits              TEXT,
+    parent_id           INTEGER,
+    has_steps           INTEGER NOT NULL DEFAULT 0,
+    has_undo            INTEGER NOT NULL DEFAULT 0,
+    is_pinned           INTEGER NOT NULL DEFAULT 0,
+    is_suspended        INTEGER NOT NULL DEFAULT 0,
+    children            INTEGER NOT NULL DEFAULT 0,
+    signals             INTEGER NOT NULL DEFAULT 0,
+    wakes_on            TEXT,
+    wakes_step          INTEGER,
+    fate                TEXT,
+    on_dead             TEXT,
+    progress_done       INTEGER,
+    progress_total      INTEGER,
     payload             TEXT NOT NULL
 );
 
@@ -45,6 +58,11 @@ CREATE TABLE async_exec_ended (
     attempts    INTEGER NOT NULL,
     failures    INTEGER NOT NULL,
     crashes     INTEGER NOT NULL,
+    parent_id   INTEGER,
+    has_steps   INTEGER NOT NULL DEFAULT 0,
+    signals     INTEGER NOT NULL DEFAULT 0,
+    progress_done INTEGER,
+    progress_total INTEGER,
     value_error TEXT,
     value       TEXT,
     payload     TEXT NOT NULL
@@ -67,6 +85,44 @@ CREATE TABLE async_exec_key (
     is_stopping INTEGER NOT NULL DEFAULT 0,
     PRIMARY KEY (name, dedup_key)
 ) WITHOUT ROWID;
+
+CREATE TABLE async_exec_step (
+    task_id   INTEGER NOT NULL,
+    number    INTEGER NOT NULL,
+    name      TEXT NOT NULL,
+    kind      TEXT NOT NULL,
+    state     TEXT NOT NULL,
+    wake_at   INTEGER,
+    stored_at INTEGER NOT NULL,
+    undo_call TEXT,
+    value     TEXT,
+    PRIMARY KEY (task_id, number)
+);
+
+CREATE TABLE async_exec_child (
+    task_id  INTEGER NOT NULL,
+    child_id INTEGER NOT NULL,
+    step     INTEGER NOT NULL,
+    place    INTEGER NOT NULL,
+    digest   INTEGER NOT NULL,
+    is_undo  INTEGER NOT NULL,
+    outcome  TEXT,
+    error    TEXT,
+    value    TEXT,
+    PRIMARY KEY (task_id, child_id)
+);
+
+CREATE TABLE async_exec_signal (
+    task_id INTEGER NOT NULL,
+    number  INTEGER NOT NULL,
+    name    TEXT NOT NULL,
+    sent_at INTEGER NOT NULL,
+    value   TEXT NOT NULL,
+    PRIMARY KEY (task_id, number)
+);
+
+CREATE TABLE async_exec_store (id TEXT NOT NULL PRIMARY KEY);
+INSERT INTO async_exec_store VALUES (lower(hex(randomblob(16))));
 
 -- No id is given out twice, not even that of a task which has been deleted.
 UPDATE sqlite_sequence SET name = 'async_exec_task' WHERE name = 'async_exec_task_2';

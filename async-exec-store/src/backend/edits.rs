@@ -2,10 +2,11 @@
 
 use std::collections::HashMap;
 
+use super::retries::retry;
 use super::transactions::{close_ledger, open_ledger};
 use super::{Backend, Purpose, Retention, TaskSession};
 use crate::model::units::Micros;
-use crate::model::{Cancellation, EndedRow, KeyRow, Ledger, Locked, Result, TaskState};
+use crate::model::{Cancellation, EndedRow, Ledger, Locked, Result, TaskState};
 
 #[derive(Clone, Copy)]
 pub(crate) enum Edit {
@@ -23,9 +24,15 @@ pub(crate) enum Edited {
     /// There is no task to which the edit applies.
     NotFound,
     Running,
-    /// It is running, and has been told to stop.
+    /// It has been cancelled, and has yet to stop.
     Stopping,
+    /// It has been cancelled, and has yet to be unwound.
+    Unwinding,
+    /// It has children at work, or steps to undo.
+    NeedsUnwinding,
     KeyTakenBy(i64),
+    /// Only a retry of this parent runs it again.
+    ChildOf(i64),
     /// Another transaction has a row locked that the edit needs.
     Locked,
 }
@@ -61,7 +68,10 @@ pub(crate) async fn edit(
     let mut results = Vec::from_iter(edits.iter().map(|&(id, edit)| {
         match edit {
             Edit::Cancel => match ledger.cancel(id) {
-                Ok(Cancellation::Requested) => Edited::Stopping,
+                Ok(Cancellation::Requested) => match ledger.task(id) {
+                    Ok(Some(task)) if task.fate.is_some() => Edited::Unwinding,
+                    _ => Edited::Stopping,
+                },
                 done => done.map(|done| done == Cancellation::Cancelled).into(),
             },
             Edit::Reschedule(time) => ledger.reschedule(id, time).into(),
@@ -75,10 +85,10 @@ pub(crate) async fn edit(
         }
     }));
     close_ledger(&mut *session, ledger).await?;
-    let holders = revive(&mut *session, &retried).await?;
+    let refusals = retry(&mut *session, retried).await?;
     for ((id, edit), result) in edits.iter().zip(&mut results) {
-        if let (Edit::RetryDead, Some(&holder)) = (edit, holders.get(id)) {
-            *result = Edited::KeyTakenBy(holder);
+        if let (Edit::RetryDead, Some(&refusal)) = (edit, refusals.get(id)) {
+            *result = refusal;
         }
     }
     session.commit().await.map(|()| results)
@@ -98,6 +108,7 @@ async fn lock_ended(session: &mut dyn TaskSession, ids: &[i64]) -> Result<Ended>
 fn delete(ledger: &mut Ledger<'_>, ended: &mut Ended, id: i64) -> Result<Edited, Locked> {
     match (ledger.task(id)?, ended.get(&id)) {
         (Some(task), _) if task.claim_token.is_some() => Ok(Edited::Running),
+        (Some(task), _) if task.needs_unwinding() => Ok(Edited::NeedsUnwinding),
         (None, Some(None)) => Err(Locked),
         (None, None) if !ledger.has_ended(id) => Ok(Edited::NotFound),
         _ => {
@@ -113,27 +124,4 @@ fn take_dead(ended: &mut Ended, id: i64) -> Result<Option<EndedRow>, Locked> {
         Some(Some(row)) if row.state == TaskState::Dead => Ok(ended.remove(&id).flatten()),
         _ => Ok(None),
     }
-}
-
-/// Makes those of these ready that can have their keys again. Returns who has the key of each other one.
-async fn revive(session: &mut dyn TaskSession, dead: &[EndedRow]) -> Result<HashMap<i64, i64>> {
-    let mut wanted = Vec::from_iter(
-        dead.iter().filter_map(|row| KeyRow::held_by(row.id, &row.name, row.dedup_key.as_deref())),
-    );
-    let mut holders = HashMap::new();
-    // A key can be freed between the two statements.
-    while !wanted.is_empty() {
-        session.take_keys(&wanted).await?;
-        let keys = session.key_rows(&wanted, false).await?;
-        let keys = HashMap::<_, _>::from_iter(keys.iter().map(|key| (key.id(), key.task_id)));
-        for key in wanted.extract_if(.., |key| keys.contains_key(&key.id())) {
-            holders.insert(key.task_id, keys[&key.id()]);
-        }
-    }
-    holders.retain(|task, holder| task != holder);
-    let free = Vec::from_iter(dead.iter().map(|row| row.id).filter(|id| !holders.contains_key(id)));
-    if !free.is_empty() {
-        session.revive(&free).await?;
-    }
-    Ok(holders)
 }

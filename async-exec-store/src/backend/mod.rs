@@ -7,8 +7,11 @@
 mod batcher;
 mod edits;
 mod locks;
+mod retries;
+mod steps;
 mod tasks;
 mod transactions;
+mod unwinding;
 mod writes;
 
 use std::sync::Arc;
@@ -21,12 +24,14 @@ use tokio::sync::watch;
 pub(crate) use self::batcher::Batcher;
 pub(crate) use self::edits::{Edit, Edited, edit};
 pub(crate) use self::locks::{HEARTBEAT_RETENTION, LockSession};
+pub(crate) use self::steps::write_steps;
 pub(crate) use self::tasks::{
-    Inspection, Limits, Queues, Rows, Schedules, TaskSession, Transaction,
+    Inspection, Limits, Queues, Rows, Schedules, StepRows, TaskSession, Transaction,
 };
-pub(crate) use self::transactions::{Retention, advance, note_awaits, record, rescue};
+pub(crate) use self::transactions::{Retention, advance, note, record, rescue};
+pub(crate) use self::unwinding::unwind;
 pub(crate) use self::writes::Writes;
-use crate::model::{Lock, NewTask, Result, StoreError, new_token};
+use crate::model::{Lock, NewSignal, NewTask, Receipt, Result, StoreError, new_token};
 
 /// For how long a store may be silent. It is short, since after a network fault a new connection works
 /// long before TCP revives an old one.
@@ -96,6 +101,13 @@ pub(crate) trait Backend: Send + Sync {
         let mut session = self.tasks(Purpose::Control).await?;
         let ids = session.enqueue(tasks).await?;
         session.commit().await.map(|()| ids)
+    }
+
+    /// Commits it.
+    async fn signal(&self, signal: &NewSignal) -> Result<Receipt> {
+        let mut session = self.tasks(Purpose::Control).await?;
+        let receipt = session.signal(signal).await?;
+        session.commit().await.map(|()| receipt)
     }
 
     /// Passes hints on until the link fails.

@@ -8,17 +8,21 @@ use async_trait::async_trait;
 
 use crate::model::units::Micros;
 use crate::model::{
-    Batch, Changes, Claim, ClaimRequest, Claimed, EndedRow, Expiry, Held, KeyPage, KeyRequest,
-    KeyRow, LimitedClaim, NewTask, Poll, Progress, QueueId, QueuedTask, Result, ScheduleRow,
-    Starts, TaskQuery, TaskRecord, TaskRow, Upkeep, Usage, UsageRequest,
+    Batch, Changes, ChildRow, Claim, ClaimRequest, Claimed, EndedRow, Expiry, Held, KeyPage,
+    KeyRequest, KeyRow, LimitedClaim, NewSignal, NewTask, Poll, Progress, QueueId, QueuedTask,
+    Receipt, Result, ScheduleRow, SignalRow, Starts, StepChanges, StepRow, TaskQuery, TaskRecord,
+    TaskRow, Upkeep, Usage, UsageRequest,
 };
 
 pub(crate) trait TaskSession:
-    Transaction + Queues + Limits + Rows + Inspection + Schedules
+    Transaction + Queues + Limits + Rows + StepRows + Inspection + Schedules
 {
 }
 
-impl<T: Transaction + Queues + Limits + Rows + Inspection + Schedules> TaskSession for T {}
+impl<T: Transaction + Queues + Limits + Rows + StepRows + Inspection + Schedules> TaskSession
+    for T
+{
+}
 
 #[async_trait]
 pub(crate) trait Transaction: Send {
@@ -27,6 +31,9 @@ pub(crate) trait Transaction: Send {
 
     /// Returns for each its id, or that of the task that stands for it.
     async fn enqueue(&mut self, tasks: &[NewTask]) -> Result<Vec<i64>>;
+
+    /// Gives it to the wait that it ends, or keeps it. `backend::steps` has the protocol.
+    async fn signal(&mut self, signal: &NewSignal) -> Result<Receipt>;
 
     async fn commit(&mut self) -> Result<()>;
 }
@@ -42,8 +49,8 @@ pub(crate) trait Queues {
 
     async fn claim(&mut self, request: &ClaimRequest<'_>) -> Result<Batch>;
 
-    /// Ends those of these that have no dedup key and have never failed as done, and returns how
-    /// many. It is a short cut past the ledger, for claims whose leases are known to hold, and may
+    /// Ends those of these that have no key, failure, step, parent, signal or progress as done, and
+    /// returns how many. It is a short cut past the ledger, for claims whose leases are known to hold, and may
     /// leave any of them to the ledger.
     async fn succeed(&mut self, _claims: &[Claim], _retention: Option<Duration>) -> Result<usize> {
         Ok(0)
@@ -115,6 +122,48 @@ pub(crate) trait Rows {
 
     /// Moves ended tasks back into their queues, with all their attempts.
     async fn revive(&mut self, ids: &[i64]) -> Result<()>;
+}
+
+/// The steps, children and signals of tasks. Whoever changes them has the task's row locked.
+#[async_trait]
+pub(crate) trait StepRows {
+    /// What tells this store from others.
+    async fn store_id(&mut self) -> Result<String>;
+
+    /// In order.
+    async fn steps(&mut self, task: i64) -> Result<Vec<StepRow>>;
+
+    /// The same, and its children by rising id.
+    async fn steps_and_children(&mut self, task: i64) -> Result<(Vec<StepRow>, Vec<ChildRow>)>;
+
+    /// Those that exist of the steps with these tasks and numbers.
+    async fn steps_at(&mut self, places: &[(i64, u32)]) -> Result<Vec<StepRow>>;
+
+    /// The last step that has an `undo` call.
+    async fn last_undo(&mut self, task: i64) -> Result<Option<StepRow>>;
+
+    async fn child(&mut self, task: i64, child: i64) -> Result<Option<ChildRow>>;
+
+    /// Up to `count` of them, by rising id.
+    async fn unfinished_children(
+        &mut self,
+        task: i64,
+        after: i64,
+        count: usize,
+    ) -> Result<Vec<ChildRow>>;
+
+    async fn first_signal(&mut self, task: i64, name: &str) -> Result<Option<SignalRow>>;
+
+    /// Up to `count` tasks that wait for the next step of their unwinding.
+    async fn unwinding(&mut self, count: usize) -> Result<Vec<i64>>;
+
+    async fn apply_steps(&mut self, changes: &StepChanges) -> Result<()>;
+
+    /// Deletes an unfinished task's steps and children, and has it count as stored anew.
+    async fn start_afresh(&mut self, task: i64) -> Result<()>;
+
+    /// Deletes those of a step's children that have not succeeded.
+    async fn forget_failed_children(&mut self, task: i64, step: u32) -> Result<()>;
 }
 
 /// What applications and operators ask about stored tasks.

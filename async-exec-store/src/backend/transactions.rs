@@ -1,15 +1,17 @@
 //! The transactions of workers and tickers. Each locks some rows, decides, and writes what changed.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::time::Duration;
 
 use super::{Backend, Purpose, TaskSession};
-use crate::model::{Advance, BATCH, Claim, KeyRow, Ledger, NewTask, Report, Result, ScheduleRow};
+use crate::model::{
+    Advance, BATCH, Claim, KeyRow, Ledger, NewTask, Report, Result, ScheduleRow, TaskRow, WaitsFor,
+};
 
 /// Gives the retention of each name that has its own.
 pub(crate) type Retention<'a> = &'a (dyn Fn(&str) -> Option<Duration> + Sync);
 
-/// Locks these tasks, their dedup keys and their followers, as far as no other transaction has.
+/// Locks these tasks, their parents, dedup keys and followers, as far as no other transaction has.
 pub(super) async fn open_ledger<'a>(
     session: &mut dyn TaskSession,
     ids: &[i64],
@@ -17,6 +19,9 @@ pub(super) async fn open_ledger<'a>(
 ) -> Result<Ledger<'a>> {
     let mut ledger = Ledger::new(session.now().await?, retention);
     let keys = add_tasks(session, &mut ledger, ids).await?;
+    let parents = ids.iter().filter_map(|&id| ledger.task(id).ok()??.parent_id);
+    let parents = BTreeSet::from_iter(parents.filter(|&id| !ledger.knows(id)));
+    add_tasks(session, &mut ledger, &Vec::from_iter(parents)).await?;
     if keys.is_empty() {
         return Ok(ledger);
     }
@@ -51,23 +56,35 @@ async fn add_tasks(
     Ok(keys)
 }
 
-/// Writes what the ledger has decided. Returns whether that has made any task ready.
+/// What a transaction has left for workers to do.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct NewWork {
+    pub(crate) to_claim: bool,
+    pub(crate) to_unwind: bool,
+}
+
+/// Writes what the ledger has decided.
 pub(super) async fn close_ledger(
     session: &mut dyn TaskSession,
     ledger: Ledger<'_>,
-) -> Result<bool> {
+) -> Result<NewWork> {
     let (changes, new_tasks) = ledger.finish();
     session.apply(&changes).await?;
+    session.apply_steps(&changes.steps).await?;
     if !new_tasks.is_empty() {
         session.enqueue(&new_tasks).await?;
     }
-    Ok(!new_tasks.is_empty() || changes.updated.iter().any(|task| task.claim_token.is_none()))
+    let is_ready = |task: &TaskRow| task.is_queued() || task.waits_for == Some(WaitsFor::Time);
+    Ok(NewWork {
+        to_claim: !new_tasks.is_empty() || changes.updated.iter().any(is_ready),
+        to_unwind: changes.updated.iter().any(|task| task.waits_for == Some(WaitsFor::Undo)),
+    })
 }
 
 pub(crate) struct Recorded {
     /// The claims that had to be left, because a transaction has their rows locked.
     pub(crate) blocked: HashSet<Claim>,
-    pub(crate) has_new_work: bool,
+    pub(crate) new_work: NewWork,
 }
 
 pub(crate) async fn record(
@@ -80,20 +97,23 @@ pub(crate) async fn record(
     let mut ledger = open_ledger(&mut *session, &ids, retention).await?;
     let blocked = reports.iter().filter(|report| ledger.record(report).is_err());
     let blocked = blocked.map(|report| report.claim).collect();
-    let has_new_work = close_ledger(&mut *session, ledger).await?;
+    let new_work = close_ledger(&mut *session, ledger).await?;
     session.commit().await?;
-    Ok(Recorded { blocked, has_new_work })
+    Ok(Recorded { blocked, new_work })
 }
 
-/// Notes which tasks these runs wait for. Returns the claims of those whose rows were not locked.
-pub(crate) async fn note_awaits(
+/// Notes something of each of these runs in its task's row. Returns the claims of those that were not locked.
+pub(crate) async fn note<T: Sync>(
     backend: &dyn Backend,
-    runs: &[(Claim, Vec<i64>)],
+    runs: &[(Claim, T)],
+    change: fn(&mut TaskRow, &T),
 ) -> Result<Vec<Claim>> {
     let mut session = backend.tasks(Purpose::Write).await?;
     let ids = Vec::from_iter(runs.iter().map(|(claim, _)| claim.id));
-    let mut ledger = open_ledger(&mut *session, &ids, &|_| None).await?;
-    let noted = runs.iter().filter(|(claim, ids)| ledger.note_awaits(*claim, ids).is_ok());
+    let mut ledger = Ledger::new(session.now().await?, &|_| None);
+    add_tasks(&mut *session, &mut ledger, &ids).await?;
+    let noted =
+        runs.iter().filter(|(claim, news)| ledger.note(*claim, |task| change(task, news)).is_ok());
     let noted = noted.map(|(claim, _)| *claim).collect();
     close_ledger(&mut *session, ledger).await?;
     session.commit().await.map(|()| noted)

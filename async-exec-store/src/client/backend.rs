@@ -38,7 +38,7 @@ fn tasks(setup: &Setup<'_>, runs_here: impl Fn(&str) -> bool) -> Vec<Task> {
             setup.fault(signature, fault);
         }
         let (route, admission) = setup.route(signature, DEFAULT_RETRY)?;
-        Some(Task { definition, route, admission })
+        Some(Task { definition, route: Arc::new(route), admission })
     });
     routes.collect()
 }

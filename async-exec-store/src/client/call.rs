@@ -12,7 +12,7 @@ use crate::model::json::Arguments;
 use crate::model::keys::{check_key, limit_key, search_key};
 use crate::model::units::micros;
 use crate::model::{Duplicate, NewTask, Result, StoreError};
-use crate::worker::{DurableDef, decoded};
+use crate::worker::{DurableDef, check_read_back};
 
 /// A call of a [`durable_task`](crate::durable_task) that has yet to be stored. `T` is the task's
 /// value: the `T` of its `Ok`, or all that it returns.
@@ -215,8 +215,7 @@ impl<T> DurableCall<T> {
             return Err(refuse(format!("its priority of {priority} is not within {PRIORITIES:?}")));
         }
         let payload = arguments.finish().map_err(refuse)?;
-        decoded(&payload, definition.decode)
-            .map(drop)
+        check_read_back(&payload, definition)
             .map_err(|why| refuse(format!("what it would store cannot be read back: {why}")))?;
         let limit_key = definition.limit_by.map(|argument| limit_key(&payload, argument));
         let search_key = definition.search_by.and_then(|argument| search_key(&payload, argument));

@@ -12,8 +12,8 @@ use crate::backend::{self, Edit, Edited};
 use crate::model::keys::check_key;
 use crate::model::units::duration;
 use crate::model::{
-    BATCH, Cancellation, ErrorKind, KeyRow, MOST_LISTED, Poll, Result, StoreError, TaskQuery,
-    TaskQueue, TaskRecord,
+    BATCH, Cancellation, ErrorKind, KeyRow, MOST_LISTED, Poll, Result, StepRecord, StoreError,
+    TaskQuery, TaskQueue, TaskRecord,
 };
 use crate::worker::announce;
 
@@ -41,6 +41,15 @@ impl Store {
     pub async fn task(&self, id: i64) -> Result<Option<TaskRecord>, StoreError> {
         let query = TaskQuery::default().after(id.saturating_sub(1)).before(id.saturating_add(1));
         Ok(self.list_tasks(query).await?.pop())
+    }
+
+    /// The steps that a task has stored, in order. They stay until it is pruned or deleted.
+    ///
+    /// # Errors
+    ///
+    /// The store is Redis, or the database fails.
+    pub async fn steps(&self, id: i64) -> Result<Vec<StepRecord>, StoreError> {
+        Ok(self.inspect().await?.steps(id).await?.into_iter().map(StepRecord::new).collect())
     }
 
     /// One page of the stored tasks, by rising id.
@@ -107,7 +116,7 @@ impl Store {
 
     /// Cancels a task that waits or runs, and any run that was to follow it. On whichever replica it
     /// runs, it is stopped within about two seconds as by `TaskHandle::cancel`. It keeps its key until it
-    /// has stopped.
+    /// has stopped. Its children are cancelled too, and then its steps are undone.
     ///
     /// # Errors
     ///
@@ -116,6 +125,13 @@ impl Store {
         Ok(match self.edited(id, Edit::Cancel).await? {
             Edited::Changed => Cancellation::Cancelled,
             Edited::Stopping => Cancellation::Requested,
+            Edited::Unwinding => {
+                // Workers do this too, and go on if it fails. Here it stops the children at once.
+                let retention = |name: &str| self.retentions.of(name);
+                drop(backend::unwind(&*self.backend, &[id], &retention).await);
+                announce(None);
+                Cancellation::Requested
+            }
             _ => Cancellation::NotFound,
         })
     }
@@ -154,8 +170,8 @@ impl Store {
         }
     }
 
-    /// Moves the start of a task that waits to `time`, or to now if that is past. Returns whether it
-    /// was waiting.
+    /// Moves the start of a task that is ready to `time`, or to now if that is past. Returns whether it
+    /// was ready, which one that sleeps in a step is not.
     ///
     /// # Errors
     ///
@@ -172,24 +188,24 @@ impl Store {
     ///
     /// # Errors
     ///
-    /// The task is running, the store is Redis, or the database fails.
+    /// The task is running, or has children or steps to undo. Or the store is Redis, or the database fails.
     pub async fn delete(&self, id: i64) -> Result<bool, StoreError> {
         self.edit(id, Edit::Delete).await
     }
 
     /// Makes a dead task ready again, with all its attempts and its `dedup_key`. Returns whether there
-    /// was one with this id.
+    /// was one with this id. It goes on after its last step, or starts afresh if steps were undone.
     ///
     /// # Errors
     ///
-    /// Another task, which the message names, has its key now. Or the store is Redis, or the
-    /// database fails.
+    /// Another task, which the message names, has its key now, or is its parent and has not
+    /// succeeded. Or the store is Redis, or the database fails.
     pub async fn retry_dead(&self, id: i64) -> Result<bool, StoreError> {
         self.edit(id, Edit::RetryDead).await
     }
 
-    /// Retries every dead task, or those of one stored name, and returns how many. One whose
-    /// `dedup_key` is taken stays dead.
+    /// Retries every dead task, or those of one stored name, and returns how many. One that
+    /// [`retry_dead`](Self::retry_dead) would refuse stays dead.
     ///
     /// # Errors
     ///
@@ -224,9 +240,12 @@ impl Store {
                 .await
                 .map_err(|error| StoreError::bad_reply(error).at_commit())??
             {
-                done @ (Edited::Changed | Edited::Stopping | Edited::NotFound) => return Ok(done),
+                done @ (Edited::Changed
+                | Edited::Stopping
+                | Edited::Unwinding
+                | Edited::NotFound) => return Ok(done),
                 Edited::Locked if began.elapsed() < LONGEST_LOCK_WAIT => {
-                    sleep(LOCKED_PAUSE.max(began.elapsed() / 4)).await;
+                    sleep((began.elapsed() / 4).clamp(LOCKED_PAUSE, LOCKED_PAUSE * 3)).await;
                     continue;
                 }
                 Edited::Locked => {
@@ -235,6 +254,12 @@ impl Store {
                 Edited::Running => {
                     format!("task {id} is running; cancel it, and delete it once it has stopped")
                 }
+                Edited::NeedsUnwinding => format!(
+                    "task {id} has children or steps to undo; cancel it, and delete it once it has ended"
+                ),
+                Edited::ChildOf(parent) => format!(
+                    "task {id} was not retried, since its parent, task {parent}, has not succeeded; a retry of that calls it again"
+                ),
                 Edited::KeyTakenBy(holder) => format!(
                     "task {id} was not retried, since its `dedup_key` is taken by task {holder}"
                 ),

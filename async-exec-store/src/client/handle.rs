@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep};
 
 use super::Store;
 use crate::model::json::discreet;
-use crate::model::{Progress, StoreError, TaskState};
+use crate::model::{ChildOutcome, ChildRow, Progress, StoreError, TaskState};
 
 /// The pause between two looks grows from the first to the second.
 const PAUSES: [Duration; 2] = [Duration::from_millis(2), Duration::from_millis(250)];
@@ -126,6 +126,27 @@ impl Store {
     }
 }
 
+/// The outer error says why a value that is there does not decode.
+pub(super) fn outcome_of<T: DeserializeOwned + 'static>(
+    child: ChildRow,
+) -> Result<Result<T, DurableError>, String> {
+    let ChildRow { child_id: id, outcome, value, error, .. } = child;
+    let state = match outcome {
+        Some(ChildOutcome::Done) => Some(TaskState::Done),
+        Some(ChildOutcome::Dead) => Some(TaskState::Dead),
+        Some(ChildOutcome::Cancelled) => Some(TaskState::Cancelled),
+        Some(ChildOutcome::Deleted) | None => None,
+    };
+    let (has_value, value_error) = (value.is_some(), error.clone());
+    match value_of(state.map(|state| Progress { id, state, value, has_value, value_error, error }))
+    {
+        Err(Cause::NoValue(why)) if has_value => {
+            Err(format!("the value of its child {id} does not decode: {why}"))
+        }
+        outcome => Ok(outcome.map_err(|cause| DurableError { id, cause })),
+    }
+}
+
 fn value_of<T: DeserializeOwned + 'static>(ended: Option<Progress>) -> Result<T, Cause> {
     let Progress { state, value, value_error, error, .. } = ended.ok_or(Cause::Expired)?;
     let is_wanted = TypeId::of::<T>() != TypeId::of::<()>();
@@ -140,7 +161,7 @@ fn value_of<T: DeserializeOwned + 'static>(ended: Option<Progress>) -> Result<T,
     }
 }
 
-/// Why a [`DurableHandle`] has no value. If none of its methods is true, the task succeeded and its
+/// Why a [`DurableHandle`], or a child of a step, has no value. If none of its methods is true, the task succeeded and its
 /// value cannot be had, or it cannot be waited for, as when the store has given no answer for a minute.
 #[derive(Clone, Debug)]
 pub struct DurableError {
@@ -171,6 +192,11 @@ impl DurableError {
     /// The store has no such task: its retention is over, or it was deleted.
     pub fn is_expired(&self) -> bool {
         matches!(self.cause, Cause::Expired)
+    }
+
+    /// The id of the task.
+    pub fn id(&self) -> i64 {
+        self.id
     }
 }
 

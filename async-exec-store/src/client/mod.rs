@@ -8,15 +8,23 @@ mod definition;
 mod handle;
 mod schedules;
 mod service;
+mod signal;
 mod statement;
+mod step;
+mod steps;
 mod store;
+#[cfg(feature = "_sql")]
+mod transaction;
 #[cfg(feature = "_sql")]
 mod tx;
 
 pub use self::call::DurableCall;
 pub use self::definition::TaskDefinition;
 pub use self::handle::{DurableError, DurableHandle};
+pub use self::signal::{Signal, SignalCall};
 pub use self::statement::{Dialect, Statement};
+pub use self::step::Step;
+pub use self::steps::{StepValue, Steps};
 pub use self::store::Store;
 #[cfg(feature = "_sql")]
 pub use self::tx::{Outbox, SqlDatabase, Tx};

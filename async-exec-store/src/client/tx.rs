@@ -10,7 +10,7 @@ use sqlx::{Pool, Transaction};
 
 use super::DurableCall;
 use super::call::check_all;
-use crate::model::{ErrorKind, NewTask, Result, StoreError};
+use crate::model::{Claim, ErrorKind, NewSignal, NewTask, Receipt, Result, StepRow, StoreError};
 use crate::sql::{self, Database, Wire};
 use crate::worker::{Announcement, announce};
 
@@ -93,6 +93,15 @@ impl<DB: SqlDatabase> Tx<DB> {
         Ok(())
     }
 
+    /// Adds a step, and returns whether its claim holds on this database.
+    pub(super) async fn store_step(&mut self, claim: Claim, step: &StepRow) -> Result<bool> {
+        let connection = DB::connection(&mut self.transaction);
+        // If the database has ended the transaction, the step would be committed by itself.
+        connection.check(1).await?;
+        connection.check(0).await?;
+        connection.store_step(claim.id, claim.token, step).await
+    }
+
     /// Rolls back, and forgets the deferred calls.
     ///
     /// # Errors
@@ -113,6 +122,15 @@ pub(super) async fn enqueue_in(
         enqueued.extend(tasks.iter().map(NewTask::announcement));
     }
     Ok(ids)
+}
+
+pub(super) async fn send_in(
+    (connection, enqueued): sealed::Parts<'_>,
+    signal: &NewSignal,
+) -> Result<Receipt> {
+    let receipt = connection.signal(signal).await?;
+    enqueued.into_iter().for_each(|enqueued| enqueued.extend([None]));
+    Ok(receipt)
 }
 
 impl<DB: SqlDatabase> Deref for Tx<DB> {
@@ -158,7 +176,7 @@ pub trait Outbox: sealed::Outbox {
 }
 
 mod sealed {
-    use super::{BoxFuture, Names, NewTask, Result};
+    use super::{BoxFuture, Names, NewSignal, NewTask, Receipt, Result, StepRow};
 
     pub trait Database: sqlx::Database {
         const BEGIN: &'static str;
@@ -168,6 +186,15 @@ mod sealed {
 
     pub trait Connection: Send {
         fn insert<'a>(&'a mut self, tasks: &'a [NewTask]) -> BoxFuture<'a, Result<Vec<i64>>>;
+
+        fn signal<'a>(&'a mut self, signal: &'a NewSignal) -> BoxFuture<'a, Result<Receipt>>;
+
+        fn store_step<'a>(
+            &'a mut self,
+            id: i64,
+            token: i64,
+            step: &'a StepRow,
+        ) -> BoxFuture<'a, Result<bool>>;
 
         /// Runs the first or the second half of the check that the transaction is still alive.
         fn check(&mut self, half: usize) -> BoxFuture<'_, Result<()>>;
@@ -201,7 +228,28 @@ macro_rules! database {
                     &'a mut self,
                     tasks: &'a [NewTask],
                 ) -> BoxFuture<'a, Result<Vec<i64>>> {
-                    Box::pin(sql::enqueue_in::<$database>(self, tasks))
+                    Box::pin(sql::add_in::<$database, _>(self, tasks))
+                }
+
+                fn signal<'a>(
+                    &'a mut self,
+                    signal: &'a NewSignal,
+                ) -> BoxFuture<'a, Result<Receipt>> {
+                    Box::pin(sql::add_in::<$database, _>(self, signal))
+                }
+
+                fn store_step<'a>(
+                    &'a mut self,
+                    id: i64,
+                    token: i64,
+                    step: &'a StepRow,
+                ) -> BoxFuture<'a, Result<bool>> {
+                    Box::pin(async move {
+                        let may_cache = <$database>::may_cache(self);
+                        let mut wire =
+                            Wire::<$database>::new(self, Duration::MAX).caching(may_cache);
+                        sql::store_in(&mut wire, Claim { id, token }, step).await
+                    })
                 }
 
                 fn check(&mut self, half: usize) -> BoxFuture<'_, Result<()>> {

@@ -56,6 +56,8 @@ struct Pending {
     locks: Locks,
     request: LockRequest,
     token: Option<String>,
+    /// The revision on which a request that got no answer may still take the lock.
+    in_doubt: Option<i64>,
 }
 
 impl Drop for Pending {
@@ -65,7 +67,7 @@ impl Drop for Pending {
         {
             // No run needs the lock kept.
             let request = LockRequest { at_least: Duration::ZERO, ..self.request.clone() };
-            self.locks.release_in_background(request, token);
+            self.locks.release_in_background(request, token, self.in_doubt);
         }
     }
 }
@@ -174,13 +176,12 @@ impl Locks {
                         .token
                         .get_or_insert_with(|| self.shared.backend.token(&seen))
                         .clone();
-                    match self
-                        .change(
-                            name,
-                            Change::Take { seen, jobs, token, lease: *lease, run: run.clone() },
-                        )
-                        .await
-                    {
+                    let take = Change::Take { seen, jobs, token, lease: *lease, run: run.clone() };
+                    let taken = self.change(name, take).await;
+                    if taken.as_ref().is_err_and(|error| !error.is_refused()) {
+                        pending.in_doubt = last_revision;
+                    }
+                    match taken {
                         Ok(true) => return Ok(Grant::Held(String::new())),
                         Err(error) if std::mem::replace(&mut has_failed, true) => {
                             return Err(error);
@@ -247,7 +248,12 @@ impl Locks {
     }
 
     /// Tries until the lease has run out anyway, so that one failure costs no further tick.
-    fn release_in_background(&self, request: LockRequest, token: String) -> JoinHandle<Result<()>> {
+    fn release_in_background(
+        &self,
+        request: LockRequest,
+        token: String,
+        in_doubt: Option<i64>,
+    ) -> JoinHandle<Result<()>> {
         let (locks, began) = (self.clone(), Instant::now());
         tokio::spawn(async move {
             let LockRequest { name, job, lease, at_least, run, .. } = request;
@@ -257,7 +263,7 @@ impl Locks {
             for attempt in 0.. {
                 let release = Change::Release { token: token.clone(), at_least, run: run.clone() };
                 let released = match locks.change(&name, release).await {
-                    Ok(false) => locks.is_lost(&name, &token).await,
+                    Ok(false) => locks.is_lost(&name, &token, in_doubt).await,
                     released => released.map(drop),
                 };
                 if released.is_ok() || began.elapsed() > lease {
@@ -269,10 +275,11 @@ impl Locks {
         })
     }
 
-    /// After a change that was not made: succeeds if that is because the token holds nothing.
-    async fn is_lost(&self, name: &str, token: &str) -> Result<()> {
+    /// After a change that was not made: succeeds if that is because the token holds nothing, and never will.
+    async fn is_lost(&self, name: &str, token: &str, in_doubt: Option<i64>) -> Result<()> {
         let seen = self.read(name).await?;
-        if seen.holder == token && seen.is_held() { Err(row_is_locked(name)) } else { Ok(()) }
+        let may_hold = (seen.holder == token && seen.is_held()) || in_doubt == Some(seen.revision);
+        if may_hold { Err(row_is_locked(name)) } else { Ok(()) }
     }
 }
 
@@ -283,8 +290,12 @@ fn stopped(error: impl std::fmt::Display) -> StoreError {
 impl spi::Locks for Locks {
     fn acquire<'a>(&'a self, request: &'a LockRequest) -> Reply<'a, Grant> {
         Box::pin(async move {
-            let mut pending =
-                Pending { locks: self.clone(), request: request.clone(), token: None };
+            let mut pending = Pending {
+                locks: self.clone(),
+                request: request.clone(),
+                token: None,
+                in_doubt: None,
+            };
             let (locks, (sender, answer)) = (self.clone(), tokio::sync::oneshot::channel());
             tokio::spawn(async move {
                 let grant = locks.take(&mut pending, || !sender.is_closed()).await;
@@ -304,7 +315,7 @@ impl spi::Locks for Locks {
             let renew = Change::Renew { token: token.to_owned(), lease: request.lease };
             let is_renewed = self.change(&request.name, renew).await?;
             if !is_renewed {
-                self.is_lost(&request.name, token).await?;
+                self.is_lost(&request.name, token, None).await?;
             }
             Ok(is_renewed)
         })
@@ -313,7 +324,7 @@ impl spi::Locks for Locks {
     fn release<'a>(&'a self, request: &'a LockRequest, token: &'a str) -> Reply<'a, ()> {
         Box::pin(async move {
             Ok(self
-                .release_in_background(request.clone(), token.to_owned())
+                .release_in_background(request.clone(), token.to_owned(), None)
                 .await
                 .map_err(stopped)??)
         })

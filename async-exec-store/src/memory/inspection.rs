@@ -10,9 +10,7 @@ use crate::model::{
 };
 
 fn state_of(task: &Task, end: Option<&End>) -> TaskState {
-    let unfinished =
-        if task.row.claim_token.is_some() { TaskState::Running } else { TaskState::Ready };
-    end.map_or(unfinished, |end| end.state)
+    end.map_or(task.row.state(), |end| end.state)
 }
 
 impl Table {
@@ -27,6 +25,9 @@ impl Table {
 
     fn record(&self, task: &Task, end: Option<&End>) -> TaskRecord {
         let (row, state) = (&task.row, state_of(task, end));
+        let has_time = state == TaskState::Ready
+            || (state == TaskState::Waiting && row.waits_for == Some(WaitsFor::Time));
+        let progress = row.progress_done.zip(row.progress_total);
         TaskRecord {
             id: row.id,
             name: row.name.clone(),
@@ -39,9 +40,11 @@ impl Table {
             dedup_key: row.dedup_key.clone(),
             search_key: task.call.search_key.clone(),
             stored_at: Some(date(task.stored_at)),
-            due_at: (state == TaskState::Ready).then(|| date(row.due_at)),
+            due_at: has_time.then(|| date(row.due_at)),
             started_at: task.started_at.map(date),
             ended_at: end.map(|end| date(end.ended_at)),
+            parent: row.parent_id,
+            progress: progress.map(|(done, total)| (done.unsigned_abs(), total.unsigned_abs())),
         }
     }
 }
@@ -81,7 +84,9 @@ impl Inspection for Session {
         for Task { row, .. } in self.tasks.unfinished.values() {
             match row.claim_token {
                 Some(_) => backlog.running += 1,
-                None if row.due_at > self.now || row.waits_for == Some(WaitsFor::Task) => {
+                None if row.due_at > self.now
+                    || row.waits_for.is_some_and(|what| what != WaitsFor::Time) =>
+                {
                     backlog.delayed += 1
                 }
                 None => backlog.ready += 1,

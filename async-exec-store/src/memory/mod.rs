@@ -6,6 +6,7 @@ mod locks;
 mod queue;
 mod rows;
 mod schedules;
+mod steps;
 mod table;
 
 use std::ops::{Deref, DerefMut};
@@ -45,6 +46,7 @@ struct Contents {
     limits: LimitRows,
     locks: LockRows,
     schedules: ScheduleRows,
+    store_id: Option<String>,
 }
 
 struct Session {

@@ -37,6 +37,8 @@ impl Session {
             attempts,
             crashes,
             misfits,
+            stored_at: Some(task.stored_at),
+            has_steps: task.row.has_steps,
         };
         self.tasks.update(id, |task| {
             task.started_at = Some(now);
@@ -129,14 +131,9 @@ impl Queues for Session {
 
     async fn held(&mut self, ids: &[i64]) -> Result<Vec<Held>> {
         let held = ids.iter().filter_map(|&id| {
-            let TaskRow { claim_token, lease_until, is_cancel_requested, .. } =
-                self.tasks.unfinished.get(&id)?.row;
-            Some(Held {
-                id,
-                claim_token: claim_token?,
-                lease_until: lease_until?,
-                is_cancel_requested,
-            })
+            let row = &self.tasks.unfinished.get(&id)?.row;
+            let (claim_token, lease_until) = row.claim_token.zip(row.lease_until)?;
+            Some(Held { id, claim_token, lease_until, must_stop: row.must_stop() })
         });
         Ok(held.collect())
     }
@@ -150,6 +147,7 @@ impl Queues for Session {
             ended_at,
             died_at,
             kept_until,
+            is_any_unwinding: !self.tasks.unwinding.is_empty(),
         })
     }
 

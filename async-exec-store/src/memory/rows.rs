@@ -4,7 +4,8 @@ use super::Session;
 use crate::backend::{Rows, Transaction};
 use crate::model::units::{Micros, date};
 use crate::model::{
-    Changes, EndedRow, FailedAttempt, KeyRow, MOST_FAILURES, NewTask, Result, TaskRow,
+    Changes, EndedRow, FailedAttempt, KeyRow, MOST_FAILURES, NewSignal, NewTask, Receipt, Result,
+    TaskRow,
 };
 
 #[async_trait]
@@ -15,6 +16,10 @@ impl Transaction for Session {
 
     async fn enqueue(&mut self, tasks: &[NewTask]) -> Result<Vec<i64>> {
         Ok(tasks.iter().map(|task| self.contents.tasks.enqueue(task, self.now)).collect())
+    }
+
+    async fn signal(&mut self, signal: &NewSignal) -> Result<Receipt> {
+        Ok(super::steps::send(&mut self.contents.tasks, signal, self.now))
     }
 
     async fn commit(&mut self) -> Result<()> {
@@ -39,6 +44,8 @@ impl Rows for Session {
                 name: task.row.name.clone(),
                 state: end.state,
                 dedup_key: task.row.dedup_key.clone(),
+                parent_id: task.row.parent_id,
+                has_steps: task.row.has_steps,
             });
         Ok(found.collect())
     }
@@ -66,6 +73,8 @@ impl Rows for Session {
         for end in &changes.ended {
             if let Some(mut task) = tasks.take(end.id) {
                 (task.row.attempts, task.row.failures) = (end.attempts, end.failures);
+                (task.row.progress_done, task.row.progress_total) =
+                    (end.progress_done, end.progress_total);
                 tasks.put_ended(task, end.clone());
             }
         }
@@ -87,13 +96,15 @@ impl Rows for Session {
     async fn revive(&mut self, ids: &[i64]) -> Result<()> {
         for &id in ids {
             let Some((mut task, _)) = self.tasks.take_ended(id) else { continue };
-            let TaskRow { name, dedup_key, limit_key, failures, .. } = task.row;
+            let TaskRow { name, dedup_key, limit_key, failures, has_steps, signals, .. } = task.row;
             task.row = TaskRow {
                 id,
                 name,
                 dedup_key,
                 limit_key,
                 failures,
+                has_steps,
+                signals,
                 due_at: self.now,
                 ..TaskRow::default()
             };

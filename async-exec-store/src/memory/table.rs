@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 
 use crate::model::units::Micros;
 use crate::model::{
-    Duplicate, End, Expiry, FailedAttempt, KeyRow, NewTask, Position, QueueId, QueuedTask, TaskRow,
-    TaskState, WaitsFor,
+    ChildRow, Duplicate, End, Expiry, FailedAttempt, KeyRow, NewTask, Position, QueueId,
+    QueuedTask, SignalRow, StepRow, TaskRow, TaskState, WaitsFor,
 };
 
 pub(super) struct Task {
@@ -45,6 +45,14 @@ impl Task {
     }
 }
 
+/// One task's steps by number, children by id, and signals by number with their names.
+#[derive(Default)]
+pub(super) struct Journal {
+    pub(super) steps: BTreeMap<u32, StepRow>,
+    pub(super) children: BTreeMap<i64, ChildRow>,
+    pub(super) signals: BTreeMap<u32, (&'static str, SignalRow)>,
+}
+
 #[derive(Default)]
 pub(super) struct Table {
     pub(super) unfinished: BTreeMap<i64, Task>,
@@ -58,6 +66,8 @@ pub(super) struct Table {
     pub(super) by_key: BTreeMap<(String, String, bool), BTreeSet<Position>>,
     pub(super) delayed: BTreeMap<String, BTreeSet<(Micros, i64)>>,
     pub(super) running: BTreeSet<i64>,
+    pub(super) unwinding: BTreeSet<i64>,
+    pub(super) journals: HashMap<i64, Journal>,
     pub(super) expiring: BTreeMap<Expiry, BTreeSet<(Micros, i64)>>,
     last_id: i64,
     pub(super) has_changed: bool,
@@ -79,7 +89,9 @@ impl Table {
         match (task.row.claim_token, task.row.waits_for) {
             (Some(_), _) if is_added => drop(self.running.insert(queued.id)),
             (Some(_), _) => drop(self.running.remove(&queued.id)),
-            (None, Some(WaitsFor::Task)) => {}
+            (None, Some(WaitsFor::Task | WaitsFor::Children)) => {}
+            (None, Some(WaitsFor::Undo)) if is_added => drop(self.unwinding.insert(queued.id)),
+            (None, Some(WaitsFor::Undo)) => drop(self.unwinding.remove(&queued.id)),
             (None, Some(WaitsFor::Time)) => {
                 index(&mut self.delayed, queued.name, (queued.due_at, queued.id), is_added)
             }
@@ -137,6 +149,7 @@ impl Table {
         self.take(id);
         self.take_ended(id);
         self.failures.remove(&id);
+        self.journals.remove(&id);
     }
 
     /// What the SQL stores do in `async_exec_enqueue`.
@@ -146,6 +159,7 @@ impl Table {
             id,
             name: call.name.to_string(),
             dedup_key: call.dedup_key.clone(),
+            parent_id: call.parent_id,
             ..TaskRow::default()
         };
         if let Some(own) = KeyRow::held_by(id, &call.name, call.dedup_key.as_deref()) {
@@ -155,7 +169,7 @@ impl Table {
                 _ if last == id => {}
                 _ if key.is_stopping && call.is_own_key => return key.task_id,
                 Duplicate::Skip if !key.is_stopping => return key.task_id,
-                _ if self.running.contains(&last) => {
+                _ if self.running.contains(&last) || self.unfinished[&last].row.has_steps => {
                     key.next_id = Some(id);
                     row.waits_for = Some(WaitsFor::Task);
                 }
@@ -198,7 +212,9 @@ impl Table {
                     row.due_at - before + now
                 };
                 row.lease_until = row.lease_until.map(|until| until - before + now);
-                if row.claim_token.is_none() && row.waits_for != Some(WaitsFor::Task) {
+                if row.claim_token.is_none()
+                    && row.waits_for.is_none_or(|what| what == WaitsFor::Time)
+                {
                     row.waits_for = WaitsFor::time(row.due_at, now);
                 }
                 task.stored_at = now;

@@ -34,6 +34,8 @@ pub(crate) enum ErrorKind {
     TooLarge,
     /// What was asked does not fit the state that its subject is in.
     Conflict,
+    /// The database lacks our tables.
+    NoTables,
     /// The database, or our own check, turned the request down for another reason.
     Refused,
 }
@@ -89,6 +91,11 @@ impl StoreError {
 
     pub(crate) fn kind(&self) -> ErrorKind {
         self.kind
+    }
+
+    /// Another transaction was in the way, so it is worth trying again.
+    pub(crate) fn is_contention(&self) -> bool {
+        matches!(self.kind, ErrorKind::LockTimeout | ErrorKind::LostRace)
     }
 
     /// The store, or a check before it, turned the request down. Nothing was changed.

@@ -21,6 +21,13 @@ pub(crate) fn append(
     faithful::check(value).map_err(serde::ser::Error::custom)
 }
 
+/// The error names no value.
+pub(crate) fn encode(value: &impl Serialize) -> Result<String, String> {
+    let mut json = Vec::new();
+    append(&mut json, value, 0).map_err(|why| why.to_string().escape_debug().to_string())?;
+    String::from_utf8(json).map_err(|why| why.to_string())
+}
+
 /// Why some JSON does not decode, without the part of it that serde quotes, which may be private.
 pub(crate) fn discreet(error: &serde_json::Error) -> String {
     let message = error.to_string();

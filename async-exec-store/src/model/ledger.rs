@@ -17,6 +17,13 @@
 //! A running task that is cancelled keeps its key until it has stopped, and the key says so. No call
 //! is then skipped for its sake: each becomes its follower, unless the task itself makes the call.
 //!
+//! A task that has stored a step has *begun*, and counts as running for its key. A child's end is written
+//! to its parent's list with the parent locked, which counts its unfinished children and wakes at zero. A
+//! run's suspension locks the same row, so whichever comes second sees the other.
+//!
+//! A task that is cancelled or dies with children or `undo` calls gets a *fate*, and ends only when
+//! `backend::unwinding` has dealt with those.
+//!
 //! The ledger waits for no lock. It is given the rows that could be locked, and says [`Locked`]
 //! for a step that needs another.
 
@@ -26,7 +33,10 @@ use std::time::Duration;
 use serde::{Serialize, Serializer};
 
 use super::units::{Micros, micros};
-use super::{Cancellation, Claim, NewTask, Outcome, Report, TaskRow, TaskState, WaitsFor};
+use super::{
+    Cancellation, ChildOutcome, ChildRow, Claim, NewTask, Outcome, Report, StepChanges, TaskRow,
+    TaskState, WaitsFor, decode_call, encode_call,
+};
 
 /// How many failures a task keeps.
 pub(crate) const MOST_FAILURES: u32 = 25;
@@ -48,6 +58,11 @@ impl KeyRow {
         Some(Self { name, dedup_key, task_id: id, next_id: None, is_stopping: false })
     }
 
+    /// The task that a signal to this key is for.
+    pub(crate) fn recipient(&self) -> i64 {
+        self.next_id.filter(|_| self.is_stopping).unwrap_or(self.task_id)
+    }
+
     pub(crate) fn id(&self) -> (String, String) {
         (self.name.clone(), self.dedup_key.clone())
     }
@@ -65,6 +80,8 @@ pub(crate) struct End {
     pub(crate) failures: u32,
     pub(crate) value: Option<String>,
     pub(crate) value_error: Option<String>,
+    pub(crate) progress_done: Option<i64>,
+    pub(crate) progress_total: Option<i64>,
 }
 
 fn as_stored<S: Serializer>(state: &TaskState, serializer: S) -> Result<S::Ok, S::Error> {
@@ -90,6 +107,7 @@ pub(crate) struct Changes {
     pub(crate) deleted: Vec<i64>,
     pub(crate) updated_keys: Vec<KeyRow>,
     pub(crate) freed_keys: Vec<KeyRow>,
+    pub(crate) steps: StepChanges,
 }
 
 /// Another transaction has a row locked that the step needs. Nothing was changed.
@@ -107,6 +125,7 @@ pub(crate) struct Ledger<'a> {
     updated: HashSet<i64>,
     updated_keys: HashSet<(String, String)>,
     changes: Changes,
+    ended_children: BTreeMap<i64, ChildRow>,
     on_dead: Vec<NewTask>,
 }
 
@@ -127,6 +146,7 @@ impl<'a> Ledger<'a> {
             updated,
             updated_keys,
             changes,
+            ended_children: BTreeMap::new(),
             on_dead,
         }
     }
@@ -152,11 +172,32 @@ impl<'a> Ledger<'a> {
         self.changes.ended.iter().any(|end| end.id == id) && !self.changes.deleted.contains(&id)
     }
 
-    pub(crate) fn record(&mut self, Report { claim, outcome }: &Report) -> Result<(), Locked> {
-        let task = self.task(claim.id)?.filter(|task| task.claim_token == Some(claim.token));
-        let Some(mut task) = task.cloned() else { return Ok(()) };
+    /// Whether it has been given this task's row, or told that it is locked.
+    pub(crate) fn knows(&self, id: i64) -> bool {
+        self.tasks.contains_key(&id) || self.locked_tasks.contains(&id)
+    }
+
+    fn claimed(&self, claim: Claim) -> Result<Option<TaskRow>, Locked> {
+        Ok(self.task(claim.id)?.filter(|task| task.claim_token == Some(claim.token)).cloned())
+    }
+
+    pub(crate) fn record(
+        &mut self,
+        Report { claim, outcome, progress }: &Report,
+    ) -> Result<(), Locked> {
+        let Some(mut task) = self.claimed(*claim)? else { return Ok(()) };
+        if let Some(progress) = progress {
+            [task.progress_done, task.progress_total] = progress.map(Some);
+        }
         match outcome {
             Outcome::Succeeded(value) => self.end(task, TaskState::Done, value.clone()),
+            Outcome::Suspended(_) if task.is_cancel_requested => {
+                self.give_up(task, TaskState::Cancelled, None)
+            }
+            Outcome::Suspended(wake) => {
+                self.update(TaskRow { is_pinned: false, ..task }.suspended(*wake, self.now));
+                Ok(())
+            }
             Outcome::HandedBack => self.release(task),
             Outcome::Rekeyed(key) => self.release(TaskRow { limit_key: Some(key.clone()), ..task }),
             Outcome::Misfit(why) => {
@@ -167,12 +208,16 @@ impl<'a> Ledger<'a> {
                 self.changes.failures.extend(failure);
                 Ok(())
             }
-            Outcome::Failed { attempt, error, retry_in, on_dead } => {
+            Outcome::Failed { attempt, error, retry_in, on_dead, is_cut_short } => {
                 task.attempts = *attempt;
+                task.is_pinned &= *is_cut_short && retry_in.is_some();
                 let failure = self.failure(&mut task, *attempt, error);
                 if retry_in.is_none() && !task.is_cancel_requested {
-                    self.end(task, TaskState::Dead, None)?;
-                    self.on_dead.extend(on_dead.as_deref().cloned());
+                    let parent = task.parent_id;
+                    self.give_up(task, TaskState::Dead, on_dead.as_deref())?;
+                    if let Some(parent) = parent {
+                        self.child_row(parent, claim.id).error = Some(failure.error.clone());
+                    }
                 } else {
                     let due_at = self.now + micros(retry_in.unwrap_or_default());
                     self.release(TaskRow {
@@ -196,12 +241,15 @@ impl<'a> Ledger<'a> {
         Failure { task_id: task.id, number: task.failures, attempt, failed_at: self.now, error }
     }
 
-    /// Notes which tasks' handles a run waits for.
-    pub(crate) fn note_awaits(&mut self, claim: Claim, ids: &[i64]) -> Result<(), Locked> {
-        let task = self.task(claim.id)?.filter(|task| task.claim_token == Some(claim.token));
-        if let Some(task) = task.cloned() {
-            let awaits = Some(Vec::from_iter(ids.iter().map(i64::to_string)).join(","));
-            self.update(TaskRow { awaits, ..task });
+    /// Changes what a running task's row says of its run.
+    pub(crate) fn note(
+        &mut self,
+        claim: Claim,
+        change: impl FnOnce(&mut TaskRow),
+    ) -> Result<(), Locked> {
+        if let Some(mut task) = self.claimed(claim)? {
+            change(&mut task);
+            self.update(task);
         }
         Ok(())
     }
@@ -215,31 +263,46 @@ impl<'a> Ledger<'a> {
         self.release(TaskRow { crashes, needs_slot: true, ..task })
     }
 
-    /// A ready task ends. A running one is marked, and keeps its key and its place under the limits
+    /// A ready task ends, or begins to unwind. A running one is marked, and keeps its key and its place under the limits
     /// until it has stopped.
     pub(crate) fn cancel(&mut self, id: i64) -> Result<Cancellation, Locked> {
         let Some(task) = self.task(id)?.cloned() else { return Ok(Cancellation::NotFound) };
         if task.is_cancel_requested {
             return Ok(Cancellation::Requested);
+        } else if task.fate.is_some() {
+            return Ok(Cancellation::NotFound);
         }
         if let Some(follower) = self.follower(&task)? {
             self.end(follower, TaskState::Cancelled, None)?;
         }
-        if task.claim_token.is_none() {
-            return self.end(task, TaskState::Cancelled, None).map(|()| Cancellation::Cancelled);
+        let task = TaskRow { is_cancel_requested: true, ..task };
+        if task.claim_token.is_none() && !task.is_pinned {
+            self.give_up(task, TaskState::Cancelled, None)?;
+        } else {
+            self.mark_key_stopping(&task)?;
+            self.update(task);
         }
-        if let Some(key) = self.key(&task)?.cloned() {
-            self.update_key(KeyRow { is_stopping: true, ..key });
-        }
-        self.update(TaskRow { is_cancel_requested: true, ..task });
-        Ok(Cancellation::Requested)
+        Ok(if self.knows(id) { Cancellation::Requested } else { Cancellation::Cancelled })
+    }
+
+    /// A task with a fate waits for its children, or for one more that is its `undo`.
+    pub(crate) fn await_children(&mut self, task: TaskRow, more: u32) {
+        let children = task.children + more;
+        self.update(TaskRow { children, waits_for: Some(WaitsFor::Children), ..task });
+    }
+
+    /// Ends a task that has been unwound.
+    pub(crate) fn meet_fate(&mut self, task: TaskRow) -> Result<(), Locked> {
+        let on_dead = task.on_dead.as_deref().and_then(|call| decode_call(call).ok());
+        let fate = task.fate.unwrap_or(TaskState::Dead);
+        self.end(task, fate, None).map(|()| self.on_dead.extend(on_dead))
     }
 
     /// Returns whether the task was ready.
     pub(crate) fn reschedule(&mut self, id: i64, time: Micros) -> Result<bool, Locked> {
-        let ready = self.task(id)?.filter(|task| task.claim_token.is_none());
+        let ready = self.task(id)?.filter(|task| task.state() == TaskState::Ready);
         let Some(mut task) = ready.cloned() else { return Ok(false) };
-        task.due_at = time.max(self.now);
+        (task.due_at, task.is_suspended) = (time.max(self.now), false);
         if task.waits_for != Some(WaitsFor::Task) {
             task.waits_for = WaitsFor::time(task.due_at, self.now);
         }
@@ -250,9 +313,11 @@ impl<'a> Ledger<'a> {
     /// Removes a task that is ready or has ended.
     pub(crate) fn delete(&mut self, id: i64) -> Result<(), Locked> {
         if let Some(task) = self.task(id)?.cloned() {
+            self.tell_parent(&task, ChildOutcome::Deleted, &None)?;
             self.remove(&task)?;
         }
         self.changes.deleted.push(id);
+        self.changes.steps.wiped.push(id);
         Ok(())
     }
 
@@ -263,6 +328,7 @@ impl<'a> Ledger<'a> {
         self.changes.updated = BTreeMap::from_iter(updated).into_values().collect();
         let keys = self.keys.into_iter().filter(|(id, _)| self.updated_keys.contains(id));
         self.changes.updated_keys = keys.map(|(_, key)| key).collect();
+        self.changes.steps.ended_children = self.ended_children.into_values().collect();
         (self.changes, self.on_dead)
     }
 
@@ -278,18 +344,65 @@ impl<'a> Ledger<'a> {
 
     /// Makes a running task ready, or ends it if it has been cancelled.
     fn release(&mut self, task: TaskRow) -> Result<(), Locked> {
-        if task.is_cancel_requested {
-            return self.end(task, TaskState::Cancelled, None);
+        if task.must_stop() {
+            return self.give_up(task, TaskState::Cancelled, None);
         }
-        let waits_for = WaitsFor::time(task.due_at, self.now);
+        self.update(task.released(self.now));
+        Ok(())
+    }
+
+    /// Ends a task as dead or cancelled, at once if there is nothing to unwind.
+    fn give_up(
+        &mut self,
+        task: TaskRow,
+        fate: TaskState,
+        on_dead: Option<&NewTask>,
+    ) -> Result<(), Locked> {
+        if !task.needs_unwinding() {
+            return self.end(task, fate, None).map(|()| self.on_dead.extend(on_dead.cloned()));
+        }
+        self.mark_key_stopping(&task)?;
         self.update(TaskRow {
-            waits_for,
-            claim_token: None,
-            lease_until: None,
-            is_prefetched: false,
-            awaits: None,
-            ..task
+            fate: Some(fate),
+            on_dead: on_dead.map(encode_call),
+            waits_for: Some(WaitsFor::Undo),
+            is_suspended: true,
+            ..task.released(self.now)
         });
+        Ok(())
+    }
+
+    fn mark_key_stopping(&mut self, task: &TaskRow) -> Result<(), Locked> {
+        if let Some(key) = self.key(task)?.cloned() {
+            self.update_key(KeyRow { is_stopping: true, ..key });
+        }
+        Ok(())
+    }
+
+    fn child_row(&mut self, task_id: i64, child_id: i64) -> &mut ChildRow {
+        let new = || ChildRow { task_id, child_id, ..ChildRow::default() };
+        self.ended_children.entry(child_id).or_insert_with(new)
+    }
+
+    /// A child has no dedup key, so nothing else in its end can be found locked after this.
+    fn tell_parent(
+        &mut self,
+        child: &TaskRow,
+        outcome: ChildOutcome,
+        value: &Option<Result<String, String>>,
+    ) -> Result<(), Locked> {
+        let Some(id) = child.parent_id else { return Ok(()) };
+        if let Some(mut parent) = self.task(id)?.cloned() {
+            parent.children = parent.children.saturating_sub(1);
+            if parent.children == 0 && parent.waits_for == Some(WaitsFor::Children) {
+                (parent.waits_for, parent.due_at) = (parent.fate.map(|_| WaitsFor::Undo), self.now);
+            }
+            self.update(parent);
+        }
+        let row = self.child_row(id, child.id);
+        row.outcome = Some(outcome);
+        row.value = value.clone().and_then(Result::ok);
+        row.error = value.clone().and_then(Result::err);
         Ok(())
     }
 
@@ -299,17 +412,27 @@ impl<'a> Ledger<'a> {
         state: TaskState,
         value: Option<Result<String, String>>,
     ) -> Result<(), Locked> {
+        let outcome = match state {
+            TaskState::Done => ChildOutcome::Done,
+            TaskState::Dead => ChildOutcome::Dead,
+            _ => ChildOutcome::Cancelled,
+        };
+        self.tell_parent(&task, outcome, &value)?;
         self.remove(&task)?;
         let retention = (self.retention)(&task.name).filter(|_| state != TaskState::Dead);
         if retention == Some(Duration::ZERO) {
             self.changes.deleted.push(task.id);
+            self.changes
+                .steps
+                .wiped
+                .extend((task.has_steps || task.signals > 0).then_some(task.id));
             return Ok(());
         }
         let (value, value_error) = match value.transpose() {
             Ok(value) => (value, None),
             Err(why) => (None, Some(why)),
         };
-        let TaskRow { id, attempts, failures, .. } = task;
+        let TaskRow { id, attempts, failures, progress_done, progress_total, .. } = task;
         let kept_until = retention.map(|retention| self.now + micros(retention));
         let ended_at = self.now;
         self.changes.ended.push(End {
@@ -321,6 +444,8 @@ impl<'a> Ledger<'a> {
             failures,
             value,
             value_error,
+            progress_done,
+            progress_total,
         });
         Ok(())
     }

@@ -15,6 +15,7 @@ mod replica;
 mod run;
 mod schedule;
 pub(crate) mod statements;
+mod step;
 mod task;
 mod ticks;
 pub(crate) mod units;
@@ -39,7 +40,13 @@ pub use self::run::{JobRun, RunOutcome};
 pub(crate) use self::run::{MOST_RUNS, RunEnd, RunStart, StoredRun};
 pub use self::schedule::ScheduleRecord;
 pub(crate) use self::schedule::{Advance, ScheduleRow};
+pub(crate) use self::step::{
+    ChildOutcome, ChildRow, Deadline, MOST_CHILDREN, MOST_SIGNALS, MOST_STEPS, NewSignal, Receipt,
+    Recipient, SignalRow, StepChange, StepChanges, StepKind, StepRow, StepWrite, Written,
+    decode_call, encode_call,
+};
+pub use self::step::{StepRecord, StepState};
 pub(crate) use self::task::{
-    CRASHES_OF_A_SUSPECT, Claim, EndedRow, MOST_MISFITS, Outcome, Report, TaskRow, WaitsFor,
+    CRASHES_OF_A_SUSPECT, Claim, EndedRow, MOST_MISFITS, Outcome, Report, TaskRow, WaitsFor, Wake,
 };
 pub use self::task::{Duplicate, NewTask};

@@ -141,6 +141,8 @@ pub(crate) struct Claimed {
     pub(crate) attempts: u32,
     pub(crate) crashes: u32,
     pub(crate) misfits: u32,
+    pub(crate) stored_at: Option<Micros>,
+    pub(crate) has_steps: bool,
 }
 
 /// What a claim has taken, in any order.
@@ -156,7 +158,7 @@ pub(crate) struct Held {
     pub(crate) id: i64,
     pub(crate) claim_token: i64,
     pub(crate) lease_until: Micros,
-    pub(crate) is_cancel_requested: bool,
+    pub(crate) must_stop: bool,
 }
 
 impl Held {
@@ -171,6 +173,8 @@ pub(crate) struct Upkeep {
     pub(crate) ended_at: Option<Micros>,
     pub(crate) died_at: Option<Micros>,
     pub(crate) kept_until: Option<Micros>,
+    /// Some task waits for the next step of its unwinding.
+    pub(crate) is_any_unwinding: bool,
 }
 
 /// Which ended tasks to prune, up to some time.

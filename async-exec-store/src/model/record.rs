@@ -26,6 +26,8 @@ pub enum TaskState {
     Dead,
     /// It was cancelled, and has stopped.
     Cancelled,
+    /// It sleeps, or waits for a signal, its children or its `undo` calls. It holds no slot meanwhile.
+    Waiting,
 }
 
 impl TaskState {
@@ -37,6 +39,7 @@ impl TaskState {
             Self::Done => "done",
             Self::Dead => "dead",
             Self::Cancelled => "cancelled",
+            Self::Waiting => "waiting",
         }
     }
 
@@ -49,9 +52,9 @@ impl TaskState {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Cancellation {
-    /// No worker had the task, and none will start it.
+    /// No worker had the task, and none will run it.
     Cancelled,
-    /// A worker has it. It ends as [`TaskState::Cancelled`], or as [`TaskState::Done`] if it succeeds first.
+    /// A worker has it, or it has children to stop or steps to undo. It ends as [`TaskState::Cancelled`], or as [`TaskState::Done`] if it succeeds first.
     Requested,
     /// It had ended, or there is no such task.
     NotFound,
@@ -118,12 +121,16 @@ pub struct TaskRecord {
     pub search_key: Option<String>,
     /// When it was enqueued. A store did not note that before format 3.
     pub stored_at: Option<DateTime<Utc>>,
-    /// When it may start, while it is ready.
+    /// When it may start, while it is ready. While it sleeps or waits for a signal, when that ends.
     pub due_at: Option<DateTime<Utc>>,
     /// When it was last claimed.
     pub started_at: Option<DateTime<Utc>>,
     /// When it ended, if it has.
     pub ended_at: Option<DateTime<Utc>>,
+    /// The task whose child or `undo` it is.
+    pub parent: Option<i64>,
+    /// What it has last told `current_task().progress`: done and total.
+    pub progress: Option<(u64, u64)>,
 }
 
 impl TaskRecord {

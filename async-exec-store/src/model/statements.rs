@@ -3,11 +3,12 @@
 //! These need no driver of ours, so they are here whichever features are on.
 
 pub(crate) const POSTGRES: &str = "\
-INSERT INTO async_exec_task (name, payload, priority, limit_key, search_key, due_at, waits_for)
-SELECT name, payload, priority, limit_key, search_key, greatest(now + delay, run_at),
+INSERT INTO async_exec_task (name, payload, priority, limit_key, search_key, parent_id, due_at, waits_for)
+SELECT name, payload, priority, limit_key, search_key, parent_id, greatest(now + delay, run_at),
        CASE WHEN delay > 0 OR run_at > now THEN 'time' END
 FROM json_to_recordset($1::text::json) AS given (
-         name text, payload text, priority integer, limit_key text, search_key text, delay bigint, run_at bigint),
+         name text, payload text, priority integer, limit_key text, search_key text, delay bigint, run_at bigint,
+         parent_id bigint),
      CAST(date_part('epoch', statement_timestamp()) * 1000000 AS bigint) AS now";
 
 pub(crate) const POSTGRES_WITH_KEY: &str =
@@ -34,22 +35,24 @@ WITH given AS (
     SELECT json_extract(value, '$.name') AS name, json_extract(value, '$.payload') AS payload,
            json_extract(value, '$.priority') AS priority, json_extract(value, '$.limit_key') AS limit_key,
            json_extract(value, '$.search_key') AS search_key, json_extract(value, '$.dedup_key') AS dedup_key,
-           json_extract(value, '$.on_duplicate') AS on_duplicate, json_extract(value, '$.is_own_key') AS is_own_key, now,
+           json_extract(value, '$.on_duplicate') AS on_duplicate, json_extract(value, '$.is_own_key') AS is_own_key,
+           json_extract(value, '$.parent_id') AS parent_id, now,
            max(now + json_extract(value, '$.delay') + 1000 * (json_extract(value, '$.delay') > 0),
                coalesce(json_extract(value, '$.run_at'), 0)) AS due_at
     FROM json_each(?), (SELECT CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000 AS now)
 )
-INSERT INTO async_exec_task (id, name, payload, priority, limit_key, search_key, dedup_key, due_at, waits_for)
-SELECT CASE WHEN last.state = 'ready' THEN last.id END, given.name, given.payload, given.priority,
-       given.limit_key, given.search_key, given.dedup_key, given.due_at,
-       CASE WHEN last.state = 'running' OR last.waits_for = 'task' THEN 'task' WHEN given.due_at > now THEN 'time' END
+INSERT INTO async_exec_task (id, name, payload, priority, limit_key, search_key, dedup_key, parent_id, due_at, waits_for)
+SELECT CASE WHEN last.state = 'ready' AND NOT last.has_steps THEN last.id END, given.name, given.payload, given.priority,
+       given.limit_key, given.search_key, given.dedup_key, given.parent_id, given.due_at,
+       CASE WHEN last.state = 'running' OR last.has_steps OR last.waits_for = 'task' THEN 'task'
+            WHEN given.due_at > now THEN 'time' END
 FROM given
 LEFT JOIN async_exec_key k ON k.name = given.name AND k.dedup_key = given.dedup_key
 LEFT JOIN async_exec_task last ON last.id = coalesce(k.next_id, k.task_id)
 WHERE CASE WHEN last.id IS NULL THEN 1
            WHEN is_stopping AND is_own_key THEN 0
            WHEN on_duplicate = 'replace' THEN 1
-           ELSE last.state = 'running' AND (on_duplicate = 'run_again' OR is_stopping) END", $and_condition, "
+           ELSE (last.state = 'running' OR last.has_steps) AND (on_duplicate = 'run_again' OR is_stopping) END", $and_condition, "
 ON CONFLICT (id) DO UPDATE
 SET payload = excluded.payload, priority = excluded.priority, limit_key = excluded.limit_key,
     search_key = excluded.search_key, due_at = excluded.due_at, waits_for = excluded.waits_for,

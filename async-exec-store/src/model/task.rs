@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::time::Duration;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::TaskState;
 use super::units::Micros;
@@ -16,7 +16,7 @@ pub(crate) const MOST_MISFITS: u32 = 296;
 
 /// What becomes of a call whose [`dedup_key`](crate::DurableCall::dedup_key) another task has. Under
 /// the last two, some run always starts after the call is committed.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Duplicate {
@@ -29,8 +29,9 @@ pub enum Duplicate {
     Replace,
 }
 
-/// A call that is within every limit. The SQL stores are sent its JSON.
-#[derive(Clone, Default, PartialEq, Serialize)]
+/// A call that is within every limit. The SQL stores are sent its JSON, and keep it for an `undo`.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 #[allow(missing_docs, reason = "public only for the macro and a sealed trait")]
 pub struct NewTask {
     pub(crate) name: Cow<'static, str>,
@@ -45,6 +46,8 @@ pub struct NewTask {
     pub(crate) on_duplicate: Duplicate,
     /// The task that makes this call has its name and key.
     pub(crate) is_own_key: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) parent_id: Option<i64>,
 }
 
 impl NewTask {
@@ -61,12 +64,15 @@ impl NewTask {
 }
 
 /// What keeps a ready task out of its queue.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum WaitsFor {
     Time,
     /// The task that has its dedup key.
     Task,
+    Children,
+    /// It has a fate, and some replica is to take the next step of its unwinding.
+    Undo,
 }
 
 impl WaitsFor {
@@ -76,7 +82,7 @@ impl WaitsFor {
 }
 
 /// What decisions about an unfinished task read and change. The third migration describes each column.
-#[derive(Clone, Default, Serialize)]
+#[derive(Clone, Default, PartialEq, Serialize)]
 pub(crate) struct TaskRow {
     pub(crate) id: i64,
     #[serde(skip)]
@@ -97,12 +103,91 @@ pub(crate) struct TaskRow {
     pub(crate) crashes: u32,
     pub(crate) misfits: u32,
     pub(crate) awaits: Option<String>,
+    #[serde(skip)]
+    pub(crate) parent_id: Option<i64>,
+    pub(crate) has_steps: bool,
+    pub(crate) has_undo: bool,
+    pub(crate) is_pinned: bool,
+    pub(crate) is_suspended: bool,
+    pub(crate) children: u32,
+    #[serde(skip)]
+    pub(crate) signals: u32,
+    pub(crate) wakes_on: Option<String>,
+    pub(crate) wakes_step: Option<u32>,
+    #[serde(serialize_with = "as_stored")]
+    pub(crate) fate: Option<TaskState>,
+    pub(crate) on_dead: Option<String>,
+    pub(crate) progress_done: Option<i64>,
+    pub(crate) progress_total: Option<i64>,
+}
+
+fn as_stored<S: serde::Serializer>(fate: &Option<TaskState>, to: S) -> Result<S::Ok, S::Error> {
+    fate.map(TaskState::stored).serialize(to)
 }
 
 impl TaskRow {
     /// It needs only a worker, and room under its limits.
     pub(crate) fn is_queued(&self) -> bool {
         self.claim_token.is_none() && self.waits_for.is_none()
+    }
+
+    pub(crate) fn state(&self) -> TaskState {
+        match self.claim_token {
+            Some(_) => TaskState::Running,
+            None if self.is_suspended && self.waits_for.is_some() => TaskState::Waiting,
+            None => TaskState::Ready,
+        }
+    }
+
+    /// It has been cancelled, and is in no step that must finish first.
+    pub(crate) fn must_stop(&self) -> bool {
+        self.is_cancel_requested && !self.is_pinned
+    }
+
+    /// It has children to cancel or steps to undo, if it does not succeed.
+    pub(crate) fn needs_unwinding(&self) -> bool {
+        self.children > 0 || self.has_undo
+    }
+
+    /// Whether it would still read a signal.
+    pub(crate) fn takes_signals(&self) -> bool {
+        self.fate.is_none() && !self.is_cancel_requested
+    }
+
+    /// A step has been stored, so its troubles count anew.
+    pub(crate) fn advance(&mut self) {
+        (self.has_steps, self.is_pinned) = (true, false);
+        (self.attempts, self.crashes, self.misfits) = (0, 0, 0);
+    }
+
+    /// Without a claim, and in its queue from its time on.
+    pub(super) fn released(self, now: Micros) -> Self {
+        Self {
+            waits_for: WaitsFor::time(self.due_at, now),
+            claim_token: None,
+            lease_until: None,
+            is_prefetched: false,
+            is_suspended: false,
+            awaits: None,
+            ..self
+        }
+    }
+
+    /// The same for a run that has stopped to wait. What it waits for may have come meanwhile.
+    pub(super) fn suspended(self, wake: Wake, now: Micros) -> Self {
+        let due_at = match wake {
+            Wake::Snooze(wait) => now + wait,
+            Wake::At(time) => time.max(now),
+            Wake::Signal { timeout_at } if self.wakes_on.is_some() => timeout_at.max(now),
+            Wake::Signal { .. } | Wake::Children => now,
+        };
+        let mut task =
+            Self { due_at, crashes: 0, misfits: 0, needs_slot: false, ..self }.released(now);
+        task.is_suspended = !matches!(wake, Wake::Snooze(_));
+        if matches!(wake, Wake::Children) && task.children > 0 {
+            task.waits_for = Some(WaitsFor::Children);
+        }
+        task
     }
 
     pub(crate) fn awaited_ids(&self) -> impl Iterator<Item = i64> {
@@ -122,6 +207,17 @@ pub(crate) struct EndedRow {
     pub(crate) name: String,
     pub(crate) state: TaskState,
     pub(crate) dedup_key: Option<String>,
+    pub(crate) parent_id: Option<i64>,
+    pub(crate) has_steps: bool,
+}
+
+/// When a task that has stopped to wait goes on.
+#[derive(Clone, Copy)]
+pub(crate) enum Wake {
+    Snooze(Micros),
+    At(Micros),
+    Signal { timeout_at: Micros },
+    Children,
 }
 
 /// One worker's hold on one task.
@@ -142,7 +238,10 @@ pub(crate) enum Outcome {
         /// `None` if this was its last attempt.
         retry_in: Option<Duration>,
         on_dead: Option<Box<NewTask>>,
+        /// A step was dropped half-way, so nobody knows what it has done.
+        is_cut_short: bool,
     },
+    Suspended(Wake),
     /// It was written for another release. The first replica to find that out says why.
     Misfit(Option<String>),
     /// It did not run, or was stopped through no fault of its own.
@@ -156,6 +255,8 @@ pub(crate) enum Outcome {
 pub(crate) struct Report {
     pub(crate) claim: Claim,
     pub(crate) outcome: Outcome,
+    /// Done and total, if the store does not have them yet.
+    pub(crate) progress: Option<[i64; 2]>,
 }
 
 impl Report {

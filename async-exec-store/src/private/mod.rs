@@ -16,10 +16,11 @@ use serde::de::DeserializeOwned;
 
 pub use self::returned::returned;
 pub use self::value::{Inner, IsResult, NotAResult, Unwrap};
-use crate::client::DurableCall;
+use crate::client::{DurableCall, Steps};
 pub use crate::model::NewTask;
 pub use crate::model::json::Arguments;
 use crate::model::json::discreet;
+use crate::steps::Replay;
 pub use crate::worker::{Attempt, Decode, DurableDef, DurableEntry, Output, Payload};
 
 pub fn call<T>(task: &'static DurableDef, arguments: Arguments) -> DurableCall<T> {
@@ -74,6 +75,10 @@ pub fn decode<T: Loadable>(payload: &Payload<'_>, key: &str) -> Result<T, String
 pub fn decode_fields<T: DeserializeOwned>(payload: &Payload<'_>, key: &str) -> Result<T, String> {
     serde_json::from_str(payload.whole)
         .map_err(|error| format!("argument `{key}`: {}", discreet(&error)))
+}
+
+pub async fn steps(output: &Output) -> Steps {
+    Steps(Replay::load(Arc::clone(&output.0)).await)
 }
 
 pub fn attempt(start: impl FnOnce(Arc<StateMap>, Output) -> Body + Send + 'static) -> Attempt {

@@ -41,11 +41,7 @@ impl<V: Serialize, E> OkPart<'_, Result<V, E>> {
 impl<T: Serialize> Whole<'_, T> {
     /// A value that cannot be stored does not make its task fail. Its handle says why.
     pub fn encode(&self) -> Option<Result<String, String>> {
-        let mut json = Vec::new();
-        match json::append(&mut json, self.0, 0) {
-            Ok(()) => String::from_utf8(json).ok().filter(|json| json != "null").map(Ok),
-            Err(why) => Some(Err(why.to_string().escape_debug().to_string())),
-        }
+        Some(json::encode(self.0)).filter(|json| json.as_deref() != Ok("null"))
     }
 }
 

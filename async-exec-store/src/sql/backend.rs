@@ -10,7 +10,7 @@ use super::database::{Database, Mode};
 use super::session::Session;
 use super::{enqueue, migrate};
 use crate::backend::{Backend, Hint, LockSession, Purpose, Setting, TaskSession};
-use crate::model::{NewTask, Result};
+use crate::model::{NewSignal, NewTask, Receipt, Result};
 
 pub(crate) struct SqlBackend<DB: Database>(Connections<DB>);
 
@@ -49,7 +49,7 @@ where
     async fn check_writable(&self) -> Result<()> {
         let tables = [
             "task", "ended", "failure", "key", "limit", "start", "schedule", "job_run", "pause",
-            "replica",
+            "replica", "step", "child", "signal",
         ];
         let mut statements =
             Vec::from(tables.map(|table| format!("DELETE FROM async_exec_{table} WHERE 1 = 0")));
@@ -78,6 +78,10 @@ where
 
     async fn enqueue(&self, tasks: &[NewTask]) -> Result<Vec<i64>> {
         enqueue::commit(&self.0, tasks).await
+    }
+
+    async fn signal(&self, signal: &NewSignal) -> Result<Receipt> {
+        enqueue::commit_signal(&self.0, signal).await
     }
 
     async fn listen(&self, hint: Hint<'_>) -> Result<()> {

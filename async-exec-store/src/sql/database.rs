@@ -37,6 +37,22 @@ macro_rules! migrations {
 }
 pub(super) use migrations;
 
+/// The statements about steps that differ between the databases.
+pub(crate) struct StepStatements {
+    /// Each binds a JSON array of rows.
+    pub(super) put_steps: &'static str,
+    pub(super) add_children: &'static str,
+    pub(super) end_children: &'static str,
+    /// Ends a `SELECT` whose rows must stay as they are until the commit.
+    pub(super) keep_rows: &'static str,
+    /// Comes before such a read in the user's transaction, where the whole database has one lock.
+    pub(super) before_lock: Option<&'static str>,
+    /// Has the server end the user's transaction if its process freezes with such a row locked.
+    pub(super) against_freezing: Option<&'static str>,
+    /// The condition for a task that waits for the next step of its unwinding.
+    pub(super) is_unwinding: &'static str,
+}
+
 pub(crate) trait Database: Driver {
     /// The database is a file in this process, with one writer at a time.
     const IS_EMBEDDED: bool = false;
@@ -74,6 +90,13 @@ pub(crate) trait Database: Driver {
     /// The earliest `due_at` among a name's calls with a priority, as `time`. It binds the name, and
     /// 1 for the queue with limit keys or else 0.
     const EARLIEST_DUE: &'static str;
+
+    const STEPS: StepStatements;
+
+    /// Deletes the rows whose primary key begins with one of these. More conditions can follow.
+    fn delete(table: &str, column: &str, ids: &[i64]) -> String {
+        format!("DELETE FROM {table} WHERE {column} {}", Self::any_of(ids))
+    }
 
     /// The statements that begin a session. The last returns `now`, `version` and `most_bytes`.
     fn begin(mode: Mode) -> &'static [&'static str];

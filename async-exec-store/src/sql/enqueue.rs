@@ -1,4 +1,4 @@
-//! Storing tasks: in a transaction of the caller's, or in one of their own.
+//! Storing tasks and signals: in a transaction of the caller's, or in one of their own.
 
 use std::time::{Duration, Instant};
 
@@ -9,30 +9,66 @@ use super::database::{Database, Mode};
 use super::insert::insert_all;
 use super::session::Session;
 use super::wire::Wire;
-use crate::backend::Purpose;
-use crate::model::{ErrorKind, NewTask, Result, StoreError};
+use crate::backend::{Purpose, Transaction};
+use crate::model::{ErrorKind, NewSignal, NewTask, Receipt, Result, StoreError};
 
 /// It is long, since a transaction that has just stored the same key is waited for.
 const PATIENCE: Duration = Duration::from_secs(30);
 /// That wait holds none of our own connections, which leases and locks need.
 const BLOCKED_PAUSE: Duration = Duration::from_millis(500);
 
-/// Stores all or none in the connection's transaction, or commits them if it has none.
-pub(crate) async fn enqueue_in<DB: Database>(
+/// What an application can add to a transaction of its own.
+pub(crate) trait Addition: Sync {
+    type Answer: Send;
+
+    fn is_one_statement(&self) -> bool;
+
+    fn write<DB: Database>(
+        &self,
+        wire: &mut Wire<'_, DB>,
+    ) -> impl Future<Output = Result<Self::Answer>> + Send;
+}
+
+impl Addition for [NewTask] {
+    type Answer = Vec<i64>;
+
+    fn is_one_statement(&self) -> bool {
+        self.len() <= 1
+    }
+
+    async fn write<DB: Database>(&self, wire: &mut Wire<'_, DB>) -> Result<Vec<i64>> {
+        insert_all(wire, self).await
+    }
+}
+
+impl Addition for NewSignal {
+    type Answer = Receipt;
+
+    fn is_one_statement(&self) -> bool {
+        false
+    }
+
+    async fn write<DB: Database>(&self, wire: &mut Wire<'_, DB>) -> Result<Receipt> {
+        super::signals::send(wire, self).await
+    }
+}
+
+/// Stores all or none in the connection's transaction, or commits it if that has none.
+pub(crate) async fn add_in<DB: Database, A: Addition + ?Sized>(
     connection: &mut DB::Connection,
-    tasks: &[NewTask],
-) -> Result<Vec<i64>> {
+    addition: &A,
+) -> Result<A::Answer> {
     let (may_cache, is_known_open) = (DB::may_cache(connection), connection.is_in_transaction());
     // The caller's own timeouts apply.
-    let mut wire = Wire { may_cache, ..Wire::<DB>::new(connection, Duration::MAX) };
+    let mut wire = Wire::<DB>::new(connection, Duration::MAX).caching(may_cache);
     // A statement that is not kept prepared is safe behind a pooler only inside a transaction.
-    if tasks.len() <= 1 && (is_known_open || may_cache) {
-        let inserted = insert_all(&mut wire, tasks).await;
+    if addition.is_one_statement() && (is_known_open || may_cache) {
+        let inserted = addition.write(&mut wire).await;
         return inserted.map_err(|error| if is_known_open { error } else { error.at_commit() });
     }
     if is_known_open || !DB::is_idle(&mut wire).await? {
         wire.script("SAVEPOINT async_exec_batch").await?;
-        let inserted = insert_all(&mut wire, tasks).await;
+        let inserted = addition.write(&mut wire).await;
         if inserted.is_err() {
             // This fails if the database has ended the whole transaction.
             drop(wire.script("ROLLBACK TO SAVEPOINT async_exec_batch").await);
@@ -41,10 +77,10 @@ pub(crate) async fn enqueue_in<DB: Database>(
         return wire.script("RELEASE SAVEPOINT async_exec_batch").await.and(inserted);
     }
     let mut transaction = connection.begin_with(SqlStr::from_static(DB::BEGIN)).await?;
-    let mut wire = Wire { may_cache, ..Wire::<DB>::new(&mut transaction, Duration::MAX) };
-    let ids = insert_all(&mut wire, tasks).await?;
+    let mut wire = Wire::<DB>::new(&mut transaction, Duration::MAX).caching(may_cache);
+    let answer = addition.write(&mut wire).await?;
     transaction.commit().await.map_err(|error| StoreError::from(error).at_commit())?;
-    Ok(ids)
+    Ok(answer)
 }
 
 /// Commits all or none, and tries again while another transaction has one of their keys.
@@ -84,6 +120,27 @@ pub(super) async fn commit<DB: Database>(
                 .sort_by_key(|&at| tasks[at].dedup_key.as_ref().map(|key| (&tasks[at].name, key)));
             let tasks = places.iter().map(|&at| tasks[at].clone()).collect();
             sorted = Some((places, tasks));
+        }
+    }
+}
+
+/// Commits it, and tries again while another transaction has its task locked.
+pub(super) async fn commit_signal<DB: Database>(
+    connections: &Connections<DB>,
+    signal: &NewSignal,
+) -> Result<Receipt> {
+    let began = Instant::now();
+    loop {
+        let sent = async {
+            let mut session = begin(connections).await?;
+            let receipt = session.signal(signal).await?;
+            session.commit().await.map(|()| receipt)
+        };
+        match sent.await {
+            Err(error) if error.is_contention() && began.elapsed() < PATIENCE => {
+                tokio::time::sleep(BLOCKED_PAUSE.min(began.elapsed())).await;
+            }
+            sent => return sent,
         }
     }
 }

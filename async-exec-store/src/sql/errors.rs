@@ -57,9 +57,12 @@ impl From<sqlx::Error> for StoreError {
         let explained = match error.as_database_error().map(meaning) {
             Some(Meaning::Kind(ErrorKind::LockTimeout)) => Self::locked(message),
             Some(Meaning::Kind(kind)) => Self::new(kind, message),
-            Some(Meaning::MissingTable) => Self::refused(format_args!(
-                "the store's tables are missing or out of date; call `Store::migrate` first ({message})"
-            )),
+            Some(Meaning::MissingTable) => Self::new(
+                ErrorKind::NoTables,
+                format_args!(
+                    "the store's tables are missing or out of date; call `Store::migrate` first ({message})"
+                ),
+            ),
             #[cfg(feature = "mysql")]
             Some(Meaning::MissingProcedure) => Self::refused(format_args!(
                 "the store lacks its procedure, as after a dump without `--routines`; call \

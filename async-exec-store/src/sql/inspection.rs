@@ -20,6 +20,8 @@ const SAMPLE_SIZE: i64 = 2000;
 const LAST_ERROR: &str =
     "(SELECT error FROM async_exec_failure WHERE task_id = id AND number = failures)";
 
+const SHOWS_AS_WAITING: &str = "is_suspended AND waits_for IS NOT NULL";
+
 struct Count {
     total: i64,
     due: i64,
@@ -80,14 +82,23 @@ impl<DB: Database> Inspection for Session<DB> {
             format!("%{}%", part.replace('!', "!!").replace('%', "!%").replace('_', "!_"))
         });
         let (mut selects, mut params) = (Vec::new(), Vec::new());
-        for (table, time, is_ended) in
-            [("async_exec_task", "due_at", false), ("async_exec_ended", "ended_at", true)]
-        {
+        let unfinished = format!(
+            "CASE WHEN {SHOWS_AS_WAITING} THEN 'waiting' ELSE state END AS state,
+             CASE WHEN waits_for IN ('children', 'undo') THEN NULL ELSE due_at END AS time"
+        );
+        for (table, state_and_time, is_ended) in [
+            ("async_exec_task", &*unfinished, false),
+            ("async_exec_ended", "state, ended_at AS time", true),
+        ] {
             let mut conditions = vec![format!("id > {after} AND id < {before}")];
             conditions.extend(match query.state {
                 None => None,
                 Some(state) if state.has_ended() != is_ended => continue,
                 Some(TaskState::Running) => Some(DB::IS_RUNNING.to_owned()),
+                Some(TaskState::Ready) => {
+                    Some(format!("state = 'ready' AND NOT ({SHOWS_AS_WAITING})"))
+                }
+                Some(TaskState::Waiting) => Some(format!("{} AND is_suspended", DB::IS_WAITING)),
                 Some(TaskState::Dead) => Some(DB::IS_DEAD.to_owned()),
                 Some(state) => Some(format!("state = '{}'", state.stored())),
             });
@@ -104,8 +115,8 @@ impl<DB: Database> Inspection for Session<DB> {
             }
             selects.push(format!(
                 "SELECT * FROM (
-                     SELECT id, name, state, payload, attempts, crashes, dedup_key, search_key, stored_at,
-                            started_at, {time} AS time
+                     SELECT id, name, payload, attempts, crashes, dedup_key, search_key, stored_at,
+                            started_at, parent_id, progress_done, progress_total, {state_and_time}
                      FROM {table} WHERE {} ORDER BY {order} LIMIT {limit}) AS page",
                 conditions.join(" AND ")
             ));

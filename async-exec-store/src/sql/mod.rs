@@ -20,11 +20,14 @@ mod mysql;
 mod postgres;
 mod rows;
 mod session;
+mod signals;
 #[cfg(feature = "sqlite")]
 mod sqlite;
+mod steps;
 mod wire;
 
 pub(crate) use self::backend::SqlBackend;
 pub(crate) use self::database::Database;
-pub(crate) use self::enqueue::enqueue_in;
+pub(crate) use self::enqueue::add_in;
+pub(crate) use self::steps::store_in;
 pub(crate) use self::wire::Wire;

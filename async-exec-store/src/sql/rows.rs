@@ -5,9 +5,9 @@ use async_exec_runtime::spi::Heartbeat;
 
 use crate::model::units::{Micros, date, duration};
 use crate::model::{
-    Claimed, EndedRow, FailedAttempt, Held, KeyRow, Lock, NewTask, Progress, QueuedTask, Replica,
-    Result, ScheduleRow, Starts, StoreError, StoredRun, TaskRecord, TaskRow, TaskState, Upkeep,
-    WaitsFor,
+    ChildOutcome, ChildRow, Claimed, EndedRow, FailedAttempt, Held, KeyRow, Lock, NewTask,
+    Progress, QueuedTask, Replica, Result, ScheduleRow, SignalRow, Starts, StepKind, StepRow,
+    StepState, StoreError, StoredRun, TaskRecord, TaskRow, TaskState, Upkeep, WaitsFor,
 };
 
 pub(crate) trait Row: Sized {
@@ -36,15 +36,22 @@ macro_rules! cells {
     };
 }
 
+fn variant<T: serde::de::DeserializeOwned>(name: String) -> Option<T> {
+    serde_json::from_value(name.into()).ok()
+}
+
 cells! {
     i64: |row, column| row.int(column)?;
     u32: |row, column| row.int(column)?.and_then(|int| int.try_into().ok());
     usize: |row, column| row.int(column)?.and_then(|int| int.try_into().ok());
     bool: |row, column| Some(row.flag(column)?);
     String: |row, column| row.text(column)?;
-    WaitsFor: |row, column| row.text(column)?.map(|text| if text == "time" { Self::Time } else { Self::Task });
+    WaitsFor: |row, column| row.text(column)?.and_then(variant);
+    StepKind: |row, column| row.text(column)?.and_then(variant);
+    StepState: |row, column| row.text(column)?.and_then(variant);
+    ChildOutcome: |row, column| row.text(column)?.and_then(variant);
     TaskState: |row, column| row.text(column)?.and_then(|text| {
-        let all = [Self::Ready, Self::Running, Self::Done, Self::Dead, Self::Cancelled];
+        let all = [Self::Ready, Self::Running, Self::Waiting, Self::Done, Self::Dead, Self::Cancelled];
         all.into_iter().find(|state| state.stored() == text)
     });
 }
@@ -71,11 +78,18 @@ macro_rules! by_name {
 pub(super) use by_name;
 
 /// The columns of the structs that all three databases read whole from one table.
-pub(super) const CLAIMED: &str =
-    "id, payload, priority, limit_key, dedup_key, due_at, attempts, crashes, misfits";
-pub(super) const HELD: &str = "id, claim_token, lease_until, is_cancel_requested";
+pub(super) const CLAIMED: &str = "id, payload, priority, limit_key, dedup_key, due_at, attempts, crashes, misfits, stored_at, has_steps";
+pub(super) const HELD: &str =
+    "id, claim_token, lease_until, is_cancel_requested AND NOT is_pinned AS must_stop";
+pub(super) const ENDED_ROW: &str = "id, name, state, dedup_key, parent_id, has_steps";
 pub(super) const TASK_ROW: &str = "id, name, dedup_key, limit_key, waits_for, due_at, claim_token, lease_until, \
-    is_prefetched, needs_slot, is_cancel_requested, attempts, failures, crashes, misfits, awaits";
+    is_prefetched, needs_slot, is_cancel_requested, attempts, failures, crashes, misfits, awaits, \
+    parent_id, has_steps, has_undo, is_pinned, is_suspended, children, signals, wakes_on, wakes_step, fate, \
+    on_dead, progress_done, progress_total";
+/// A task of which nothing but its own row has to change when it succeeds.
+#[cfg(any(feature = "postgres", feature = "sqlite"))]
+pub(super) const IS_PLAIN: &str = "dedup_key IS NULL AND failures = 0 AND parent_id IS NULL AND NOT has_steps \
+    AND signals = 0 AND progress_done IS NULL";
 /// Of `async_exec_schedule AS s`.
 pub(super) const SCHEDULE_ROW: &str = "s.name, revision, schedule, is_paused, s.due_at, next_tick, last_tick, \
     last_task, last_task_at, overlapped, missed, octet_length(payload) AS size, \
@@ -84,19 +98,24 @@ pub(super) const SCHEDULED_CALL: &str =
     "task_name, payload, priority, limit_key, search_key, delay";
 
 by_name! {
-    Claimed { id, payload, priority, limit_key, dedup_key, due_at, attempts, crashes, misfits }
-    Held { id, claim_token, lease_until, is_cancel_requested }
+    Claimed { id, payload, priority, limit_key, dedup_key, due_at, attempts, crashes, misfits, stored_at, has_steps }
+    Held { id, claim_token, lease_until, must_stop }
     TaskRow {
         id, name, dedup_key, limit_key, waits_for, due_at, claim_token, lease_until, is_prefetched,
-        needs_slot, is_cancel_requested, attempts, failures, crashes, misfits, awaits
+        needs_slot, is_cancel_requested, attempts, failures, crashes, misfits, awaits, parent_id,
+        has_steps, has_undo, is_pinned, is_suspended, children, signals, wakes_on, wakes_step, fate,
+        on_dead, progress_done, progress_total
     }
+    StepRow { task_id, number, name, kind, state, value, undo_call, wake_at, stored_at }
+    ChildRow { task_id, child_id, step, place, digest, is_undo, outcome, value, error }
+    SignalRow { number, value, sent_at }
     ScheduleRow {
         name, revision, schedule, is_paused, due_at, next_tick, last_tick, last_task, last_task_at, overlapped, missed, size, is_busy
     }
     QueuedTask { id, name, limit_key, priority, due_at, size, needs_slot, crashes }
-    EndedRow { id, name, state, dedup_key }
+    EndedRow { id, name, state, dedup_key, parent_id, has_steps }
     KeyRow { name, dedup_key, task_id, next_id, is_stopping }
-    Upkeep { lease_until, ended_at, died_at, kept_until }
+    Upkeep { lease_until, ended_at, died_at, kept_until, is_any_unwinding }
     Starts { limit_key, count, free_at }
     Progress { id, state, value, has_value, value_error, error }
     Lock { now, holder, held_until, revision, finished_at, common_ticks, jobs }
@@ -168,7 +187,9 @@ impl FromRow for (i64, FailedAttempt) {
 /// Its failures are read apart. `time` is when it is due, or when it ended.
 impl FromRow for TaskRecord {
     fn from_row(row: &impl Row) -> Result<Self> {
-        let (state, time): (TaskState, _) = (row.get("state")?, date(row.get("time")?));
+        let (state, time): (TaskState, Option<Micros>) = (row.get("state")?, row.get("time")?);
+        let [done, total]: [Option<i64>; 2] =
+            [row.get("progress_done")?, row.get("progress_total")?];
         Ok(Self {
             id: row.get("id")?,
             name: row.get("name")?,
@@ -181,9 +202,15 @@ impl FromRow for TaskRecord {
             dedup_key: row.get("dedup_key")?,
             search_key: row.get("search_key")?,
             stored_at: row.get::<Option<Micros>>("stored_at")?.map(date),
-            due_at: (state == TaskState::Ready).then_some(time),
+            due_at: time
+                .filter(|_| matches!(state, TaskState::Ready | TaskState::Waiting))
+                .map(date),
             started_at: row.get::<Option<Micros>>("started_at")?.map(date),
-            ended_at: state.has_ended().then_some(time),
+            ended_at: time.filter(|_| state.has_ended()).map(date),
+            parent: row.get("parent_id")?,
+            progress: done
+                .zip(total)
+                .map(|(done, total)| (done.unsigned_abs(), total.unsigned_abs())),
         })
     }
 }

@@ -17,7 +17,7 @@ use super::rows::by_name;
 use super::wire::{Param, Reply, Wire};
 use crate::backend::{DEADLINE, Transaction};
 use crate::model::units::Micros;
-use crate::model::{NewTask, Result, StoreError, check_format};
+use crate::model::{NewSignal, NewTask, Receipt, Result, StoreError, check_format};
 
 struct Beginning {
     now: Micros,
@@ -165,6 +165,11 @@ impl<DB: Database> Transaction for Session<DB> {
     async fn enqueue(&mut self, tasks: &[NewTask]) -> Result<Vec<i64>> {
         self.script([]).await?;
         on_wire!(self, |wire| insert_all(&mut wire, tasks))
+    }
+
+    async fn signal(&mut self, signal: &NewSignal) -> Result<Receipt> {
+        self.script([]).await?;
+        on_wire!(self, |wire| super::signals::send(&mut wire, signal))
     }
 
     async fn commit(&mut self) -> Result<()> {

@@ -193,6 +193,10 @@ impl<'c, DB: Driver> Wire<'c, DB> {
         Self { connection, patience, may_cache: false, most_bytes: usize::MAX, last_answer: None }
     }
 
+    pub(crate) fn caching(self, may_cache: bool) -> Self {
+        Self { may_cache, ..self }
+    }
+
     /// Sends statements that have no parameters in one round trip, and returns a reply for each.
     pub(crate) async fn script(&mut self, sql: &str) -> Result<Vec<Reply<DB>>> {
         self.send(sql.to_owned(), None, false).await

@@ -14,19 +14,23 @@ use super::definition::Task;
 use super::pace::{MOMENT, Pace};
 use crate::model::units::Micros;
 use crate::model::{CRASHES_OF_A_SUSPECT, Claim, Claimed, Outcome, Report};
+use crate::steps::RunContext;
 
 /// An outcome is overdue once it has waited this long for the store.
 const RECORDED_WITHIN: Duration = Duration::from_millis(10);
 /// After this, a claimed task that has not begun goes back for another replica to take.
 const LONGEST_WAIT: Duration = MOMENT.saturating_mul(3);
+/// Longer than any task waits after a replica could not decode it.
+const MISFIT_REMEMBERED: Duration = Duration::from_secs(330);
 
 pub(super) struct Claims {
     state: Mutex<State>,
-    /// Each wakes one loop: the dispatcher, the starter, the recorder and the lender.
+    /// Each wakes one loop: the dispatcher, the starter, the recorder, the lender and the unwinder.
     pub(super) may_claim: Notify,
     pub(super) may_start: Notify,
     pub(super) may_record: Notify,
     pub(super) may_lend: Notify,
+    pub(super) may_unwind: Notify,
     /// The lender holds it while a claim of its own is on its way.
     pub(super) lending: tokio::sync::Mutex<()>,
     /// Whether there may be a claim to renew.
@@ -133,6 +137,7 @@ pub(super) struct Running {
     pub(super) renewed: Option<Instant>,
     /// It is absent for the moment that the executor takes to accept the task.
     pub(super) started: Option<Arc<Started>>,
+    pub(super) context: Arc<RunContext>,
 }
 
 impl State {
@@ -176,8 +181,9 @@ impl Claims {
     pub(super) fn new(tasks: usize) -> Self {
         let state =
             Mutex::new(State { quick_runs: vec![Pace::default(); tasks], ..State::default() });
-        let (may_claim, may_start, may_record, may_lend, lending, any_held) = Default::default();
-        Self { state, may_claim, may_start, may_record, may_lend, lending, any_held }
+        let (may_claim, may_start, may_record, may_lend, may_unwind, lending, any_held) =
+            Default::default();
+        Self { state, may_claim, may_start, may_record, may_lend, may_unwind, lending, any_held }
     }
 
     pub(super) fn state(&self) -> MutexGuard<'_, State> {
@@ -251,7 +257,11 @@ impl Claims {
         let window = running.as_ref().map_or(origin.window, |run| run.origin.window);
         state.starts.extend(window.map(|window| (claim, began.map_or(Duration::ZERO, |_| window))));
         state.releasing.extend((origin.has_limits || origin.is_suspect).then_some(origin.task));
-        state.reports.push((origin.task, Report { claim, outcome }));
+        if matches!(outcome, Outcome::Misfit(_)) {
+            state.misfits.insert(origin.task, now + MISFIT_REMEMBERED);
+        }
+        let progress = running.as_ref().and_then(|run| run.context.progress());
+        state.reports.push((origin.task, Report { claim, outcome, progress }));
         state.end_times.push_back(now);
         drop((state, running));
         self.wake_all();

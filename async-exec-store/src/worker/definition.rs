@@ -2,7 +2,7 @@
 #![allow(missing_docs, reason = "public only for the macro")]
 
 use std::collections::HashMap;
-use std::sync::{Arc, OnceLock, PoisonError, RwLock};
+use std::sync::{Arc, PoisonError, RwLock};
 use std::time::Duration;
 
 use async_exec_core::{parse_duration, placeholder};
@@ -12,19 +12,17 @@ use async_exec_runtime::spi::{Admission, DurableRoute, Signature};
 use super::payload::Decode;
 use crate::model::NewTask;
 use crate::model::json::Arguments;
+use crate::steps::RunContext;
 
 /// A call whose arguments have been decoded.
 pub type Attempt = Box<dyn FnOnce(Arc<StateMap>, Output) -> Body + Send>;
 
-/// Where an attempt leaves its value as JSON, or why that cannot be stored.
-#[derive(Clone, Default)]
-pub struct Output(pub(super) Arc<OnceLock<Result<String, String>>>);
+/// Where an attempt finds its steps, and leaves its value.
+pub struct Output(pub(crate) Arc<RunContext>);
 
 impl Output {
     pub fn set(&self, value: Option<Result<String, String>>) {
-        if let Some(value) = value {
-            self.0.get_or_init(|| value);
-        }
+        value.into_iter().for_each(|value| self.0.set_value(value));
     }
 }
 
@@ -73,7 +71,7 @@ impl Retentions {
 /// A task that this worker runs.
 pub(crate) struct Task {
     pub(crate) definition: &'static DurableDef,
-    pub(crate) route: DurableRoute,
+    pub(crate) route: Arc<DurableRoute>,
     pub(crate) admission: Admission,
 }
 

@@ -197,7 +197,11 @@ impl<'a> Dispatcher<'a> {
 
     async fn poll(&mut self) -> Result<()> {
         let Worker { backend, tasks, .. } = self.worker;
-        let poll = backend.tasks(Purpose::Read).await?.poll(&self.last_poll).await?;
+        let poll = {
+            let mut session = backend.tasks(Purpose::Read).await?;
+            self.worker.journal.identify_store(&mut *session).await?;
+            session.poll(&self.last_poll).await?
+        };
         let (now, interval) = (Instant::now(), self.worker.poll_interval());
         let is_periodic = self.next_poll <= now || interval.is_none();
         let mut heads = HashMap::<&str, Vec<_>>::new();

@@ -6,14 +6,42 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use super::shared::Worker;
-use crate::backend::{Purpose, within};
+use crate::backend::{self, Purpose, within};
 use crate::model::units::micros;
-use crate::model::{BATCH, Claim, Result};
+use crate::model::{BATCH, Claim, Result, TaskRow};
 
 const LONGEST_UNHEARD_CANCELLATION: Duration = Duration::from_secs(1);
+const LONGEST_UNSTORED_PROGRESS: Duration = Duration::from_secs(1);
 
 pub(super) async fn beat(worker: &Worker) {
-    tokio::join!(renew_claims(worker), watch_deadlines(worker), watch_cancellations(worker));
+    tokio::join!(
+        renew_claims(worker),
+        watch_deadlines(worker),
+        watch_cancellations(worker),
+        store_progress(worker)
+    );
+}
+
+async fn store_progress(worker: &Worker) {
+    loop {
+        worker.claims.until_any().await;
+        sleep(worker.tuning.poll_interval.min(LONGEST_UNSTORED_PROGRESS)).await;
+        let news = Vec::from_iter(
+            (worker.claims.state().running.iter())
+                .filter_map(|(claim, run)| Some((*claim, run.context.new_progress()?))),
+        );
+        for news in news.chunks(BATCH) {
+            let change = |task: &mut TaskRow, progress: &[i64; 2]| {
+                [task.progress_done, task.progress_total] = progress.map(Some);
+            };
+            // The renewals report an outage.
+            let noted = backend::note(&*worker.backend, news, change).await.unwrap_or_default();
+            let state = worker.claims.state();
+            for (claim, progress) in news.iter().filter(|(claim, _)| noted.contains(claim)) {
+                state.running.get(claim).inspect(|run| run.context.progress_stored(*progress));
+            }
+        }
+    }
 }
 
 async fn watch_cancellations(worker: &Worker) {
@@ -24,7 +52,7 @@ async fn watch_cancellations(worker: &Worker) {
         for ids in running.chunks(BATCH) {
             // The renewals report an outage.
             let held = async { worker.backend.tasks(Purpose::Read).await?.held(ids).await }.await;
-            for task in held.iter().flatten().filter(|task| task.is_cancel_requested) {
+            for task in held.iter().flatten().filter(|task| task.must_stop) {
                 let started = worker
                     .claims
                     .state()

@@ -6,7 +6,7 @@ use tokio::time::{Instant, sleep};
 
 use super::pace::MOMENT;
 use super::shared::{Warner, Worker};
-use crate::backend::{self, Purpose};
+use crate::backend::{self, DEADLINE, Purpose};
 use crate::model::units::{LONGEST_IDLE, Micros, duration, micros};
 use crate::model::{BATCH, Expiry, Result, Upkeep};
 
@@ -16,11 +16,18 @@ struct Janitor<'a> {
     worker: &'a Worker,
     /// A role that may not delete, or a foreign key, makes pruning pause until then.
     next_prune: Instant,
+    /// It shrinks while pruning gets no answer in time, as for tasks with very many steps.
+    batch_size: usize,
     warner: Warner,
 }
 
 pub(super) async fn keep_tidy(worker: &Worker) {
-    let mut janitor = Janitor { worker, next_prune: Instant::now(), warner: Warner::default() };
+    let mut janitor = Janitor {
+        worker,
+        next_prune: Instant::now(),
+        batch_size: PRUNED_AT_ONCE,
+        warner: Warner::default(),
+    };
     let mut changes = worker.backend.watches().map(|watches| watches.tasks.subscribe());
     let mut clock_changes = worker.host.clock_changes();
     loop {
@@ -42,10 +49,13 @@ impl Janitor<'_> {
     /// Does a batch of each chore, and returns how long until the next that it knows of.
     async fn tidy(&mut self) -> Result<Duration> {
         let Worker { backend, tuning, retentions, claims, host, .. } = self.worker;
-        let (Upkeep { lease_until, ended_at, died_at, kept_until }, now) = {
+        let (Upkeep { lease_until, ended_at, died_at, kept_until, is_any_unwinding }, now) = {
             let mut session = backend.tasks(Purpose::Read).await?;
             (session.upkeep().await?, session.now().await?)
         };
+        if is_any_unwinding {
+            claims.may_unwind.notify_one();
+        }
         let mut waits =
             Vec::from_iter(lease_until.filter(|&until| until >= now).map(|until| until - now + 1));
         if lease_until.is_some_and(|until| until < now) {
@@ -86,12 +96,19 @@ impl Janitor<'_> {
     }
 
     /// Returns whether some are left, as they may be after a moment's work.
-    async fn prune(&self, which: Expiry, until: Micros) -> Result<bool> {
+    async fn prune(&mut self, which: Expiry, until: Micros) -> Result<bool> {
         let began = Instant::now();
         while began.elapsed() < MOMENT {
             let mut session = self.worker.backend.tasks(Purpose::Write).await?;
-            if session.prune(which, until, PRUNED_AT_ONCE).await? < PRUNED_AT_ONCE {
-                return Ok(false);
+            let (size, asked) = (self.batch_size, Instant::now());
+            let pruned = session.prune(which, until, size).await;
+            let is_slow = asked.elapsed() > DEADLINE / 5;
+            self.batch_size =
+                if is_slow { size.div_ceil(8) } else { (size * 2).min(PRUNED_AT_ONCE) };
+            match pruned {
+                Err(_) if is_slow && size > 1 => {}
+                Ok(count) if count >= size => {}
+                pruned => return pruned.map(|_| false),
             }
         }
         Ok(true)

@@ -1,4 +1,4 @@
-//! Runs durable tasks: one worker for each instance, in seven loops on one Tokio task, which share its
+//! Runs durable tasks: one worker for each instance, in eight loops on one Tokio task, which share its
 //! [`Claims`].
 //!
 //! - The **dispatcher** claims, one queue at a time: by priority, and in turn among equals. It claims
@@ -11,8 +11,10 @@
 //!   repeats. An outcome whose row another transaction has locked is tried again later, and holds up nothing.
 //! - The **heartbeat** extends each claim until its outcome is recorded. It keeps a deadline for
 //!   each, counted from before it asked and so never later than the store's, and tells the task to
-//!   stop when that passes or the claim is found gone. It also stops the tasks that are cancelled.
+//!   stop when that passes or the claim is found gone. It also stops the tasks that are cancelled,
+//!   and stores the progress of the others.
 //! - The **janitor** takes back tasks whose leases have run out, and prunes ended ones.
+//! - The **unwinder** cancels the children of tasks that are dead or cancelled, and stores their `undo` calls.
 //! - The **lender** lets a run that waits for a durable handle lend its place to the task that it waits for.
 //! - The **listener** turns announcements into hints. A hint only saves waiting for the next poll,
 //!   so losing one loses no task.
@@ -42,6 +44,7 @@ mod recorder;
 mod room;
 mod shared;
 mod start;
+mod unwinder;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -55,11 +58,12 @@ pub(crate) use self::definition::{Retentions, Task};
 use self::dispatcher::Dispatcher;
 use self::lender::Lender;
 pub(crate) use self::listener::{Announcement, announce};
-pub(crate) use self::payload::decoded;
+pub(crate) use self::payload::check_read_back;
 pub use self::payload::{Decode, Payload};
 use self::recorder::Recorder;
 pub(crate) use self::shared::{Tuning, Warner, Worker};
 use crate::backend::{Backend, Writes};
+use crate::steps::Journal;
 
 /// How long outcomes may take to be recorded once the drain is over.
 const FINAL_RECORDING: Duration = Duration::from_millis(1500);
@@ -74,7 +78,8 @@ impl Worker {
         writes: Writes,
     ) -> Self {
         let claims = Arc::new(Claims::new(tasks.len()));
-        Self { backend, tuning, tasks, retentions, host, claims, writes }
+        let journal = Journal::new(Arc::clone(&backend), host.clone(), writes.clone());
+        Self { backend, tuning, tasks, retentions, host, claims, writes, journal }
     }
 
     /// The runs that have no timeout, each with its task's name and id and for how long it has been going.
@@ -110,6 +115,7 @@ pub(crate) async fn run(worker: Arc<Worker>) {
         () = listener::listen(worker) => {}
         () = heartbeat::beat(worker) => {}
         () = janitor::keep_tidy(worker) => {}
+        () = unwinder::keep_unwinding(worker) => {}
         () = Lender::new(worker).run() => {}
         () = start::keep_starting(worker) => {}
         _ = work => {}

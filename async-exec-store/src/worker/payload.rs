@@ -25,10 +25,47 @@ pub struct Payload<'a> {
     pub(crate) arguments: BTreeMap<String, &'a RawValue>,
 }
 
-pub(crate) fn decoded<T>(whole: &str, decode: Decode<T>) -> Result<T, String> {
+pub(super) fn decoded<T>(whole: &str, decode: Decode<T>) -> Result<T, String> {
     let arguments = serde_json::from_str(whole).map_err(|error| discreet(&error))?;
     let decode = std::panic::AssertUnwindSafe(|| decode(&Payload { whole, arguments }));
     std::panic::catch_unwind(decode).unwrap_or_else(|_| Err("decoding it panicked".to_owned()))
+}
+
+/// For an enqueue: this release must make the same call of the payload again.
+pub(crate) fn check_read_back(payload: &str, task: &DurableDef) -> Result<(), String> {
+    let encode_again = || decoded(payload, task.decode)?.1.finish();
+    let again = encode_again()?;
+    if again == payload {
+        return Ok(());
+    }
+    let [stored, again, once_more] = [payload, &again, &encode_again()?].map(unordered);
+    // A type that is never written the same way twice, as one that is encrypted, tells nothing.
+    let mut changed = stored.keys().chain(again.keys()).filter(|&name| {
+        stored.get(name) != again.get(name) && again.get(name) == once_more.get(name)
+    });
+    changed
+        .next()
+        .map_or(Ok(()), |name| Err(format!("argument `{name}` would arrive as another value")))
+}
+
+/// The arguments, with each list sorted, since a set writes its items in any order.
+fn unordered(payload: &str) -> BTreeMap<String, Value> {
+    fn sort(value: &mut Value) {
+        match value {
+            Value::Array(items) => {
+                items.iter_mut().for_each(sort);
+                items.sort_by_cached_key(Value::to_string);
+            }
+            Value::Object(fields) => {
+                fields.values_mut().for_each(sort);
+                fields.sort_keys();
+            }
+            _ => {}
+        }
+    }
+    let mut arguments: BTreeMap<String, Value> = serde_json::from_str(payload).unwrap_or_default();
+    arguments.values_mut().for_each(sort);
+    arguments
 }
 
 /// The error names no value.

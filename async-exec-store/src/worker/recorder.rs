@@ -154,7 +154,9 @@ impl<'a> Recorder<'a> {
             };
             for Owed { task, report, is_counted } in batch {
                 match report.outcome {
-                    Outcome::Succeeded(None) if *is_counted && is_held(&report.claim) => {
+                    Outcome::Succeeded(None)
+                        if report.progress.is_none() && *is_counted && is_held(&report.claim) =>
+                    {
                         plain.entry(retention[*task]).or_default().push(report);
                     }
                     _ => rest.push(report),
@@ -173,8 +175,11 @@ impl<'a> Recorder<'a> {
             return Ok(HashSet::new());
         }
         let recorded = backend::record(&**backend, &rest, &|name| retentions.of(name)).await?;
-        if recorded.has_new_work {
+        if recorded.new_work.to_claim {
             claims.hint(|hints| hints.wants_poll = true);
+        }
+        if recorded.new_work.to_unwind {
+            claims.may_unwind.notify_one();
         }
         Ok(recorded.blocked)
     }

@@ -9,6 +9,7 @@ use tokio::time::Instant;
 use super::claims::Claims;
 use super::definition::{Retentions, Task};
 use crate::backend::{Backend, Writes};
+use crate::steps::Journal;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Tuning {
@@ -27,6 +28,7 @@ pub(crate) struct Worker {
     pub(super) host: Host,
     pub(super) claims: Arc<Claims>,
     pub(super) writes: Writes,
+    pub(super) journal: Arc<Journal>,
 }
 
 impl Worker {

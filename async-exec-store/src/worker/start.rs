@@ -1,7 +1,6 @@
 //! The loop that puts claimed tasks in their executors, and takes back those that wait too long.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use async_exec_runtime::__private::Body;
 use async_exec_runtime::spi::{Ending, Offer};
@@ -9,16 +8,15 @@ use tokio::time::{Instant, sleep_until};
 
 use super::claims::{Claims, Origin, Running};
 use super::definition::{Output, Task};
-use super::payload::{decoded, whole_attempt};
+use super::payload::{Decode, decoded, whole_attempt};
 use super::room::{Blocked, own_room};
 use super::shared::Worker;
 use crate::model::keys::limit_key;
 use crate::model::units::duration;
-use crate::model::{Claim, Claimed, MOST_MISFITS, Outcome};
+use crate::model::{Claim, Claimed, MOST_MISFITS, NewTask, Outcome};
+use crate::steps::{Facts, RunContext};
 
 const CRASHES_OF_A_DEAD_TASK: u32 = 5;
-/// Longer than any task waits after a replica could not decode it.
-const MISFIT_REMEMBERED: Duration = Duration::from_secs(330);
 
 pub(super) async fn keep_starting(worker: &Worker) {
     loop {
@@ -96,7 +94,18 @@ pub(super) fn start(worker: &Worker, claimed: Claimed, origin: Origin, is_on_loa
         // Another worker may have it by now.
         return worker.claims.end(&origin, claimed.id, Outcome::HandedBack);
     }
-    let Claimed { id, payload, dedup_key, attempts, crashes, misfits, due_at, .. } = claimed;
+    let Claimed {
+        id,
+        payload,
+        dedup_key,
+        attempts,
+        crashes,
+        misfits,
+        due_at,
+        stored_at,
+        has_steps,
+        ..
+    } = claimed;
     let claim = Claim { id, token: origin.token };
     let arguments = definition.signature.reports_args.then(|| payload.clone());
     let attempt = if crashes >= CRASHES_OF_A_DEAD_TASK {
@@ -109,11 +118,6 @@ pub(super) fn start(worker: &Worker, claimed: Claimed, origin: Origin, is_on_loa
                         "task {id} is left for another release, since its payload does not fit this one: {why}"
                     )
                 };
-                worker
-                    .claims
-                    .state()
-                    .misfits
-                    .insert(origin.task, Instant::now() + MISFIT_REMEMBERED);
                 let report = (misfits == 0).then(|| route.report(left()));
                 return worker.claims.end(&origin, id, Outcome::Misfit(report));
             }
@@ -122,30 +126,23 @@ pub(super) fn start(worker: &Worker, claimed: Claimed, origin: Origin, is_on_loa
             }
         }
     };
-    let (claims, output) = (Arc::clone(&worker.claims), Output::default());
+    let is_troubled = attempts > 0 || crashes > 0 || misfits > 0;
+    let facts = Facts { claim, payload, stored_at, has_steps, misfits, is_troubled };
+    let context = RunContext::new(facts, &worker.journal, route);
     // Its arguments would be only half read.
     let on_dead = definition.on_dead.filter(|_| attempt.is_ok() || misfits < MOST_MISFITS);
-    let (value, on_dead) = (output.clone(), on_dead.map(|call| (payload, call)));
-    let end = move |attempt, ending| {
-        let outcome = match ending {
-            Ending::Succeeded => Outcome::Succeeded(value.0.get().cloned()),
-            Ending::Interrupted => Outcome::HandedBack,
-            Ending::Failed { message: error, retry_in } => {
-                let on_dead = on_dead.filter(|_| retry_in.is_none());
-                let on_dead = on_dead.and_then(|(payload, call)| decoded(&payload, call).ok());
-                Outcome::Failed { attempt, error, retry_in, on_dead: on_dead.map(Box::new) }
-            }
-        };
-        claims.end(&origin, id, outcome);
-    };
+    let (claims, ended) = (Arc::clone(&worker.claims), Arc::clone(&context));
+    let end = move |ending| claims.end(&origin, id, outcome(ending, &ended, on_dead));
     let attempt = match attempt {
         Ok(attempt) => attempt,
         Err(why) => {
             let message = route.report(format!("task {} is parked as dead: {why}", claim.id));
-            return end(attempts, Ending::Failed { message, retry_in: None });
+            return end(Ending::Failed { attempt: attempts, message, retry_in: None });
         }
     };
-    let running = Running { origin, began: None, renewed: Some(origin.asked), started: None };
+    let (output, run) = (Output(Arc::clone(&context)), Arc::clone(&context));
+    let running =
+        Running { origin, began: None, renewed: Some(origin.asked), started: None, context };
     worker.claims.state().running.insert(claim, running);
     let (claims, state) = (Arc::clone(&worker.claims), Arc::clone(&worker.host.state));
     let (attempts, is_blocking) = (attempts.saturating_add(1), definition.signature.blocking);
@@ -163,10 +160,25 @@ pub(super) fn start(worker: &Worker, claimed: Claimed, origin: Origin, is_on_loa
         waited: duration(origin.store_time - due_at) + origin.asked.elapsed(),
         arguments,
         is_on_loan,
+        run,
     };
-    let started = route.start(offer, body, move |ending| end(attempts, ending));
+    let started = route.start(offer, body, end);
     if let Some(running) = worker.claims.state().running.get_mut(&claim) {
         running.started = started.map(Arc::new);
+    }
+}
+
+fn outcome(ending: Ending, run: &RunContext, on_dead: Option<Decode<NewTask>>) -> Outcome {
+    match ending {
+        Ending::Succeeded => Outcome::Succeeded(run.take_value()),
+        Ending::Interrupted => Outcome::HandedBack,
+        Ending::Suspended => run.take_suspension(),
+        Ending::Failed { attempt, message: error, retry_in } => {
+            let on_dead = on_dead.filter(|_| retry_in.is_none());
+            let on_dead =
+                on_dead.and_then(|call| decoded(&run.facts.payload, call).ok()).map(Box::new);
+            Outcome::Failed { attempt, error, retry_in, on_dead, is_cut_short: run.is_cut_short() }
+        }
     }
 }
 

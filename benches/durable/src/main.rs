@@ -1,4 +1,4 @@
-//! Durable tasks on one throw-away PostgreSQL, against apalis and graphile_worker. Name tables, as in
+//! Durable tasks on one throw-away PostgreSQL, against apalis, graphile_worker, dbos and durare. Name tables, as in
 //! `drain`, to run only those.
 //!
 //! Every trial has a new database. The contenders take turns within a round, and each figure is the
@@ -6,6 +6,7 @@
 #![forbid(unsafe_code)]
 
 mod contenders;
+mod steps;
 mod trial;
 
 use std::io::{BufRead, BufReader};
@@ -22,6 +23,7 @@ use crate::contenders::Contender::{
     self, Apalis, AsyncExec, AsyncExecKeyed, AsyncExecUnkept, Graphile, GraphileAhead,
 };
 use crate::contenders::{BLOCKED_KEY, graphile_call, graphile_client, keyed, our_call};
+use crate::steps::{SIGNALS, StepTrial, add_sleepers};
 use crate::trial::Trial;
 
 const LATENCY_SAMPLES: usize = 40;
@@ -39,10 +41,13 @@ async fn prepare(trial: Trial) -> Result<(Bed, Command)> {
     let bed = Bed::durable(Kind::Postgres).await;
     let pool = PgPool::connect(&bed.url).await?;
     match trial {
-        Trial::Drain { contender, backlog, bytes, .. } => {
+        Trial::Drain { contender, backlog, bytes, sleepers, .. } => {
             contender.migrate(&pool).await?;
             for _ in 0..backlog / 10_000 {
                 contender.enqueue_all(&pool, 10_000, bytes).await?;
+            }
+            if sleepers > 0 {
+                bed.execute(add_sleepers(sleepers)).await;
             }
             bed.execute("VACUUM ANALYZE").await;
         }
@@ -68,6 +73,13 @@ async fn prepare(trial: Trial) -> Result<(Bed, Command)> {
             .await;
             bed.execute("VACUUM ANALYZE").await;
         }
+        Trial::IdleSleepers { count } => {
+            AsyncExec.migrate(&pool).await?;
+            bed.execute(add_sleepers(count)).await;
+            bed.execute("VACUUM ANALYZE").await;
+        }
+        Trial::Steps(_) => AsyncExec.migrate(&pool).await?,
+        Trial::Peer(..) => {}
         Trial::Commit { .. } => {
             AsyncExec.migrate(&pool).await?;
             for table in ["orders", "plain"] {
@@ -80,9 +92,21 @@ async fn prepare(trial: Trial) -> Result<(Bed, Command)> {
         }
     }
     bed.execute("CHECKPOINT").await;
-    let mut command = Command::new(std::env::current_exe()?);
-    command.args(["--trial", &serde_json::to_string(&trial)?, &bed.url]).stderr(Stdio::inherit());
+    let command = command(trial, &bed.url)?;
     Ok((bed, command))
+}
+
+fn command(trial: Trial, url: &str) -> Result<Command> {
+    let (program, first, second) = match trial {
+        Trial::Peer(peer, trial) => {
+            (std::env::current_exe()?.with_file_name("step-peers"), peer, trial.to_owned())
+        }
+        _ => (std::env::current_exe()?, "--trial", serde_json::to_string(&trial)?),
+    };
+    anyhow::ensure!(program.exists(), "build {program:?} first, as docs/performance.md says");
+    let mut command = Command::new(program);
+    command.args([first, &second, url]).stderr(Stdio::inherit());
+    Ok(command)
 }
 
 fn quantile(mut samples: Vec<f64>, share: f64) -> f64 {
@@ -117,7 +141,8 @@ async fn compare_in(
             rates.push(rate.parse()?);
             memory.push(peak.parse()?);
             // Or it would be vacuumed during the next trial.
-            bed.execute("DROP SCHEMA IF EXISTS public, apalis, graphile_worker CASCADE").await;
+            bed.execute("DROP SCHEMA IF EXISTS public, apalis, dbos, graphile_worker CASCADE")
+                .await;
         }
     }
     println!("\n| {title} | {unit} | over the first | peak MiB |\n|---|---|---|---|");
@@ -166,15 +191,38 @@ async fn latencies(way: &str) -> Result<Vec<f64>> {
     Ok(samples.split_off(1))
 }
 
-async fn compare_latencies() -> Result<()> {
-    let ways = ["graphile_worker", "enqueue", "enqueue_in", "Tx"];
-    let mut medians = ways.map(|_| Vec::new());
+/// Milliseconds from before a signal in one process to the start of the next step in another.
+async fn signal_latencies(way: &'static str) -> Result<Vec<f64>> {
+    let [listen, send] = match way {
+        "async-exec" => [StepTrial::Listen, StepTrial::Send].map(Trial::Steps),
+        peer => ["listen", "send"].map(|trial| Trial::Peer(peer, trial)),
+    };
+    let (bed, mut listen) = prepare(listen).await?;
+    let mut listener = listen.stdout(Stdio::piped()).spawn()?;
+    let mut starts = BufReader::new(listener.stdout.take().context("it is piped")?).lines();
+    starts.next().context("the listener has ended")??;
+    let sends = String::from_utf8(command(send, &bed.url)?.output()?.stdout)?;
+    let pairs = sends.lines().zip(starts.take(SIGNALS)).skip(1);
+    let samples =
+        pairs.map(|(sent, started)| Ok((started?.parse::<f64>()? - sent.parse::<f64>()?) / 1000.0));
+    let samples = samples.collect();
+    listener.kill()?;
+    listener.wait()?;
+    samples
+}
+
+async fn compare_latencies(
+    title: &str,
+    ways: &[&'static str],
+    latencies: impl AsyncFn(&'static str) -> Result<Vec<f64>>,
+) -> Result<()> {
+    let mut medians = vec![Vec::new(); ways.len()];
     for _ in 0..rounds() {
         for (way, medians) in ways.iter().zip(&mut medians) {
             medians.push(quantile(latencies(way).await?, 0.5));
         }
     }
-    println!("\n| enqueue to start | median ms | over the first |\n|---|---|---|");
+    println!("\n| {title} | median ms | over the first |\n|---|---|---|");
     for (way, own) in ways.iter().zip(&medians) {
         println!("| {way} | {:.1} | {} |", quantile(own.clone(), 0.5), ratio(own, &medians[0]));
     }
@@ -224,6 +272,7 @@ async fn main() -> Result<()> {
         count: backlog.min(100_000),
         bytes,
         has_old_transaction,
+        sleepers: 0,
     };
     let drain = |contender| drain_of(contender, 100_000, 0, false);
     if is_wanted("drain") {
@@ -290,7 +339,50 @@ async fn main() -> Result<()> {
         .await?;
     }
     if is_wanted("latency") {
-        compare_latencies().await?;
+        let ways = ["graphile_worker", "enqueue", "enqueue_in", "Tx"];
+        compare_latencies("enqueue to start", &ways, latencies).await?;
+    }
+    if is_wanted("steps") {
+        let [dbos, durare] = ["dbos", "durare"].map(|peer| (peer, Trial::Peer(peer, "tens")));
+        let ours = ("async-exec", Trial::Steps(StepTrial::Tens));
+        compare("steps of 10,000 tasks with ten each", &[dbos, durare, ours]).await?;
+    }
+    if is_wanted("signals") {
+        compare_latencies(
+            "signal to next step",
+            &["dbos", "durare", "async-exec"],
+            signal_latencies,
+        )
+        .await?;
+    }
+    if is_wanted("long") {
+        let [short, long] = [1000, 10_000].map(|steps| Trial::Steps(StepTrial::Long { steps }));
+        compare("steps of one task", &[("1,000", short), ("10,000", long)]).await?;
+    }
+    if is_wanted("children") {
+        let [few, many] =
+            [10_000, 100_000].map(|children| Trial::Steps(StepTrial::All { children }));
+        let trials = [
+            ("a plain drain", drain(AsyncExec)),
+            ("`all` over 10,000", few),
+            ("`all` over 100,000", many),
+        ];
+        compare("tasks", &trials).await?;
+    }
+    if is_wanted("sleepers") {
+        let (none, mut beside) = (drain(AsyncExec), drain(AsyncExec));
+        if let Trial::Drain { sleepers, .. } = &mut beside {
+            *sleepers = 1_000_000;
+        }
+        compare(
+            "100,000 tasks drained",
+            &[("alone", none), ("beside a million that sleep", beside)],
+        )
+        .await?;
+        let [none, many] = [0, 1_000_000].map(|count| Trial::IdleSleepers { count });
+        let trials = [("with no task", none), ("with a million that sleep", many)];
+        compare_in("CPU ms in 10 s", 0, "an idle replica and its server connections", &trials)
+            .await?;
     }
     Ok(())
 }

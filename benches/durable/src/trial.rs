@@ -10,6 +10,7 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
 use crate::contenders::{CONCURRENCY, Contender, keyed, our_call, time_to_prune};
+use crate::steps::StepTrial;
 
 const COMMIT_FOR: Duration = Duration::from_secs(4);
 const IDLE_FOR: Duration = Duration::from_secs(10);
@@ -26,6 +27,7 @@ pub(crate) enum Trial {
         count: usize,
         bytes: usize,
         has_old_transaction: bool,
+        sleepers: usize,
     },
     /// Each client commits an order, and with it a task or a plain row.
     Commit {
@@ -43,6 +45,14 @@ pub(crate) enum Trial {
     IdleSchedules {
         count: usize,
     },
+    /// The same beside tasks that sleep.
+    IdleSleepers {
+        count: usize,
+    },
+    Steps(StepTrial),
+    /// `tens`, `listen` or `send`, by the program in `benches/step-peers`.
+    #[serde(skip)]
+    Peer(&'static str, &'static str),
     /// Seconds from their common tick until every one's task is stored, while the replica runs those.
     DueSchedules {
         count: usize,
@@ -59,6 +69,7 @@ impl Trial {
         let pool = PgPoolOptions::new().max_connections(CONCURRENCY as u32);
         let pool = pool.test_before_acquire(false).connect(url).await?;
         let (report, mut starts) = mpsc::unbounded_channel();
+        let own_report = report.clone();
         let measure = async {
             match self {
                 Self::Drain { contender, count, .. } => {
@@ -89,7 +100,9 @@ impl Trial {
                     }
                     Ok(ONE_BY_ONE as f64 / began.context("one has run")?.elapsed().as_secs_f64())
                 }
-                Self::IdleSchedules { .. } => {
+                Self::Steps(trial) => trial.run(&pool, own_report).await,
+                Self::Peer(..) => bail!("that is another program's"),
+                Self::IdleSchedules { .. } | Self::IdleSleepers { .. } => {
                     tokio::time::sleep(START_UP).await;
                     let before = cpu_time(&pool).await?;
                     tokio::time::sleep(IDLE_FOR).await;
@@ -126,8 +139,10 @@ impl Trial {
         let worker = match self {
             Self::Drain { contender, .. } | Self::Idle { contender } => Some(contender),
             Self::BesideBlocked { .. } => Some(Contender::AsyncExecKeyed),
-            Self::IdleSchedules { .. } | Self::DueSchedules { .. } => Some(Contender::AsyncExec),
-            Self::Commit { .. } | Self::EnqueueAll { .. } => None,
+            Self::IdleSchedules { .. } | Self::IdleSleepers { .. } | Self::DueSchedules { .. } => {
+                Some(Contender::AsyncExec)
+            }
+            Self::Commit { .. } | Self::EnqueueAll { .. } | Self::Steps(_) | Self::Peer(..) => None,
         };
         if let Some(contender) = worker {
             let pool = pool.clone();

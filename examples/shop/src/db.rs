@@ -37,6 +37,8 @@ macro_rules! orders_table {
     };
 }
 
+const SHIPMENTS: &str = "CREATE TABLE IF NOT EXISTS shipments (order_id BIGINT PRIMARY KEY, payment TEXT NOT NULL, labels TEXT NOT NULL)";
+
 impl Db {
     /// The store shares the pool, so that an order and its receipt commit together.
     pub(crate) async fn open(url: &str) -> anyhow::Result<(Self, Store)> {
@@ -55,6 +57,7 @@ impl Db {
             }
             _ => anyhow::bail!("the URL must begin with `sqlite:` or `postgres:`"),
         };
+        with_pool!(db, |pool| sqlx::query(SHIPMENTS).execute(pool).await.map(drop))?;
         let store = with_pool!(db, |pool| Store::from(pool.clone())).lease(LEASE);
         store.migrate().await?;
         Ok((db, store))

@@ -4,6 +4,8 @@
 //! ADMIN_TOKEN=secret cargo run --example shop
 //! curl localhost:3000/orders --json '{"email": "ada@shop.example", "item": "teapot"}'
 //! curl localhost:3000/orders/1
+//! curl localhost:3000/orders --json '{"email": "ada@shop.example", "item": "piano", "parcels": 5}'
+//! curl localhost:3000/orders/2/review --json '{"approved": true}'
 //! curl localhost:3000/report
 //! cargo run --example shop -- --run-job close_expired
 //! ```
@@ -19,6 +21,7 @@
 #![forbid(unsafe_code)]
 
 mod db;
+mod fulfilment;
 mod http;
 mod jobs;
 mod orders;
@@ -32,6 +35,7 @@ use std::process::ExitCode;
 use anyhow::{Context, bail};
 use async_exec_admin::Admin;
 use async_exec_runtime::Builder;
+use async_exec_store::Store;
 use axum::routing::{get, post};
 use axum::{Router, middleware};
 use tokio::net::TcpListener;
@@ -54,7 +58,7 @@ async fn main() -> anyhow::Result<ExitCode> {
         .settings_file(env::var_os("SHOP_SETTINGS").unwrap_or_else(|| SETTINGS.into()))
         .state(db.clone())
         .state(jobs::Feed::default())
-        .with(store);
+        .with(store.clone());
 
     match only_job {
         Some(name) => {
@@ -62,11 +66,11 @@ async fn main() -> anyhow::Result<ExitCode> {
             tracing::info!("job `{name}` {}", run.outcome);
             Ok(run.exit_code())
         }
-        None => serve(builder, db).await.map(|()| ExitCode::SUCCESS),
+        None => serve(builder, db, store).await.map(|()| ExitCode::SUCCESS),
     }
 }
 
-async fn serve(builder: Builder, db: Db) -> anyhow::Result<()> {
+async fn serve(builder: Builder, db: Db, store: Store) -> anyhow::Result<()> {
     let port = env::var("PORT").unwrap_or_else(|_| "3000".to_owned());
     let port: u16 = port.parse().with_context(|| format!("PORT is `{port}`, not a port number"))?;
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await;
@@ -82,6 +86,7 @@ async fn serve(builder: Builder, db: Db) -> anyhow::Result<()> {
     let app = Router::new()
         .route("/orders", post(orders::place))
         .route("/orders/{id}", get(orders::show))
+        .route("/orders/{id}/review", post(fulfilment::review).with_state(store))
         .route("/report", get(reports::serve))
         .layer(middleware::from_fn(http::with_request_id))
         .route("/metrics", telemetry::metrics_route(prometheus, runtime.handle()))

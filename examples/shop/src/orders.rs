@@ -12,23 +12,29 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::db::{Db, with_pool};
+use crate::fulfilment::fulfil;
 use crate::http::{Refusal, RequestId};
 
 #[derive(Deserialize)]
 pub(crate) struct NewOrder {
     email: String,
     item: String,
+    parcels: Option<u32>,
 }
 
 pub(crate) async fn place(
     State(db): State<Db>,
     Extension(RequestId(request_id)): Extension<RequestId>,
-    Json(NewOrder { email, item }): Json<NewOrder>,
+    Json(NewOrder { email, item, parcels }): Json<NewOrder>,
 ) -> Result<(StatusCode, Json<Value>), Refusal> {
     let is_line = |text: &str| (1..=254).contains(&text.len()) && !text.contains(char::is_control);
     if !(is_line(&email) && email.contains('@') && is_line(&item)) {
         let rule = "`email` must be an address, and `item` one line of up to 254 bytes";
         return Err(Refusal(StatusCode::UNPROCESSABLE_ENTITY, rule));
+    }
+    let parcels = parcels.unwrap_or(1);
+    if !(1..=100).contains(&parcels) {
+        return Err(Refusal(StatusCode::UNPROCESSABLE_ENTITY, "`parcels` must be from 1 to 100"));
     }
     let insert = "INSERT INTO orders (email, item, placed_at) VALUES ($1, $2, $3) RETURNING id";
     let id = with_pool!(db, |pool| {
@@ -37,6 +43,7 @@ pub(crate) async fn place(
             sqlx::query_scalar(insert).bind(&email).bind(&item).bind(Utc::now().timestamp());
         let id: i64 = query.fetch_one(&mut *tx).await?;
         send_receipt(id, email, request_id).enqueue_in(&mut tx).await?;
+        fulfil(id, parcels).dedup_key(id.to_string()).enqueue_in(&mut tx).await?;
         tx.after_commit(move || notify_warehouse(id, &item));
         tx.commit().await?;
         id
@@ -48,12 +55,14 @@ pub(crate) async fn show(
     State(db): State<Db>,
     Path(id): Path<i64>,
 ) -> Result<Json<Value>, Refusal> {
-    let select = "SELECT item, receipt_sent, closed FROM orders WHERE id = $1";
-    let row: Option<(String, bool, bool)> =
+    let select = "SELECT item, receipt_sent, closed, labels FROM orders LEFT JOIN shipments ON order_id = id WHERE id = $1";
+    let row: Option<(String, bool, bool, Option<String>)> =
         with_pool!(db, |pool| sqlx::query_as(select).bind(id).fetch_optional(pool).await?);
-    let (item, receipt_sent, closed) =
+    let (item, receipt_sent, closed, labels) =
         row.ok_or(Refusal(StatusCode::NOT_FOUND, "no such order"))?;
-    Ok(Json(json!({ "id": id, "item": item, "receiptSent": receipt_sent, "closed": closed })))
+    Ok(Json(
+        json!({ "id": id, "item": item, "receiptSent": receipt_sent, "closed": closed, "labels": labels }),
+    ))
 }
 
 /// The mail server takes four connections.

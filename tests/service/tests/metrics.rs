@@ -196,6 +196,30 @@ async fn durable_tasks_are_timed_by_name_and_outcome() {
     }
 }
 
+#[async_exec_store::durable_task(retries = 0)]
+async fn mail_all(steps: &mut async_exec_store::Steps) -> Result<(), &'static str> {
+    for number in 0..3 {
+        steps
+            .run(format!("mail-{number}"), async || (number < 2).then_some(()).ok_or("bounced"))
+            .await?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_steps_of_a_loop_are_timed_under_one_label() {
+    let ((scrape, _recording), store) = (scraper(), async_exec_store::Store::in_memory());
+    let _runtime =
+        async_exec_runtime::builder().on_error(|_| {}).with(store.clone()).enable().unwrap();
+    mail_all().submit(&store).await.unwrap().await.unwrap_err();
+    for (outcome, count) in [("SUCCESS", 2), ("ERROR", 1)] {
+        let line = format!(
+            r#"tasks_durable_step_seconds_count{{name="mail_all",step="mail",outcome="{outcome}"}} {count}"#
+        );
+        assert!(scrape().contains(&line), "{line} is not in {}", scrape());
+    }
+}
+
 #[tokio::test]
 async fn a_setting_gives_micrometers_names() {
     let (scrape, _recording) = scraper();

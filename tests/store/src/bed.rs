@@ -25,6 +25,7 @@ pub struct Bed {
 }
 
 /// An application's own pool. See [`with_pool`](crate::with_pool).
+#[derive(Clone)]
 #[allow(missing_docs, reason = "they are the products' names")]
 pub enum Pool {
     Sqlite(sqlx::SqlitePool),
@@ -32,6 +33,30 @@ pub enum Pool {
     Postgres(sqlx::PgPool),
     #[cfg(feature = "servers")]
     MySql(sqlx::MySqlPool),
+}
+
+impl Pool {
+    /// Behind a pooler its statements have no names, as PgBouncer needs before 1.21, and so are safe
+    /// only inside a transaction.
+    pub async fn connect(url: &str, size: u32) -> Self {
+        fn options<DB: sqlx::Database>(size: u32) -> sqlx::pool::PoolOptions<DB> {
+            sqlx::pool::PoolOptions::new().max_connections(size)
+        }
+        match url.split(':').next().unwrap() {
+            "sqlite" => Self::Sqlite(options(size).connect(url).await.unwrap()),
+            #[cfg(feature = "servers")]
+            "postgres" => {
+                let mut given: sqlx::postgres::PgConnectOptions = url.parse().unwrap();
+                if matches!(crate::Setup::current(), crate::Setup::PgBouncer) {
+                    given = given.statement_cache_capacity(0).extra_float_digits(None);
+                }
+                Self::Postgres(options(size).connect_with(given).await.unwrap())
+            }
+            #[cfg(feature = "servers")]
+            "mysql" => Self::MySql(options(size).connect(url).await.unwrap()),
+            scheme => panic!("{scheme} has no pool"),
+        }
+    }
 }
 
 /// Runs a block with a pool of this many connections, of the bed's own database type.
@@ -139,27 +164,10 @@ impl Bed {
         store.poll_interval(Duration::from_millis(50))
     }
 
-    /// An application's pool of up to `size` connections. Behind a pooler its statements have no
-    /// names, as PgBouncer needs before 1.21, and so are safe only inside a transaction.
+    /// An application's pool of up to `size` connections.
     pub async fn pool(&self, size: u32) -> Pool {
-        async fn open<DB: sqlx::Database>(url: &str, size: u32) -> sqlx::Pool<DB> {
-            sqlx::pool::PoolOptions::new().max_connections(size).connect(url).await.unwrap()
-        }
-        match self.kind {
-            Kind::Sqlite => Pool::Sqlite(open(&self.url, size).await),
-            #[cfg(feature = "servers")]
-            Kind::Postgres if self.url != self.direct_url => {
-                let options: sqlx::postgres::PgConnectOptions = self.url.parse().unwrap();
-                let options = options.statement_cache_capacity(0).extra_float_digits(None);
-                let pool = sqlx::pool::PoolOptions::new().max_connections(size);
-                Pool::Postgres(pool.connect_with(options).await.unwrap())
-            }
-            #[cfg(feature = "servers")]
-            Kind::Postgres => Pool::Postgres(open(&self.url, size).await),
-            #[cfg(feature = "servers")]
-            Kind::MySql => Pool::MySql(open(&self.url, size).await),
-            kind => panic!("{kind:?} has no pool"),
-        }
+        assert_ne!(self.kind, Kind::Memory, "it has no pool");
+        Pool::connect(&self.url, size).await
     }
 
     /// A connection behind the store's back.

@@ -8,6 +8,8 @@ mod daemon;
 mod instant;
 #[cfg(unix)]
 mod process;
+#[cfg(unix)]
+pub mod programs;
 mod relay;
 pub mod release;
 #[cfg(unix)]
@@ -36,6 +38,7 @@ pub use crate::setup::Setup;
 #[doc = include_str!("../../../docs/changing-arguments.md")]
 #[doc = include_str!("../../../docs/outbox.md")]
 #[doc = include_str!("../../../docs/replicas.md")]
+#[doc = include_str!("../../../docs/steps.md")]
 struct Manual;
 
 /// Only a test that has already failed waits this long.

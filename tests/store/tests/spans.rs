@@ -1,7 +1,7 @@
 //! In a program of its own, since it sets the global subscriber.
 
 use async_exec_runtime::{Inject, builder};
-use async_exec_store::{Store, durable_task};
+use async_exec_store::{Steps, Store, durable_task};
 use async_exec_store_tests::soon;
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 
@@ -29,14 +29,24 @@ fn renamed(Inject(names): Inject<Names>) {
     tell_span(&names);
 }
 
+#[durable_task]
+async fn stepping(steps: &mut Steps, Inject(names): Inject<Names>) -> Result<(), String> {
+    steps.run("step", async || Ok(()).map(|()| tell_span(&names))).await
+}
+
 #[tokio::test]
-async fn instrument_names_its_span_after_the_function() {
+async fn instrument_names_its_span_after_the_function_and_a_step_has_its_own() {
     tracing::subscriber::set_global_default(tracing_subscriber::registry()).unwrap();
     let store = Store::connect("sqlite::memory:").await.unwrap();
     store.migrate().await.unwrap();
     let (names, mut seen) = unbounded_channel::<&'static str>();
     let runtime = builder().state(names).with(store.clone()).enable().unwrap();
-    for (call, name) in [(below(), "below"), (above(), "above"), (renamed(), "chosen")] {
+    for (call, name) in [
+        (below(), "below"),
+        (above(), "above"),
+        (renamed(), "chosen"),
+        (stepping(), "durable_step"),
+    ] {
         call.enqueue(&store).await.unwrap();
         assert_eq!(soon("the task", seen.recv()).await, Some(name));
     }

@@ -101,8 +101,7 @@ impl World {
             function,
             fails: random.u8(..5) == 0,
             manner: *random.choice(choices.1).unwrap(),
-            is_over_limit: descendants
-                .any(|node| node.is_over_limit || node.function.is_scarce()),
+            is_over_limit: descendants.any(|node| node.is_over_limit || node.function.is_scarce()),
             children,
             is_root: depth == 0,
             is_under_limit,

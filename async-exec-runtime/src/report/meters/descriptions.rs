@@ -42,6 +42,7 @@ pub(crate) fn describe(naming: &Naming) {
         Seconds,
         "How long after it came due an attempt began"
     );
+    describe_histogram!("tasks.durable.step", Seconds, "How long steps of durable tasks took");
     describe_gauge!("tasks.durable.backlog", "Durable tasks in the store");
     describe_gauge!("tasks.durable.backlog.age", Seconds, "How long the oldest ready task is due");
 }

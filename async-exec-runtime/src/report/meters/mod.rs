@@ -21,4 +21,5 @@ pub(crate) enum DurableOutcome {
     Retry,
     Dead,
     Interrupted,
+    Suspended,
 }

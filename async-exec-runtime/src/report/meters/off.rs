@@ -26,6 +26,8 @@ impl DurableMeters {
     }
 
     pub(crate) fn finished(&self, _: DurableOutcome, _: Stamp) {}
+
+    pub(crate) fn step_ended(&self, _: &str, _: &'static str, _: Duration) {}
 }
 
 #[derive(Clone, Copy)]

@@ -1,3 +1,4 @@
+use std::collections::HashSet;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -8,7 +9,7 @@ use metrics::{Histogram, Label, counter, gauge, histogram};
 use super::DurableOutcome;
 use super::micrometer::{self, RecentMax, Timers};
 use crate::time::clock;
-use crate::util::unwind;
+use crate::util::{Mutex, unwind};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Stamp(Instant);
@@ -80,15 +81,20 @@ impl ExecutorMeters {
     }
 }
 
+/// Of one task. Further steps share the label `other`.
+const MOST_STEP_LABELS: usize = 64;
+
 pub(crate) struct DurableMeters {
     name: &'static str,
     wait: OnceLock<Histogram>,
-    by_outcome: [OnceLock<Histogram>; 4],
+    by_outcome: [OnceLock<Histogram>; 5],
+    step_labels: Mutex<HashSet<String>>,
 }
 
 impl DurableMeters {
     pub(crate) fn new(name: &'static str) -> Self {
-        Self { name, wait: OnceLock::new(), by_outcome: Default::default() }
+        let (wait, by_outcome, step_labels) = Default::default();
+        Self { name, wait, by_outcome, step_labels }
     }
 
     /// It had been due for `waited` when it was `offered` to its executor.
@@ -100,11 +106,26 @@ impl DurableMeters {
     }
 
     pub(crate) fn finished(&self, outcome: DurableOutcome, started: Stamp) {
-        let label = ["SUCCESS", "RETRY", "DEAD", "INTERRUPTED"][outcome as usize];
+        let label = ["SUCCESS", "RETRY", "DEAD", "INTERRUPTED", "SUSPENDED"][outcome as usize];
         let look_up =
             || histogram!("tasks.durable.execution", "name" => self.name, "outcome" => label);
         unwind::contain(|| {
             self.by_outcome[outcome as usize].get_or_init(look_up).record(started.0.elapsed())
+        });
+    }
+
+    /// The steps of a loop share a label, which is their name up to its first digit.
+    pub(crate) fn step_ended(&self, step: &str, outcome: &'static str, took: Duration) {
+        let stem = step.split(|letter: char| letter.is_ascii_digit()).next().unwrap_or(step);
+        let stem = stem.trim_end_matches(|letter: char| !letter.is_alphabetic()).to_owned();
+        let is_known = {
+            let mut known = self.step_labels.lock();
+            known.contains(&stem) || (known.len() < MOST_STEP_LABELS && known.insert(stem.clone()))
+        };
+        let step = if is_known { stem } else { "other".to_owned() };
+        unwind::contain(|| {
+            histogram!("tasks.durable.step", "name" => self.name, "step" => step, "outcome" => outcome)
+                .record(took)
         });
     }
 }

@@ -11,11 +11,12 @@ mod locks;
 mod queue;
 mod rows;
 mod schedules;
+mod steps;
 
 use sqlx::MySql;
 use sqlx::mysql::{MySqlDatabaseError, MySqlQueryResult};
 
-use super::database::{Database, Migration, Mode, migrations};
+use super::database::{Database, Migration, Mode, StepStatements, migrations};
 use super::wire::{Wire, driver};
 use crate::model::{NewTask, Result, StoreError};
 
@@ -62,7 +63,7 @@ impl Database for MySql {
     const RIGHTS_CHECK: Option<&str> = Some("CALL async_exec_enqueue('[]')");
 
     const IS_QUEUED: &str = "section = 'ready'";
-    const IS_WAITING: &str = "section IN ('task', 'time')";
+    const IS_WAITING: &str = "section IN ('children', 'task', 'time', 'undo')";
     const IS_RUNNING: &str = "section = 'running'";
     const IS_DEAD: &str = "is_dead = true";
     const EARLIEST_DUE: &str = "
@@ -73,6 +74,8 @@ impl Database for MySql {
         FROM (SELECT CAST(? AS BINARY) AS name, CAST(? AS SIGNED) AS is_keyed, CAST(place AS SIGNED) - 1001 AS level
               FROM JSON_TABLE(CONCAT('[0', REPEAT(',0', 2000), ']'), '$[*]' COLUMNS (place FOR ORDINALITY)) AS places
               LIMIT 2001) AS given";
+
+    const STEPS: StepStatements = steps::STATEMENTS;
 
     fn begin(mode: Mode) -> &'static [&'static str] {
         const SETTINGS: &str = "
@@ -96,6 +99,10 @@ impl Database for MySql {
     fn procedure() -> Option<&'static str> {
         let last = Self::MIGRATIONS[2].sql;
         last.get(last.find("CREATE PROCEDURE")?..last.rfind("END;")? + "END;".len())
+    }
+
+    fn delete(table: &str, column: &str, ids: &[i64]) -> String {
+        rows::delete(table, column, &super::wire::numbers(ids.iter().copied()))
     }
 
     fn parameter(_: usize) -> String {

@@ -2,6 +2,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use async_trait::async_trait;
+use sqlx::MySql;
 
 use super::{Session, literal};
 use crate::backend::Queues;
@@ -9,7 +10,8 @@ use crate::model::units::{Micros, micros};
 use crate::model::{
     Batch, Claim, ClaimRequest, Expiry, Held, Poll, Position, QueueId, QueuedTask, Result, Upkeep,
 };
-use crate::sql::rows::{CLAIMED, HELD};
+use crate::sql::database::Database;
+use crate::sql::rows::{CLAIMED, HELD, by_name};
 use crate::sql::wire::numbers;
 
 pub(super) const QUEUED: &str = "id, name, limit_key, priority, due_at, size, needs_slot, crashes";
@@ -186,7 +188,8 @@ impl Queues for Session {
         let sql = format!(
             "SELECT (SELECT MIN(lease_until) FROM {BY_QUEUE} WHERE section = 'running') AS lease_until,
                     (SELECT ended_at {ended}) AS ended_at, (SELECT ended_at {died}) AS died_at,
-                    (SELECT kept_until {kept}) AS kept_until"
+                    (SELECT kept_until {kept}) AS kept_until,
+                    EXISTS (SELECT 1 FROM {BY_QUEUE} WHERE section = 'undo') AS is_any_unwinding"
         );
         let [times] = self.finish([&sql]).await?;
         times.one()
@@ -201,16 +204,32 @@ impl Queues for Session {
     }
 
     async fn prune(&mut self, which: Expiry, until: Micros, count: usize) -> Result<usize> {
-        let sql = format!(
-            "DELETE e, f FROM (SELECT id {} FOR UPDATE SKIP LOCKED) AS old
-             STRAIGHT_JOIN async_exec_ended e FORCE INDEX (PRIMARY) ON e.id = old.id
-             LEFT JOIN async_exec_failure f FORCE INDEX (PRIMARY) ON e.failures > 0 AND f.task_id = old.id",
+        let old = format!(
+            "SELECT id, failures > 0 AS has_failed, has_steps OR signals > 0 AS has_steps {} FOR UPDATE SKIP LOCKED",
             first_ended(which, until, count)
         );
-        let [pruned] = self.finish([&sql]).await?;
-        Ok(pruned.changed.min(count))
+        let [old] = self.script([&old]).await?;
+        let old: Vec<Expired> = old.all()?;
+        let ids = |has_rows: fn(&Expired) -> bool| {
+            Vec::from_iter(old.iter().filter(|task| has_rows(task)).map(|task| task.id))
+        };
+        self.wipe(&ids(|task| task.has_steps)).await?;
+        self.finish([
+            &MySql::delete("async_exec_failure", "task_id", &ids(|task| task.has_failed)),
+            &MySql::delete("async_exec_ended", "id", &ids(|_| true)),
+        ])
+        .await?;
+        Ok(old.len())
     }
 }
+
+struct Expired {
+    id: i64,
+    has_failed: bool,
+    has_steps: bool,
+}
+
+by_name! { Expired { id, has_failed, has_steps } }
 
 /// What follows the columns in a `SELECT` of the ended tasks that expire first.
 fn first_ended(which: Expiry, until: Micros, count: usize) -> String {

@@ -3,7 +3,7 @@ use async_trait::async_trait;
 use super::Session;
 use crate::backend::Rows;
 use crate::model::{Changes, EndedRow, KeyRow, MOST_FAILURES, Result, TaskRow};
-use crate::sql::rows::TASK_ROW;
+use crate::sql::rows::{ENDED_ROW, TASK_ROW};
 use crate::sql::wire::numbers;
 
 const GIVEN_KEYS: &str = "JSON_TABLE(?, '$[*]' COLUMNS (
@@ -16,7 +16,7 @@ fn locking(lock: bool) -> &'static str {
 }
 
 /// With `IN`, a `DELETE` may choose to read all of a small table, and then waits for other tasks' rows.
-fn delete(table: &str, column: &str, ids: &str) -> String {
+pub(super) fn delete(table: &str, column: &str, ids: &str) -> String {
     format!(
         "DELETE t FROM JSON_TABLE('[{ids}]', '$[*]' COLUMNS (id BIGINT PATH '$')) AS given
          STRAIGHT_JOIN {table} t FORCE INDEX (PRIMARY) WHERE t.{column} = given.id"
@@ -44,7 +44,7 @@ impl Rows for Session {
 
     async fn ended_rows(&mut self, ids: &[i64], lock: bool) -> Result<Vec<EndedRow>> {
         let sql = format!(
-            "SELECT id, name, state, dedup_key FROM async_exec_ended FORCE INDEX (PRIMARY) WHERE id IN ({}) {}",
+            "SELECT {ENDED_ROW} FROM async_exec_ended FORCE INDEX (PRIMARY) WHERE id IN ({}) {}",
             numbers(ids.iter().copied()),
             locking(lock)
         );
@@ -68,24 +68,37 @@ impl Rows for Session {
                 is_prefetched BOOLEAN PATH '$.is_prefetched', needs_slot BOOLEAN PATH '$.needs_slot',
                 is_cancel_requested BOOLEAN PATH '$.is_cancel_requested', attempts INTEGER PATH '$.attempts',
                 failures INTEGER PATH '$.failures', crashes INTEGER PATH '$.crashes',
-                misfits INTEGER PATH '$.misfits', awaits TEXT CHARACTER SET utf8mb4 PATH '$.awaits')) AS given
+                misfits INTEGER PATH '$.misfits', awaits TEXT CHARACTER SET utf8mb4 PATH '$.awaits',
+                has_steps BOOLEAN PATH '$.has_steps', has_undo BOOLEAN PATH '$.has_undo',
+                is_pinned BOOLEAN PATH '$.is_pinned', is_suspended BOOLEAN PATH '$.is_suspended',
+                children INTEGER PATH '$.children', wakes_on VARCHAR(255) CHARACTER SET utf8mb4 PATH '$.wakes_on',
+                wakes_step INTEGER PATH '$.wakes_step', fate VARCHAR(16) CHARACTER SET utf8mb4 PATH '$.fate',
+                on_dead MEDIUMTEXT CHARACTER SET utf8mb4 PATH '$.on_dead', progress_done BIGINT PATH '$.progress_done',
+                progress_total BIGINT PATH '$.progress_total')) AS given
             STRAIGHT_JOIN async_exec_task t FORCE INDEX (PRIMARY) ON t.id = given.id
             SET t.state = IF(given.claim_token IS NULL, 'ready', 'running'), t.limit_key = given.limit_key,
                 t.waits_for = given.waits_for, t.due_at = given.due_at, t.claim_token = given.claim_token,
                 t.lease_until = given.lease_until, t.is_prefetched = given.is_prefetched, t.needs_slot = given.needs_slot,
                 t.is_cancel_requested = given.is_cancel_requested, t.attempts = given.attempts,
-                t.failures = given.failures, t.crashes = given.crashes, t.misfits = given.misfits, t.awaits = given.awaits";
+                t.failures = given.failures, t.crashes = given.crashes, t.misfits = given.misfits, t.awaits = given.awaits,
+                t.has_steps = given.has_steps, t.has_undo = given.has_undo, t.is_pinned = given.is_pinned,
+                t.is_suspended = given.is_suspended, t.children = given.children, t.wakes_on = given.wakes_on,
+                t.wakes_step = given.wakes_step, t.fate = given.fate, t.on_dead = given.on_dead,
+                t.progress_done = given.progress_done, t.progress_total = given.progress_total";
         self.for_list(update, &changes.updated, &[]).await?;
 
         let end = "
             INSERT INTO async_exec_ended (id, name, state, priority, limit_key, dedup_key, search_key, stored_at, started_at,
-                                          ended_at, kept_until, attempts, failures, crashes, payload, value, value_error)
+                                          ended_at, kept_until, attempts, failures, crashes, payload, value, value_error,
+                                          parent_id, has_steps, signals, progress_done, progress_total)
             SELECT t.id, name, given.state, priority, limit_key, dedup_key, search_key, stored_at, started_at,
-                   ended_at, kept_until, given.attempts, given.failures, crashes, payload, value, value_error
+                   ended_at, kept_until, given.attempts, given.failures, crashes, payload, value, value_error,
+                   parent_id, has_steps, signals, given.progress_done, given.progress_total
             FROM JSON_TABLE(?, '$[*]' COLUMNS (
                 id BIGINT PATH '$.id', state VARCHAR(16) CHARACTER SET utf8mb4 PATH '$.state',
                 ended_at BIGINT PATH '$.ended_at', kept_until BIGINT PATH '$.kept_until',
                 attempts INTEGER PATH '$.attempts', failures INTEGER PATH '$.failures',
+                progress_done BIGINT PATH '$.progress_done', progress_total BIGINT PATH '$.progress_total',
                 value MEDIUMTEXT CHARACTER SET utf8mb4 PATH '$.value',
                 value_error TEXT CHARACTER SET utf8mb4 PATH '$.value_error')) AS given
             STRAIGHT_JOIN async_exec_task t FORCE INDEX (PRIMARY) ON t.id = given.id";
@@ -131,8 +144,10 @@ impl Rows for Session {
         let ids = numbers(ids.iter().copied());
         let insert = format!(
             "INSERT INTO async_exec_task
-                 (id, name, payload, priority, limit_key, dedup_key, search_key, stored_at, started_at, failures, due_at)
-             SELECT id, name, payload, priority, limit_key, dedup_key, search_key, stored_at, started_at, failures, @now
+                 (id, name, payload, priority, limit_key, dedup_key, search_key, stored_at, started_at, failures,
+                  has_steps, signals, due_at)
+             SELECT id, name, payload, priority, limit_key, dedup_key, search_key, stored_at, started_at, failures,
+                  has_steps, signals, @now
              FROM async_exec_ended WHERE id IN ({ids})"
         );
         self.script([&insert, &delete("async_exec_ended", "id", &ids)]).await.map(drop)

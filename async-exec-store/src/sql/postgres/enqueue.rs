@@ -10,7 +10,7 @@ pub(super) async fn insert(wire: &mut Wire<'_, Postgres>, tasks: &[&NewTask]) ->
             wire.for_list(sql, tasks, &[]).await?.column("task")
         }
         // The application's commits pay for each expression in the statement, so the usual call has its own.
-        [task] if task.delay == 0 && task.run_at.is_none() => {
+        [task] if task.delay == 0 && task.run_at.is_none() && task.parent_id.is_none() => {
             let sql = "
                 INSERT INTO async_exec_task (name, payload, priority, limit_key, search_key)
                 SELECT $1, $2, $3, $4, $5 WHERE (SELECT max(version) FROM async_exec_schema) = 3

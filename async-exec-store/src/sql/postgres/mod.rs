@@ -11,11 +11,12 @@ mod locks;
 mod queue;
 mod rows;
 mod schedules;
+mod steps;
 
 use sqlx::postgres::PgConnectOptions;
 use sqlx::{Connection, PgConnection, PgPool, Postgres};
 
-use super::database::{Database, Migration, Mode, migrations};
+use super::database::{Database, Migration, Mode, StepStatements, migrations};
 use super::wire::{Wire, driver, numbers};
 use crate::backend::Hint;
 use crate::model::{NewTask, Result, StoreError};
@@ -79,6 +80,8 @@ impl Database for Postgres {
             WHERE waits_for IS NULL AND name = $1 AND num_nonnulls(limit_key) = $2 AND -priority = level
               AND state = 'ready'
             ORDER BY due_at LIMIT 1) AS head";
+
+    const STEPS: StepStatements = steps::STATEMENTS;
 
     fn begin(mode: Mode) -> &'static [&'static str] {
         const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED";

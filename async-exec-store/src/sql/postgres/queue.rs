@@ -6,9 +6,9 @@ use super::{NOW, Session, array, literal};
 use crate::backend::Queues;
 use crate::model::units::{Micros, micros};
 use crate::model::{
-    Batch, Claim, ClaimRequest, ErrorKind, Expiry, Held, Poll, Position, QueueId, Result, Upkeep,
+    Batch, Claim, ClaimRequest, Expiry, Held, Poll, Position, QueueId, Result, Upkeep,
 };
-use crate::sql::rows::{CLAIMED, HELD};
+use crate::sql::rows::{CLAIMED, HELD, IS_PLAIN};
 
 pub(super) const QUEUED: &str =
     "id, name, limit_key, priority, due_at, octet_length(payload) AS size, needs_slot, crashes";
@@ -149,7 +149,7 @@ impl Queues for Session {
             retention.map_or("NULL::bigint".to_owned(), |retention| micros(retention).to_string());
         let sql = format!(
             "WITH done AS (
-                 DELETE FROM async_exec_task WHERE {ours} AND dedup_key IS NULL AND failures = 0
+                 DELETE FROM async_exec_task WHERE {ours} AND {IS_PLAIN}
                  RETURNING id, stored_at, started_at, attempts, crashes, priority, name, limit_key, search_key, payload,
                            claim_token
              ), kept AS (
@@ -170,9 +170,7 @@ impl Queues for Session {
         );
         // Locking the rows first, to skip those that are locked, would cost every task for the sake of few.
         match self.finish(["SET LOCAL lock_timeout = '50ms'", &sql]).await {
-            Err(error) if matches!(error.kind(), ErrorKind::LockTimeout | ErrorKind::LostRace) => {
-                Ok(0)
-            }
+            Err(error) if error.is_contention() => Ok(0),
             replies => Ok(replies?[1].value("count")?.unwrap_or(0)),
         }
     }
@@ -222,7 +220,8 @@ impl Queues for Session {
                     ORDER BY ended_at LIMIT 1) AS ended_at,
                    (SELECT ended_at FROM async_exec_ended WHERE state = 'dead' ORDER BY ended_at LIMIT 1) AS died_at,
                    (SELECT kept_until FROM async_exec_ended WHERE kept_until IS NOT NULL
-                    ORDER BY kept_until LIMIT 1) AS kept_until";
+                    ORDER BY kept_until LIMIT 1) AS kept_until,
+                   (SELECT name FROM async_exec_task WHERE waits_for = 'undo' LIMIT 1) IS NOT NULL AS is_any_unwinding";
         let [_, _, times] =
             self.finish(["SET LOCAL synchronous_commit = off", trim, times]).await?;
         times.one()
@@ -249,9 +248,15 @@ impl Queues for Session {
                  DELETE FROM async_exec_ended WHERE ctid = ANY (ARRAY(
                      SELECT ctid FROM async_exec_ended WHERE {kind} AND {time} <= {until}
                      ORDER BY {time} LIMIT {count}))
-                 RETURNING id, failures
+                 RETURNING id, failures, has_steps, signals
              ), failures AS (
                  DELETE FROM async_exec_failure WHERE task_id = ANY (ARRAY(SELECT id FROM pruned WHERE failures > 0))
+             ), steps AS (
+                 DELETE FROM async_exec_step WHERE task_id = ANY (ARRAY(SELECT id FROM pruned WHERE has_steps))
+             ), children AS (
+                 DELETE FROM async_exec_child WHERE task_id = ANY (ARRAY(SELECT id FROM pruned WHERE has_steps))
+             ), signals AS (
+                 DELETE FROM async_exec_signal WHERE task_id = ANY (ARRAY(SELECT id FROM pruned WHERE signals > 0))
              )
              SELECT count(*) FROM pruned"
         );

@@ -3,7 +3,7 @@ use async_trait::async_trait;
 use super::{NOW, Session, array};
 use crate::backend::Rows;
 use crate::model::{Changes, EndedRow, KeyRow, MOST_FAILURES, Result, TaskRow};
-use crate::sql::rows::TASK_ROW;
+use crate::sql::rows::{ENDED_ROW, TASK_ROW};
 use crate::sql::wire::params;
 
 fn locking(lock: bool) -> &'static str {
@@ -34,7 +34,7 @@ impl Rows for Session {
     async fn ended_rows(&mut self, ids: &[i64], lock: bool) -> Result<Vec<EndedRow>> {
         let ids = array(ids.iter().copied());
         let sql = format!(
-            "SELECT id, name, state, dedup_key FROM async_exec_ended WHERE id = ANY ({ids}) {}",
+            "SELECT {ENDED_ROW} FROM async_exec_ended WHERE id = ANY ({ids}) {}",
             locking(lock)
         );
         let [rows] = self.script([&sql]).await?;
@@ -60,7 +60,11 @@ impl Rows for Session {
                 claim_token = given.claim_token, lease_until = given.lease_until, is_prefetched = given.is_prefetched,
                 needs_slot = given.needs_slot, is_cancel_requested = given.is_cancel_requested,
                 attempts = given.attempts, failures = given.failures, crashes = given.crashes,
-                misfits = given.misfits, awaits = given.awaits
+                misfits = given.misfits, awaits = given.awaits,
+                has_steps = given.has_steps, has_undo = given.has_undo, is_pinned = given.is_pinned,
+                is_suspended = given.is_suspended, children = given.children, wakes_on = given.wakes_on,
+                wakes_step = given.wakes_step, fate = given.fate, on_dead = given.on_dead,
+                progress_done = given.progress_done, progress_total = given.progress_total
             FROM given WHERE t.ctid = (SELECT ctid FROM async_exec_task WHERE id = given.id)";
         self.for_list(update, &changes.updated, &[]).await?;
 
@@ -70,7 +74,8 @@ impl Rows for Session {
                 DELETE FROM async_exec_task t USING given WHERE t.ctid = (SELECT ctid FROM async_exec_task WHERE id = given.id)
                 RETURNING t.id, t.stored_at, t.started_at, given.ended_at, given.kept_until, given.attempts, t.crashes,
                           given.failures, t.priority, given.state, t.name, t.limit_key, t.dedup_key, t.search_key,
-                          t.payload, given.value, given.value_error
+                          t.payload, given.value, given.value_error, t.parent_id, t.has_steps, t.signals,
+                          given.progress_done, given.progress_total
             )
             INSERT INTO async_exec_ended SELECT * FROM moved";
         self.for_list(end, &changes.ended, &[]).await?;
@@ -108,8 +113,10 @@ impl Rows for Session {
         let sql = format!(
             "WITH moved AS (DELETE FROM async_exec_ended WHERE id = ANY ({}) RETURNING *)
              INSERT INTO async_exec_task
-                 (id, name, payload, priority, limit_key, dedup_key, search_key, stored_at, started_at, failures, due_at)
-             SELECT id, name, payload, priority, limit_key, dedup_key, search_key, stored_at, started_at, failures, {NOW}
+                 (id, name, payload, priority, limit_key, dedup_key, search_key, stored_at, started_at, failures,
+                  has_steps, signals, due_at)
+             SELECT id, name, payload, priority, limit_key, dedup_key, search_key, stored_at, started_at, failures,
+                  has_steps, signals, {NOW}
              FROM moved",
             array(ids.iter().copied())
         );

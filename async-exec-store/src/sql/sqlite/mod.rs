@@ -7,13 +7,14 @@ mod locks;
 mod queue;
 mod rows;
 mod schedules;
+mod steps;
 
 use std::time::Instant;
 
 use sqlx::{Sqlite, SqlitePool};
 
 use self::file::File;
-use super::database::{Database, Migration, Mode, WriteCheck, migrations};
+use super::database::{Database, Migration, Mode, StepStatements, WriteCheck, migrations};
 use super::wire::{Wire, driver};
 use crate::backend::DEADLINE;
 use crate::model::{ErrorKind, NewTask, Result, StoreError};
@@ -52,6 +53,8 @@ impl Database for Sqlite {
                     WHERE state = 'ready' AND waits_for IS NULL AND name = $1 AND (limit_key IS NOT NULL) = $2
                       AND priority = level)) AS time
         FROM levels";
+
+    const STEPS: StepStatements = steps::STATEMENTS;
 
     fn begin(mode: Mode) -> &'static [&'static str] {
         const FACTS: &str = "

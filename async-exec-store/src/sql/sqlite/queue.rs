@@ -7,7 +7,7 @@ use super::{Session, json};
 use crate::backend::{Queues, Transaction};
 use crate::model::units::{Micros, micros};
 use crate::model::{Batch, Claim, ClaimRequest, Expiry, Held, Poll, Result, Upkeep};
-use crate::sql::rows::{CLAIMED, HELD};
+use crate::sql::rows::{CLAIMED, HELD, IS_PLAIN};
 use crate::sql::wire::params;
 
 pub(super) const QUEUED: &str =
@@ -119,9 +119,9 @@ impl Queues for Session {
             json(claims.iter().map(|claim| claim.id)),
             json(BTreeSet::from_iter(claims.iter().map(|claim| claim.token))),
         );
-        let ours = "async_exec_task NOT INDEXED
+        let ours = format!("async_exec_task NOT INDEXED
             WHERE id IN (SELECT value FROM json_each($1)) AND claim_token IN (SELECT value FROM json_each($2))
-              AND dedup_key IS NULL AND failures = 0";
+              AND {IS_PLAIN}");
         let keep = format!(
             "INSERT INTO async_exec_ended (id, name, state, priority, limit_key, search_key, stored_at, started_at,
                                            ended_at, kept_until, attempts, failures, crashes, payload)
@@ -169,7 +169,8 @@ impl Queues for Session {
                     WHERE state = 'running') AS lease_until,
                    (SELECT min(ended_at) FROM async_exec_ended WHERE state <> 'dead' AND kept_until IS NULL) AS ended_at,
                    (SELECT min(ended_at) FROM async_exec_ended WHERE state = 'dead') AS died_at,
-                   (SELECT min(kept_until) FROM async_exec_ended WHERE kept_until IS NOT NULL) AS kept_until";
+                   (SELECT min(kept_until) FROM async_exec_ended WHERE kept_until IS NOT NULL) AS kept_until,
+                   EXISTS (SELECT 1 FROM async_exec_task WHERE waits_for = 'undo') AS is_any_unwinding";
         self.query(sql, &[]).await?.one()
     }
 
@@ -188,6 +189,11 @@ impl Queues for Session {
         let old = format!(
             "SELECT id FROM async_exec_ended WHERE {kind} AND {time} <= {until} ORDER BY {time}, id LIMIT {count}"
         );
+        let with_steps = format!(
+            "SELECT id FROM async_exec_ended WHERE id IN ({old}) AND (has_steps OR signals > 0)"
+        );
+        let [with_steps] = self.script([&with_steps]).await?;
+        self.wipe(&with_steps.column("id")?).await?;
         let [_, pruned] = self
             .finish([
                 &format!("DELETE FROM async_exec_failure WHERE task_id IN ({old})"),

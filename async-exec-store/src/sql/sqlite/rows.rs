@@ -3,7 +3,7 @@ use async_trait::async_trait;
 use super::Session;
 use crate::backend::Rows;
 use crate::model::{Changes, EndedRow, KeyRow, MOST_FAILURES, Result, TaskRow};
-use crate::sql::rows::TASK_ROW;
+use crate::sql::rows::{ENDED_ROW, TASK_ROW};
 use crate::sql::wire::params;
 
 #[async_trait]
@@ -23,7 +23,9 @@ impl Rows for Session {
     }
 
     async fn ended_rows(&mut self, ids: &[i64], _: bool) -> Result<Vec<EndedRow>> {
-        let sql = "SELECT id, name, state, dedup_key FROM async_exec_ended WHERE id IN (SELECT value FROM json_each($1))";
+        let sql = format!(
+            "SELECT {ENDED_ROW} FROM async_exec_ended WHERE id IN (SELECT value FROM json_each($1))"
+        );
         self.for_list(sql, ids, &[]).await?.all()
     }
 
@@ -50,16 +52,24 @@ impl Rows for Session {
                 is_prefetched = value ->> 'is_prefetched', needs_slot = value ->> 'needs_slot',
                 is_cancel_requested = value ->> 'is_cancel_requested', attempts = value ->> 'attempts',
                 failures = value ->> 'failures', crashes = value ->> 'crashes',
-                misfits = value ->> 'misfits', awaits = value ->> 'awaits'
+                misfits = value ->> 'misfits', awaits = value ->> 'awaits',
+                has_steps = value ->> 'has_steps', has_undo = value ->> 'has_undo',
+                is_pinned = value ->> 'is_pinned', is_suspended = value ->> 'is_suspended',
+                children = value ->> 'children', wakes_on = value ->> 'wakes_on',
+                wakes_step = value ->> 'wakes_step', fate = value ->> 'fate',
+                on_dead = value ->> 'on_dead', progress_done = value ->> 'progress_done',
+                progress_total = value ->> 'progress_total'
             FROM json_each($1) WHERE async_exec_task.id = value ->> 'id'";
         self.for_list(update, &changes.updated, &[]).await?;
 
         let end = "
             INSERT INTO async_exec_ended (id, name, state, priority, limit_key, dedup_key, search_key, stored_at, started_at,
-                                          ended_at, kept_until, attempts, failures, crashes, payload, value, value_error)
+                                          ended_at, kept_until, attempts, failures, crashes, payload, value, value_error,
+                                          parent_id, has_steps, signals, progress_done, progress_total)
             SELECT t.id, name, value ->> 'state', priority, limit_key, dedup_key, search_key, stored_at, started_at,
                    value ->> 'ended_at', value ->> 'kept_until', value ->> 'attempts', value ->> 'failures', crashes,
-                   payload, value ->> 'value', value ->> 'value_error'
+                   payload, value ->> 'value', value ->> 'value_error', parent_id, has_steps, signals,
+                   value ->> 'progress_done', value ->> 'progress_total'
             FROM json_each($1) CROSS JOIN async_exec_task t ON t.id = value ->> 'id'";
         self.for_list(end, &changes.ended, &[]).await?;
 
@@ -102,8 +112,8 @@ impl Rows for Session {
     async fn revive(&mut self, ids: &[i64]) -> Result<()> {
         let insert = "
             INSERT INTO async_exec_task
-                (id, name, payload, priority, limit_key, dedup_key, search_key, stored_at, started_at, failures)
-            SELECT id, name, payload, priority, limit_key, dedup_key, search_key, stored_at, started_at, failures
+                (id, name, payload, priority, limit_key, dedup_key, search_key, stored_at, started_at, failures, has_steps, signals)
+            SELECT id, name, payload, priority, limit_key, dedup_key, search_key, stored_at, started_at, failures, has_steps, signals
             FROM async_exec_ended WHERE id IN (SELECT given.value FROM json_each($1) AS given)";
         self.for_list(insert, ids, &[]).await?;
         self.for_list(

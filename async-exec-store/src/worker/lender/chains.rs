@@ -1,11 +1,12 @@
 //! Following waits through the store.
 //!
-//! A running task leads on to the ids in its `awaits`, and a follower to the task that has its key. One that
-//! is due under a full `cluster_limit` leads to those who have the places. They are *unrelated*: the wait
+//! A running task leads on to the ids in its `awaits`, a parent to its children, and a follower to the
+//! task that has its key. One that is due under a full `cluster_limit` leads to those who have the places. They are *unrelated*: the wait
 //! does not need any one of them to end.
 
 use std::collections::{HashMap, HashSet};
 
+use super::notes::MOST_AWAITS;
 use super::scene::Scene;
 use crate::backend::{Purpose, TaskSession};
 use crate::model::{
@@ -38,6 +39,7 @@ impl<'a> Chains<'a> {
         poll: &mut Poll,
     ) -> Result<Vec<Reached>> {
         let mut session = worker.backend.tasks(Purpose::Read).await?;
+        worker.journal.identify_store(&mut *session).await?;
         *poll = session.poll(poll).await?;
         let mut chains = Self { worker, scene, session, running: HashMap::new() };
         let (mut seen, mut found) = (HashSet::new(), Vec::new());
@@ -72,6 +74,10 @@ impl<'a> Chains<'a> {
                 let key = KeyRow::held_by(row.id, &row.name, row.dedup_key.as_deref());
                 let keys = self.session.key_rows(key.as_slice(), false).await?;
                 keys.iter().map(|key| key.task_id).collect()
+            }
+            (Some(WaitsFor::Children), _) => {
+                let children = self.session.unfinished_children(row.id, 0, MOST_AWAITS).await?;
+                children.iter().map(|child| child.child_id).collect()
             }
             // The waits of a run here are followed for their own sake.
             (_, Some(run)) => {

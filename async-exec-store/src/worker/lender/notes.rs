@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use super::LONG_WAIT;
 use super::scene::Scene;
 use crate::backend::{self, Backend};
-use crate::model::{Claim, Result};
+use crate::model::{Claim, Result, TaskRow};
 
 /// So many of a run's waits are written. When those have ended, the next are.
 pub(super) const MOST_AWAITS: usize = 50;
@@ -41,7 +41,10 @@ impl Notes {
         let long = self.0.iter().filter(|(_, (_, since))| is_long(since));
         let long = Vec::from_iter(long.map(|(&claim, (ids, _))| (claim, ids.clone())));
         if !long.is_empty() {
-            for claim in backend::note_awaits(backend, &long).await? {
+            let change = |task: &mut TaskRow, ids: &Vec<i64>| {
+                task.awaits = Some(Vec::from_iter(ids.iter().map(i64::to_string)).join(","));
+            };
+            for claim in backend::note(backend, &long, change).await? {
                 self.0.entry(claim).and_modify(|(_, since)| *since = None);
             }
         }

@@ -55,6 +55,34 @@ fn every_receipt_arrives_after_a_sigkill_on_postgres() {
 }
 
 #[test]
+fn a_large_order_waits_through_a_kill_for_its_review_and_is_shipped_or_refunded() {
+    let site = Site::new();
+    let post = |shop: &Shop, path: &str, body| {
+        shop.http.send("POST", path, &[("content-type", "application/json")], body)
+    };
+    let mut first = Shop::start(&mut site.command());
+    for _ in 0..2 {
+        assert_eq!(
+            post(&first, "/orders", r#"{"email": "a@b", "item": "piano", "parcels": 4}"#).status,
+            201
+        );
+    }
+    let waiting = || first.http.get("/admin/durable/tasks?state=waiting").json();
+    wait_until("both to wait", || waiting()["tasks"].as_array().unwrap().len() == 2);
+    first.stop(Signal::KILL);
+
+    let second = Shop::start(&mut site.command());
+    assert_eq!(post(&second, "/orders/1/review", r#"{"approved": true}"#).status, 202);
+    assert_eq!(post(&second, "/orders/2/review", r#"{"approved": false}"#).status, 202);
+    wait_until("the parcels", || {
+        second.http.get("/orders/1").json()["labels"] == "1-1 1-2 1-3 1-4"
+    });
+    assert!(second.wait_for_line("payment refunded").contains("order_id=2"));
+    assert_eq!([&first, &second].map(|shop| shop.lines("card charged").len()), [2, 0]);
+    post(&second, "/orders/2/review", r#"{"approved": true}"#).assert_refused(409, "no such order");
+}
+
+#[test]
 fn each_tasks_log_lines_carry_the_request_id() {
     let site = Site::new();
     let shop = Shop::start(&mut site.command());

@@ -5,6 +5,8 @@ use std::time::{Duration, SystemTime};
 
 use async_exec_runtime::{Job, JobContext, Misfire, Schedule, builder};
 use async_exec_store::Store;
+use async_exec_store_tests::Pool;
+use async_exec_store_tests::programs::World;
 use async_exec_store_tests::tasks::{CONCURRENCY, LEASE};
 
 async fn tick(context: JobContext) {
@@ -31,6 +33,10 @@ async fn main() -> anyhow::Result<()> {
         "ticker" => Some(Job::new("tick", often.misfire(Misfire::CatchUp), tick)),
         "holder" => Some(Job::new("hold", often, hold)),
         "worker" | "default-worker" => None,
+        "programs" => {
+            World::of_process(Pool::connect(url, 4).await);
+            None
+        }
         _ => anyhow::bail!("there is no role `{role}`"),
     };
     let builder = match job {

@@ -87,6 +87,7 @@ mod searching;
 mod settings;
 mod shared_locks;
 mod shedlock;
+mod steps;
 mod tasks;
 mod transactions;
 #[cfg(feature = "servers")]

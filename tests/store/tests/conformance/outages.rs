@@ -221,3 +221,34 @@ async fn a_dropped_enqueue_in_leaves_a_mysql_connection_usable_or_closed() {
         }
     }
 }
+
+#[cfg(feature = "servers")]
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_lock_whose_commit_lands_after_the_request_gave_up_is_released_on_postgres() {
+    use async_exec_runtime::spi::{Backend, Turn};
+
+    use crate::leases::{request, runs};
+
+    let bed = Bed::alone(Kind::Postgres).await;
+    let store = bed.store().await;
+    assert!(runs(&store, &request(Turn::Unscheduled)).await);
+    // Commits wait for a standby that is not there.
+    let set_standby = async |name: &str| {
+        bed.execute(format!("ALTER SYSTEM SET synchronous_standby_names = '{name}'")).await;
+        bed.execute("SELECT pg_reload_conf()").await;
+    };
+    set_standby("absent").await;
+    let commits_hang = async || {
+        let mut other = bed.connection().await;
+        let commit =
+            sqlx::raw_sql("UPDATE async_exec_schema SET version = version").execute(&mut other);
+        drop(tokio::time::timeout(SECOND / 10, commit).await);
+        bed.numbers("SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'SyncRep'").await[0]
+            > 0
+    };
+    async_exec_store_tests::until("commits to hang", commits_hang).await;
+    assert!(store.locks().acquire(&request(Turn::Unscheduled)).await.is_err());
+    set_standby("").await;
+    let is_free = async || runs(&store, &request(Turn::Unscheduled)).await;
+    async_exec_store_tests::until("the lock to be free", is_free).await;
+}

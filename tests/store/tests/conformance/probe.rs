@@ -2,10 +2,11 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 
 use async_exec_runtime::{AsyncExec, Builder, Inject, builder, stop_requested};
 use async_exec_store::{Store, TaskRecord, TaskState, durable_task};
-use async_exec_store_tests::{soon, until};
+use async_exec_store_tests::{Pool, soon, until};
 use tokio::sync::{Mutex, mpsc, oneshot};
 
 #[derive(Clone)]
@@ -14,6 +15,9 @@ pub(crate) struct Probe {
     events: Arc<Mutex<mpsc::UnboundedReceiver<String>>>,
     gate: Arc<std::sync::Mutex<Gate>>,
     pub(crate) gauges: Arc<crate::waiting::Gauges>,
+    /// For a task that plays several releases of itself.
+    pub(crate) release: Arc<AtomicUsize>,
+    pub(crate) pool: Option<Pool>,
 }
 
 /// Lets tasks through in the order in which they joined its line.
@@ -42,11 +46,17 @@ impl Probe {
             events: Arc::new(Mutex::new(events)),
             gate: Arc::default(),
             gauges: Arc::default(),
+            release: Arc::default(),
+            pool: None,
         }
     }
 
     pub(crate) fn with_gauges(gauges: &Arc<crate::waiting::Gauges>) -> Self {
         Self { gauges: gauges.clone(), ..Self::new() }
+    }
+
+    pub(crate) fn with_pool(pool: Pool) -> Self {
+        Self { pool: Some(pool), ..Self::new() }
     }
 
     pub(crate) fn say(&self, event: impl ToString) {

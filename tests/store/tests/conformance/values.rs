@@ -1,6 +1,6 @@
 //! What was enqueued is what arrives, or the enqueue fails.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use async_exec_store::{Store, durable_task};
 use async_exec_store_tests::{Bed, Kind, soon};
@@ -49,6 +49,29 @@ async fn an_argument_that_would_change_is_refused_with_its_place() {
     let error = label(Lopsided { tags: Vec::new() }).enqueue(&store).await.unwrap_err();
     assert!(error.to_string().contains("missing field `tags`"), "{error}");
     assert_eq!(store.backlog().await.unwrap().ready, 0);
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(untagged)]
+enum Loose {
+    Float(f64),
+    Whole(u64),
+    Full { order: u64 },
+    Partial { order: u64, only_cents: u64 },
+    Set(HashSet<u32>),
+}
+
+#[durable_task]
+async fn loosely(_given: Loose) {}
+
+#[tokio::test]
+async fn an_argument_that_is_read_back_as_another_is_refused() {
+    let store = Store::in_memory();
+    for given in [Loose::Whole((1 << 53) + 1), Loose::Partial { order: 1, only_cents: 250 }] {
+        let error = loosely(given).enqueue(&store).await.unwrap_err().to_string();
+        assert!(error.contains("argument `given` would arrive as another value"), "{error}");
+    }
+    loosely(Loose::Set((0..100).collect())).enqueue(&store).await.unwrap();
 }
 
 async fn a_value_that_would_change_is_refused_and_none_is_quoted(kind: Kind) {

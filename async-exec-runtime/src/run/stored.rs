@@ -1,0 +1,50 @@
+//! What a store knows of a durable task's run, and what the run can ask of it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_exec_core::Retry;
+
+/// The store's side of one run.
+#[allow(missing_docs, reason = "public only for the store")]
+pub trait StoredRun: Send + Sync {
+    /// It has finished a step, so its retries count anew.
+    fn has_advanced(&self) -> bool;
+    fn idempotency_key(&self) -> String;
+    fn set_progress(&self, done: u64, total: u64);
+    fn snooze(&self, wait: Duration);
+    /// Asked after each poll of the body, which is dropped if there is an answer.
+    fn early_end(&self, has_returned_ok: bool) -> Option<EarlyEnd>;
+}
+
+/// How a run ends that the store has stopped.
+#[allow(missing_docs, reason = "public only for the store")]
+pub enum EarlyEnd {
+    /// The task is to run again, and uses no retry.
+    Suspended,
+    Failed {
+        message: String,
+        is_final: bool,
+    },
+}
+
+pub(crate) struct StoredTask {
+    pub(crate) id: i64,
+    pub(crate) dedup_key: Option<String>,
+    pub(crate) retry: Retry,
+    pub(crate) run: Arc<dyn StoredRun>,
+}
+
+impl StoredTask {
+    /// The number of an attempt that had this one as it began.
+    pub(crate) fn attempt(&self, at_start: u32) -> u32 {
+        if self.run.has_advanced() { 1 } else { at_start }
+    }
+}
+
+/// It leaves the key out, since that may be private.
+impl std::fmt::Debug for StoredTask {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("StoredTask").field("id", &self.id).finish_non_exhaustive()
+    }
+}
