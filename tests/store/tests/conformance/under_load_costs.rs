@@ -1,4 +1,5 @@
 //! What large and awkward backlogs cost the server, by its own statistics and on the wire.
+//! With `FULL_SIZE=1`, three of these are some times larger.
 
 use std::time::Duration;
 
@@ -37,15 +38,19 @@ async fn perhaps(value: Option<u32>) -> Option<u32> {
     value
 }
 
+fn size(usual: u32, full: u32) -> u32 {
+    if std::env::var_os("FULL_SIZE").is_some() { full } else { usual }
+}
+
 async fn until_drained(store: &Store) {
     until("the drain", async || store.backlog().await.unwrap() == Default::default()).await;
 }
 
 async fn a_new_key_starts_without_a_walk_over_the_delayed_ones(kind: Kind) {
-    const KEYS: i64 = 30_000;
+    let keys = i64::from(size(30_000, 300_000));
     let (bed, probe) = (Bed::measured(kind).await, Probe::new());
     let store = bed.store().await;
-    let delayed = (0..KEYS).map(|key| held_by_key(&format!("delayed {key}")).delay(HOUR));
+    let delayed = (0..keys).map(|key| held_by_key(&format!("delayed {key}")).delay(HOUR));
     store.enqueue_all(delayed).await.unwrap();
     store.enqueue_all((0..110).map(|_| held_by_key("busy"))).await.unwrap();
     let before = bed.all_rows_read().await;
@@ -62,7 +67,7 @@ async fn a_new_key_starts_without_a_walk_over_the_delayed_ones(kind: Kind) {
     probe.let_through(112);
     runtime.shutdown().await;
     let read = bed.all_rows_read().await - before;
-    assert!(read < KEYS / 2, "{read} rows were read");
+    assert!(read < keys / 2, "{read} rows were read");
 }
 
 /// The rows read and the round trips made in two seconds, which span PostgreSQL's reports.
@@ -149,11 +154,11 @@ async fn many_priorities_with_keys_cost_about_as_much_as_one(kind: Kind) {
 }
 
 async fn a_keyed_drain_is_steady_under_an_old_transaction(kind: Kind) {
-    const PART: usize = 2000;
+    let part = size(2000, 10_000) as usize;
     let (bed, probe) = (Bed::measured(kind).await, Probe::new());
     let store = bed.store().await.poll_interval(HOUR).lease(HOUR);
     // The last part is not measured, so that the backlog is never short of keys.
-    let calls = (0..7 * PART as u32).map(|number| counted_by_key(number % 200));
+    let calls = (0..7 * part as u32).map(|number| counted_by_key(number % 200));
     store.enqueue_all(calls).await.unwrap();
     bed.execute("CREATE TABLE orders (id BIGINT)").await;
     let begin = match kind {
@@ -166,13 +171,13 @@ async fn a_keyed_drain_is_steady_under_an_old_transaction(kind: Kind) {
     let mut pages = Vec::new();
     for _ in 0..6 {
         let before = bed.pages_read().await;
-        probe.let_through(PART);
-        probe.next_few(PART).await;
+        probe.let_through(part);
+        probe.next_few(part).await;
         pages.push(bed.pages_read().await - before);
     }
-    probe.let_through(PART);
+    probe.let_through(part);
     let (early, late) = (pages[0] + pages[1], pages[4] + pages[5]);
-    assert!(3 * late < 4 * early, "pages read for each {PART} tasks: {pages:?}");
+    assert!(3 * late < 4 * early, "pages read for each {part} tasks: {pages:?}");
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
@@ -188,7 +193,8 @@ async fn on_postgres_the_set_of_statements_is_fixed() {
         }
         bed.numbers("SELECT COUNT(*) FROM pg_stat_statements").await[0]
     };
-    let (first, second) = (statements_after(1..20).await, statements_after(20..80).await);
+    let (first, second) =
+        (statements_after(1..20).await, statements_after(20..size(80, 550)).await);
     // A few run only now and then, such as those that prune.
     assert!(second <= first + 8, "{first} statements became {second}");
 }

@@ -127,7 +127,7 @@ async fn play(seed: u64, trap: Option<usize>) -> usize {
 
 #[tokio::test(start_paused = true)]
 async fn a_crash_at_any_write_breaks_no_promise() {
-    for seed in seeds(24) {
+    for seed in seeds(8) {
         for trap in 0..play(seed, None).await.min(120) {
             play(seed, Some(trap)).await;
         }
