@@ -1,6 +1,7 @@
 //! Making dead tasks ready again.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 
 use super::TaskSession;
 use super::edits::Edited;
@@ -15,8 +16,9 @@ pub(super) async fn retry(
     dead: Vec<EndedRow>,
 ) -> Result<HashMap<i64, Edited>> {
     let (mut refusals, mut free) = (HashMap::new(), Vec::new());
+    let mut replayed = HashMap::new();
     for task in dead {
-        match answering_parent(session, &task).await? {
+        match answering_parent(session, &task, &mut replayed).await? {
             Some(parent) => drop(refusals.insert(task.id, Edited::ChildOf(parent))),
             None => free.push(task),
         }
@@ -29,13 +31,34 @@ pub(super) async fn retry(
     Ok(refusals)
 }
 
-/// A parent that has not succeeded makes the call again if it is retried, or has undone what led to it.
-async fn answering_parent(session: &mut dyn TaskSession, task: &EndedRow) -> Result<Option<i64>> {
+/// The parent, if that may still need the child's outcome, would make the call again if it were retried, or
+/// has undone what led to it. `replayed` remembers the steps that a retry of each parent would only replay.
+async fn answering_parent(
+    session: &mut dyn TaskSession,
+    task: &EndedRow,
+    replayed: &mut HashMap<i64, u32>,
+) -> Result<Option<i64>> {
     let Some(parent) = task.parent_id else { return Ok(None) };
-    let is_called = session.child(parent, task.id).await?.is_some_and(|child| !child.is_undo);
-    let ended = session.ended_rows(&[parent], false).await?;
-    let has_succeeded = ended.iter().any(|parent| parent.state == TaskState::Done);
-    Ok((is_called && !has_succeeded).then_some(parent))
+    let Some(call) = session.child(parent, task.id).await?.filter(|child| !child.is_undo) else {
+        return Ok(None);
+    };
+    let is_free = match session.ended_rows(&[parent], false).await?.first().map(|row| row.state) {
+        Some(TaskState::Done) => true,
+        Some(TaskState::Dead) => {
+            if let Entry::Vacant(entry) = replayed.entry(parent) {
+                let (steps, _) = session.steps_and_children(parent).await?;
+                let last = steps.last().filter(|_| !is_undone(&steps));
+                entry.insert(last.map_or(0, |last| last.number - 1));
+            }
+            call.step <= replayed[&parent]
+        }
+        _ => false,
+    };
+    Ok((!is_free).then_some(parent))
+}
+
+fn is_undone(steps: &[StepRow]) -> bool {
+    steps.iter().any(|step| step.state == StepState::Undone)
 }
 
 /// A task that was undone starts afresh. Any other goes on, and calls again those children of its last
@@ -44,7 +67,7 @@ async fn reopen_steps(session: &mut dyn TaskSession, id: i64) -> Result<()> {
     let (mut steps, mut replaced) = session.steps_and_children(id).await?;
     replaced.retain(|child| !child.is_undo && child.outcome != Some(ChildOutcome::Done));
     let mut changes = StepChanges::default();
-    if steps.iter().any(|step| step.state == StepState::Undone) {
+    if is_undone(&steps) {
         session.start_afresh(id).await?;
     } else {
         let last = steps.pop().filter(|step| step.kind == StepKind::Children);

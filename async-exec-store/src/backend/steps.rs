@@ -1,7 +1,8 @@
 //! The transaction that stores steps, for many runs at once.
 //!
 //! Each write locks its task's row, and counts only under the claim that it names. So a worker that has
-//! been replaced changes nothing, and nothing else happens to the task meanwhile.
+//! been replaced changes nothing, and nothing else happens to the task meanwhile. A renewal skips a
+//! locked row, and quick steps keep theirs locked nearly always, so a write extends a lease that needs it.
 //!
 //! A signal's sender locks the same row. A wait that finds no signal leaves its name there, in `wakes_on`.
 //! A sender that finds that name finishes the wait's step itself, unless its time is over, and wakes the
@@ -10,9 +11,10 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::{Backend, Purpose, TaskSession};
-use crate::model::units::Micros;
+use crate::model::units::{Micros, micros};
 use crate::model::{
     Changes, ChildRow, Deadline, Result, StepChange, StepRow, StepState, StepWrite, TaskRow,
     Written,
@@ -21,6 +23,7 @@ use crate::model::{
 struct Writer {
     session: Box<dyn TaskSession>,
     now: Micros,
+    lease: Micros,
     /// By task, a step that is written again, and that a sender or an earlier try may have changed.
     stored: HashMap<i64, StepRow>,
     changes: Changes,
@@ -29,6 +32,7 @@ struct Writer {
 pub(crate) async fn write_steps(
     backend: &dyn Backend,
     writes: Vec<Arc<StepWrite>>,
+    lease: Duration,
 ) -> Result<Vec<Written>> {
     let mut session = backend.tasks(Purpose::Write).await?;
     let ids = Vec::from_iter(writes.iter().map(|write| write.claim.id));
@@ -43,8 +47,10 @@ pub(crate) async fn write_steps(
     let stored = session.steps_at(&Vec::from_iter(places)).await?;
     let stored = stored.into_iter().map(|step| (step.task_id, step)).collect();
     let now = session.now().await?;
-    let (mut writer, mut answers) =
-        (Writer { session, now, stored, changes: Changes::default() }, Vec::new());
+    let (mut writer, mut answers) = (
+        Writer { session, now, lease: micros(lease), stored, changes: Changes::default() },
+        Vec::new(),
+    );
     for StepWrite { claim, change } in writes.iter().map(Arc::as_ref) {
         let is_ours = |task: &TaskRow| task.claim_token == Some(claim.token);
         answers.push(match tasks.get_mut(&claim.id) {
@@ -65,6 +71,9 @@ pub(crate) async fn write_steps(
 impl Writer {
     async fn write(&mut self, task: &mut TaskRow, change: &StepChange) -> Result<Written> {
         let (before, mut answer) = (task.clone(), None);
+        if task.lease_until < Some(self.now + self.lease / 4 * 3) {
+            task.lease_until = Some(self.now + self.lease);
+        }
         match change {
             StepChange::Check => {}
             StepChange::Advance => task.advance(),

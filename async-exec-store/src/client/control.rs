@@ -258,7 +258,7 @@ impl Store {
                     "task {id} has children or steps to undo; cancel it, and delete it once it has ended"
                 ),
                 Edited::ChildOf(parent) => format!(
-                    "task {id} was not retried, since its parent, task {parent}, has not succeeded; a retry of that calls it again"
+                    "task {id} was not retried, since its parent, task {parent}, has not ended, was cancelled, or would call it again if it were retried"
                 ),
                 Edited::KeyTakenBy(holder) => format!(
                     "task {id} was not retried, since its `dedup_key` is taken by task {holder}"

@@ -34,6 +34,7 @@ pub fn checked<T>(call: DurableCall<T>) -> Result<NewTask, String> {
 #[diagnostic::on_unimplemented(
     message = "a durable task's arguments are stored as JSON, and `{Self}` cannot be",
     label = "this needs serde's `Serialize`",
+    note = "a task takes its steps as `&mut Steps`",
     note = "for a pool, a client or other state, take `Inject<T>` and give the value to `builder().state(…)`"
 )]
 pub trait Storable: Serialize {}

@@ -17,16 +17,23 @@ pub(crate) struct Journal {
     backend: Arc<dyn Backend>,
     pub(super) host: Host,
     writes: Writes,
+    lease: Duration,
     batcher: Batcher<Arc<StepWrite>, Written>,
     pub(super) store_id: OnceLock<String>,
 }
 
 impl Journal {
-    pub(crate) fn new(backend: Arc<dyn Backend>, host: Host, writes: Writes) -> Arc<Self> {
+    pub(crate) fn new(
+        backend: Arc<dyn Backend>,
+        host: Host,
+        writes: Writes,
+        lease: Duration,
+    ) -> Arc<Self> {
         Arc::new(Self {
             backend,
             host,
             writes,
+            lease,
             batcher: Batcher::default(),
             store_id: OnceLock::new(),
         })
@@ -73,7 +80,7 @@ impl Journal {
 
     async fn send(self: Arc<Self>, write: Arc<StepWrite>) -> Result<Written> {
         let send = |writes| async {
-            let written = write_steps(&*self.backend, writes).await;
+            let written = write_steps(&*self.backend, writes, self.lease).await;
             self.writes.note("steps", &written);
             written
         };

@@ -312,7 +312,7 @@ impl Claims {
     pub(super) fn renewed(&self, claim: Claim, at: Option<Instant>) {
         let mut state = self.state();
         if let Some(run) = state.running.get_mut(&claim) {
-            run.renewed = at;
+            run.renewed = at.and(at.max(run.renewed));
         } else if state.unrecorded.remove(&claim).is_some() {
             state.unrecorded.extend(at.map(|at| (claim, at)));
         }

@@ -7,7 +7,7 @@ use tokio::time::{Instant, sleep};
 
 use super::shared::Worker;
 use crate::backend::{self, Purpose, within};
-use crate::model::units::micros;
+use crate::model::units::{duration, micros};
 use crate::model::{BATCH, Claim, Result, TaskRow};
 
 const LONGEST_UNHEARD_CANCELLATION: Duration = Duration::from_secs(1);
@@ -76,8 +76,12 @@ async fn renew(worker: &Worker, claims: &[Claim]) -> Result<()> {
     let held = HashMap::<_, _>::from_iter(held);
     for &claim in claims {
         match held.get(&claim) {
-            // It is still ours, but a transaction has its row locked.
-            Some(&until) if until < wanted => {}
+            // It is still ours, but a transaction has its row locked. A step may have extended it.
+            Some(&until) if until < wanted => {
+                if let Some(renewed) = asked.checked_sub(duration(wanted - until)) {
+                    worker.claims.renewed(claim, Some(renewed));
+                }
+            }
             until => worker.claims.renewed(claim, until.map(|_| asked)),
         }
     }
@@ -89,7 +93,9 @@ async fn renew_claims(worker: &Worker) {
     let mut warned = false;
     loop {
         worker.claims.until_any().await;
-        sleep(lease / 10).await;
+        // A row that others lock again and again, as with a stream of signals, is free only now and then.
+        let is_behind = !worker.claims.older_than(lease / 2).is_empty();
+        sleep(if is_behind { lease / 100 } else { lease / 10 }).await;
         for claims in worker.claims.older_than(lease / 4).chunks(BATCH) {
             match within((lease / 3).max(Duration::from_secs(1)), renew(worker, claims)).await {
                 Ok(()) => {

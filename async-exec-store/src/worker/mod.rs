@@ -78,7 +78,8 @@ impl Worker {
         writes: Writes,
     ) -> Self {
         let claims = Arc::new(Claims::new(tasks.len()));
-        let journal = Journal::new(Arc::clone(&backend), host.clone(), writes.clone());
+        let journal =
+            Journal::new(Arc::clone(&backend), host.clone(), writes.clone(), tuning.lease);
         Self { backend, tuning, tasks, retentions, host, claims, writes, journal }
     }
 

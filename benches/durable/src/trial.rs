@@ -52,7 +52,7 @@ pub(crate) enum Trial {
     Steps(StepTrial),
     /// `tens`, `listen` or `send`, by the program in `benches/step-peers`.
     #[serde(skip)]
-    Peer(&'static str, &'static str),
+    Peer(#[serde(skip)] &'static str, #[serde(skip)] &'static str),
     /// Seconds from their common tick until every one's task is stored, while the replica runs those.
     DueSchedules {
         count: usize,

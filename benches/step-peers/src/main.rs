@@ -68,14 +68,14 @@ async fn with_dbos(trial: &str, url: &str) -> Result<()> {
     let dbos = dbos::DBOS::new(config);
     let ten = dbos.register_workflow("ten", |()| async {
         for number in 0..10 {
-            dbos::step(&format!("step {number}"), || async move { dbos::Result::Ok(number) })
+            dbos::step(&format!("step {number}"), || async move { dbos::Result::<_>::Ok(number) })
                 .await?;
         }
         Ok::<_, dbos::Error>(())
     })?;
     let waits = dbos.register_workflow("waits", |()| async {
         let _: Option<bool> = dbos::recv(None, DAY).await?;
-        dbos::step("next", || async { dbos::Result::Ok(()).map(|()| print_time()) }).await
+        dbos::step("next", || async { dbos::Result::<_>::Ok(()).map(|()| print_time()) }).await
     })?;
     dbos.launch().await?;
     let ten = Arc::new(ten);

@@ -78,7 +78,8 @@ fn every_source_that_boot_reads_from_a_file_or_a_variable_is_read() {
     let json = r#"{"spring":{"task.execution":{"pool":{"core-size":3}}},"list":[1,null]}"#;
     let on_kubernetes = format!("spring.config.activate.on-cloud-platform: kubernetes\n{three}");
     let kubernetes = [("KUBERNETES_SERVICE_HOST", "h"), ("KUBERNETES_SERVICE_PORT", "1")];
-    let cases: [(&[(&str, &str)], &[(&str, &str)]); 15] = [
+    type Pairs<'a> = &'a [(&'a str, &'a str)];
+    let cases: [(Pairs, Pairs); 15] = [
         (&[], &[("SPRING_APPLICATION_JSON", json), ("TASK_EXECUTION_POOL_CORESIZE", "2")]),
         (
             &[

@@ -116,7 +116,8 @@ const READS: [&str; 12] = [
 
 #[test]
 fn nothing_is_readable_without_authority_but_whether_it_is_up() {
-    let configurations: [(fn(Admin) -> Admin, u16); 3] = [
+    type Configure = fn(Admin) -> Admin;
+    let configurations: [(Configure, u16); 3] = [
         (|admin| admin, 403),
         (|admin| admin.token(TOKEN), 401),
         (|admin| admin.authorize(|request| request.headers.contains_key("authorization")), 403),

@@ -15,6 +15,7 @@ conformance!(tasks:
     every_end_of_a_child_wakes_its_parent_and_outlasts_its_row,
     cancelling_reaches_the_grandchildren,
     retrying_a_parent_calls_only_its_failed_children_again,
+    a_child_that_its_dead_parent_would_not_call_again_is_retried_alone,
     parents_that_await_handles_of_parents_do_not_fill_a_replica,
 );
 
@@ -151,6 +152,26 @@ async fn retrying_a_parent_calls_only_its_failed_children_again(kind: Kind) {
     assert_eq!(soon("its value", store.handle::<f64>(id)).await.unwrap(), 3.0);
     assert_eq!(probe.rest().await, ["dead"]);
     assert_eq!(store.list_tasks(TaskQuery::default().state(TaskState::Dead)).await.unwrap(), []);
+}
+
+#[durable_task(retries = 0)]
+async fn regretful(steps: &mut Steps) -> anyhow::Result<f64> {
+    let outcome = steps.call("child", child("dead")).await;
+    steps.run("notify", async || anyhow::Ok(())).await?;
+    Ok(outcome?)
+}
+
+async fn a_child_that_its_dead_parent_would_not_call_again_is_retried_alone(kind: Kind) {
+    let (bed, probe) = (Bed::new(kind).await, Probe::new());
+    let store = bed.store().await;
+    let _runtime = probe.enable(&store);
+    let id = regretful().enqueue(&store).await.unwrap();
+    until_state(&store, id, TaskState::Dead).await;
+    store.pause_tasks("pardon").await.unwrap();
+    assert!(store.retry_dead(id + 1).await.unwrap());
+    until_state(&store, id + 1, TaskState::Done).await;
+    assert_eq!(probe.rest().await, ["dead", "dead"]);
+    assert_eq!(state(&store, id).await, TaskState::Dead);
 }
 
 #[durable_task(retries = 0)]

@@ -22,6 +22,29 @@ conformance!(tasks:
     progress_shows_while_a_task_runs_and_after,
     a_sleeping_task_is_listed_as_waiting,
 );
+conformance!(sql: a_step_extends_a_lease_that_no_renewal_has_reached);
+
+#[durable_task]
+async fn hurried(steps: &mut Steps, Inject(probe): Inject<Probe>) -> Result<(), String> {
+    probe.say_and_wait("began").await;
+    steps.run("quick", says!(probe, "step")).await?;
+    probe.say_and_wait("stored").await;
+    Ok(())
+}
+
+async fn a_step_extends_a_lease_that_no_renewal_has_reached(kind: Kind) {
+    let (bed, probe) = (Bed::new(kind).await, Probe::new());
+    let store = bed.store().await.lease(HOUR);
+    let _runtime = probe.enable(&store);
+    hurried().enqueue(&store).await.unwrap();
+    probe.next().await;
+    let whole = bed.numbers("SELECT lease_until FROM async_exec_task").await[0];
+    bed.execute("UPDATE async_exec_task SET lease_until = lease_until - 1800000000").await;
+    probe.let_through(1);
+    assert_eq!(probe.next_few(2).await, ["step", "stored"]);
+    assert_eq!(bed.count(&format!("lease_until >= {whole}")).await, 1);
+    probe.let_through(1);
+}
 
 #[derive(Debug, Serialize, Deserialize)]
 struct Charge {

@@ -66,7 +66,11 @@ async fn a_signal_wakes_its_task_on_another_replica_by_id_or_by_key(kind: Kind) 
 
 #[durable_task]
 async fn impatient(steps: &mut Steps, Inject(probe): Inject<Probe>) -> [Option<String>; 2] {
-    steps.run("pause", async || Ok::<_, ()>(probe.say_and_wait("began").await)).await.unwrap();
+    let pause = async || {
+        probe.say_and_wait("began").await;
+        Ok::<_, ()>(())
+    };
+    steps.run("pause", pause).await.unwrap();
     let first = steps.wait("first", GO, MOMENT * 10).await;
     [first, steps.wait("second", GO, HOUR).await]
 }
