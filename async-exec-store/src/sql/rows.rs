@@ -86,16 +86,21 @@ pub(super) const TASK_ROW: &str = "id, name, dedup_key, limit_key, waits_for, du
     is_prefetched, needs_slot, is_cancel_requested, attempts, failures, crashes, misfits, awaits, \
     parent_id, has_steps, has_undo, is_pinned, is_suspended, children, signals, wakes_on, wakes_step, fate, \
     on_dead, progress_done, progress_total";
-/// A task of which nothing but its own row has to change when it succeeds.
-#[cfg(any(feature = "postgres", feature = "sqlite"))]
-pub(super) const IS_PLAIN: &str = "dedup_key IS NULL AND failures = 0 AND parent_id IS NULL AND NOT has_steps \
-    AND signals = 0 AND progress_done IS NULL";
 /// Of `async_exec_schedule AS s`.
 pub(super) const SCHEDULE_ROW: &str = "s.name, revision, schedule, is_paused, s.due_at, next_tick, last_tick, \
     last_task, last_task_at, overlapped, missed, octet_length(payload) AS size, \
     (SELECT id FROM async_exec_task WHERE id = last_task) IS NOT NULL AS is_busy";
 pub(super) const SCHEDULED_CALL: &str =
     "task_name, payload, priority, limit_key, search_key, delay";
+
+/// The condition for a task of which nothing but its own row has to change when it succeeds.
+#[cfg(any(feature = "postgres", feature = "sqlite"))]
+pub(super) fn is_plain(is_kept: bool) -> String {
+    format!(
+        "dedup_key IS NULL AND failures = 0 AND parent_id IS NULL AND signals = 0 AND progress_done IS NULL
+         AND ({is_kept} OR NOT has_steps)"
+    )
+}
 
 by_name! {
     Claimed { id, payload, priority, limit_key, dedup_key, due_at, attempts, crashes, misfits, stored_at, has_steps }

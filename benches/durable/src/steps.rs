@@ -69,7 +69,13 @@ impl StepTrial {
     pub(crate) async fn run(self, pool: &PgPool, report: Report) -> Result<f64> {
         let store = Store::from(pool.clone()).concurrency(CONCURRENCY);
         // An application has run queries of its own, which shows the store that statements can stay prepared.
-        sqlx::query("SELECT 1").execute(pool).await?;
+        let mut connections = Vec::new();
+        for _ in 0..CONCURRENCY {
+            let mut connection = pool.acquire().await?;
+            sqlx::query("SELECT 1").execute(&mut *connection).await?;
+            connections.push(connection);
+        }
+        drop(connections);
         if let Self::Send = self {
             for id in 1..=SIGNALS as i64 {
                 tokio::time::sleep(crate::LATENCY_PAUSE).await;

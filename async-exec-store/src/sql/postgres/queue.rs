@@ -8,7 +8,7 @@ use crate::model::units::{Micros, micros};
 use crate::model::{
     Batch, Claim, ClaimRequest, Expiry, Held, Poll, Position, QueueId, Result, Upkeep,
 };
-use crate::sql::rows::{CLAIMED, HELD, IS_PLAIN};
+use crate::sql::rows::{CLAIMED, HELD, is_plain};
 
 pub(super) const QUEUED: &str =
     "id, name, limit_key, priority, due_at, octet_length(payload) AS size, needs_slot, crashes";
@@ -145,17 +145,18 @@ impl Queues for Session {
 
     async fn succeed(&mut self, claims: &[Claim], retention: Option<Duration>) -> Result<usize> {
         let (ours, is_kept) = (of_claims(claims), retention != Some(Duration::ZERO));
+        let is_plain = is_plain(is_kept);
         let kept_for =
             retention.map_or("NULL::bigint".to_owned(), |retention| micros(retention).to_string());
         let sql = format!(
             "WITH done AS (
-                 DELETE FROM async_exec_task WHERE {ours} AND {IS_PLAIN}
-                 RETURNING id, stored_at, started_at, attempts, crashes, priority, name, limit_key, search_key, payload,
+                 DELETE FROM async_exec_task WHERE {ours} AND {is_plain}
+                 RETURNING id, has_steps, stored_at, started_at, attempts, crashes, priority, name, limit_key, search_key, payload,
                            claim_token
              ), kept AS (
-                 INSERT INTO async_exec_ended (id, stored_at, started_at, ended_at, kept_until, attempts, crashes,
+                 INSERT INTO async_exec_ended (id, has_steps, stored_at, started_at, ended_at, kept_until, attempts, crashes,
                                                failures, priority, state, name, limit_key, search_key, payload)
-                 SELECT id, stored_at, started_at, (SELECT {NOW}), (SELECT {NOW} + {kept_for}), attempts, crashes,
+                 SELECT id, has_steps, stored_at, started_at, (SELECT {NOW}), (SELECT {NOW} + {kept_for}), attempts, crashes,
                         0, priority, 'done', name, limit_key, search_key, payload
                  FROM done WHERE {is_kept}
              ), counts AS MATERIALIZED (

@@ -2,7 +2,7 @@ use async_trait::async_trait;
 
 use super::{NOW, Session, array};
 use crate::backend::Rows;
-use crate::model::{Changes, EndedRow, KeyRow, MOST_FAILURES, Result, TaskRow};
+use crate::model::{Changes, EndedRow, KeyRow, MOST_FAILURES, Result, TaskRow, WaitsFor};
 use crate::sql::rows::{ENDED_ROW, TASK_ROW};
 use crate::sql::wire::params;
 
@@ -52,11 +52,16 @@ impl Rows for Session {
                 FROM added WHERE number > $2))";
         self.for_list(add_failures, &changes.failures, params![i64::from(MOST_FAILURES)]).await?;
 
-        let update = "
+        // Setting `due_at` wakes every worker, so it is left alone where it plays no part.
+        let (timed, untimed): (Vec<_>, Vec<_>) = changes.updated.iter().partition(|task| {
+            task.claim_token.is_none() && task.waits_for != Some(WaitsFor::Children)
+        });
+        let update = |and_due_at| {
+            format!("
             WITH given AS (SELECT * FROM json_populate_recordset(NULL::async_exec_task, $1::json))
             UPDATE async_exec_task t
             SET state = CASE WHEN given.claim_token IS NULL THEN 'ready' ELSE 'running' END,
-                limit_key = given.limit_key, waits_for = given.waits_for, due_at = given.due_at,
+                limit_key = given.limit_key, waits_for = given.waits_for {and_due_at},
                 claim_token = given.claim_token, lease_until = given.lease_until, is_prefetched = given.is_prefetched,
                 needs_slot = given.needs_slot, is_cancel_requested = given.is_cancel_requested,
                 attempts = given.attempts, failures = given.failures, crashes = given.crashes,
@@ -65,8 +70,10 @@ impl Rows for Session {
                 is_suspended = given.is_suspended, children = given.children, wakes_on = given.wakes_on,
                 wakes_step = given.wakes_step, fate = given.fate, on_dead = given.on_dead,
                 progress_done = given.progress_done, progress_total = given.progress_total
-            FROM given WHERE t.ctid = (SELECT ctid FROM async_exec_task WHERE id = given.id)";
-        self.for_list(update, &changes.updated, &[]).await?;
+            FROM given WHERE t.ctid = (SELECT ctid FROM async_exec_task WHERE id = given.id)")
+        };
+        self.for_list(update(", due_at = given.due_at"), &timed, &[]).await?;
+        self.for_list(update(""), &untimed, &[]).await?;
 
         let end = "
             WITH given AS (SELECT * FROM json_populate_recordset(NULL::async_exec_ended, $1::json)),

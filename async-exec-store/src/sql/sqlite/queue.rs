@@ -7,7 +7,7 @@ use super::{Session, json};
 use crate::backend::{Queues, Transaction};
 use crate::model::units::{Micros, micros};
 use crate::model::{Batch, Claim, ClaimRequest, Expiry, Held, Poll, Result, Upkeep};
-use crate::sql::rows::{CLAIMED, HELD, IS_PLAIN};
+use crate::sql::rows::{CLAIMED, HELD, is_plain};
 use crate::sql::wire::params;
 
 pub(super) const QUEUED: &str =
@@ -119,17 +119,18 @@ impl Queues for Session {
             json(claims.iter().map(|claim| claim.id)),
             json(BTreeSet::from_iter(claims.iter().map(|claim| claim.token))),
         );
+        let is_kept = retention != Some(Duration::ZERO);
         let ours = format!("async_exec_task NOT INDEXED
             WHERE id IN (SELECT value FROM json_each($1)) AND claim_token IN (SELECT value FROM json_each($2))
-              AND {IS_PLAIN}");
+              AND {}", is_plain(is_kept));
         let keep = format!(
-            "INSERT INTO async_exec_ended (id, name, state, priority, limit_key, search_key, stored_at, started_at,
+            "INSERT INTO async_exec_ended (id, name, state, has_steps, priority, limit_key, search_key, stored_at, started_at,
                                            ended_at, kept_until, attempts, failures, crashes, payload)
-             SELECT id, name, 'done', priority, limit_key, search_key, stored_at, started_at,
+             SELECT id, name, 'done', has_steps, priority, limit_key, search_key, stored_at, started_at,
                     $3, $3 + $4, attempts, 0, crashes, payload
              FROM {ours}"
         );
-        if retention != Some(Duration::ZERO) {
+        if is_kept {
             let now = self.now().await?;
             self.query(keep, params![&ids, &tokens, now, retention.map(micros)]).await?;
         }
