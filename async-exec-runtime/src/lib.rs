@@ -31,7 +31,8 @@
 //! | `signal` | yes | `ExecHandle::shutdown_signal` |
 //! | `inventory-cap` | yes | Holds `inventory` below 0.3.26, which warns in your crate before Rust 1.97 |
 //! | `metrics` | no | Metrics through the `metrics` facade |
-//! | `test-kit` | no | `TestKit` |
+//! | `opentelemetry` | no | Traces that lead from a caller into its durable tasks |
+//! | `test-kit` | no | `TestKit` and `Builder::run_due` |
 #![forbid(unsafe_code)]
 
 // The layers, lowest first. Each imports only from those before it.
@@ -88,5 +89,5 @@ pub use crate::scheduler::{
 };
 pub use crate::spi::{Backlog, DeadTask};
 pub use crate::task::{
-    AfterCommit, Step, TaskDecorator, TaskExecutor, TaskHandle, TaskLocal, ThreadLocal,
+    AfterCommit, Step, StoredLocal, TaskDecorator, TaskExecutor, TaskHandle, TaskLocal, ThreadLocal,
 };

@@ -35,6 +35,7 @@
 //! | `mysql-rsa` | MySQL 8's default password exchange on a connection without TLS |
 //! | `redis` | Redis, for locks with their pauses and history, and no durable tasks |
 //! | `tls-rustls`, `tls-native-tls` | TLS to any of the servers |
+//! | `test-kit` | The runtime's feature of that name, an SQLite store for it, and helpers for tests |
 //! | `inventory-cap` (default) | The runtime's feature of that name |
 #![forbid(unsafe_code)]
 #![cfg_attr(
@@ -79,7 +80,7 @@ pub use sqlx;
 
 pub use crate::client::{
     Dialect, DurableCall, DurableError, DurableHandle, Signal, SignalCall, Statement, Step,
-    StepValue, Steps, Store, TaskDefinition,
+    StepValue, Steps, Store, TaskDefinition, task_name,
 };
 #[cfg(feature = "_sql")]
 pub use crate::client::{Outbox, SqlDatabase, Tx};

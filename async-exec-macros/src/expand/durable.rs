@@ -9,6 +9,8 @@
 //!     DurableCall::new(&TASK, Arguments::new().with("id", &id))
 //! }
 //! ```
+//!
+//! A function without a body only declares the task. It has the same call, and nothing to run.
 
 use async_exec_core::options::Place;
 use async_exec_core::suggest;
@@ -17,7 +19,7 @@ use quote::{ToTokens, quote, quote_spanned};
 use syn::ext::IdentExt;
 use syn::punctuated::Punctuated;
 use syn::spanned::Spanned;
-use syn::{Attribute, FnArg, Ident, Pat, PatType, Type, Visibility};
+use syn::{Attribute, Expr, FnArg, Ident, Member, Pat, PatType, Type, Visibility};
 
 use super::arguments::Argument;
 use super::body;
@@ -34,6 +36,10 @@ struct Wiring {
     parameters: Punctuated<FnArg, syn::Token![,]>,
     /// The name of each argument, and those under which it may be stored.
     keys: Vec<(String, Vec<String>)>,
+    /// The variable that holds each once it is decoded.
+    held: Vec<Ident>,
+    /// The name of each, with that of its type.
+    shape: Vec<TokenStream>,
     wrappers: Vec<TokenStream>,
     encode: Vec<TokenStream>,
     decode: Vec<TokenStream>,
@@ -66,9 +72,21 @@ pub(crate) fn expand(tokens: TokenStream, item: TokenStream) -> TokenStream {
             "a durable task is found by its stored name, so it cannot be generic",
         );
     }
+    let is_declaration = run.body.is_none();
+    if is_declaration {
+        validate::options::check_declaration(&options, &mut errors);
+    }
     let mut wiring = Wiring::default();
     for (index, input) in run.sig.inputs.iter().enumerate() {
         match input {
+            FnArg::Typed(typed)
+                if is_declaration && (is_steps(&typed.ty) || is_inject(&typed.ty)) =>
+            {
+                errors.add(
+                    &typed.ty,
+                    "this is not stored, so it belongs on the function that has the body",
+                );
+            }
             FnArg::Typed(typed) if is_steps(&typed.ty) => {
                 wiring.add_steps(typed, is_async(&run.sig), &private, &mut errors);
             }
@@ -79,18 +97,20 @@ pub(crate) fn expand(tokens: TokenStream, item: TokenStream) -> TokenStream {
             ),
         }
     }
-    let limit_by = wiring.named_argument("limit_by", &options, &mut errors);
+    let limit_by = wiring.key_source("limit_by", &options, &private, &mut errors);
     if let Some(Given { key, .. }) = options.get("limit_by")
         && errors.count() == 0
+        && !is_declaration
         && options.get("cluster_limit").or(options.get("rate_limit")).is_none()
     {
         errors.add(key, "`limit_by` does nothing without `cluster_limit` or `rate_limit`");
     }
-    let search_by = wiring.named_argument("search_by", &options, &mut errors);
+    let search_by = wiring.key_source("search_by", &options, &private, &mut errors);
     let on_dead = wiring.on_dead(&options, &store);
     let ignored = wiring.ignored(&options, &mut errors);
-    let Wiring { parameters, wrappers, encode, decode, recode, needs, pass, load_steps, .. } =
-        wiring;
+    let Wiring {
+        parameters, wrappers, encode, decode, recode, needs, pass, load_steps, shape, ..
+    } = wiring;
     for input in &mut run.sig.inputs {
         if let FnArg::Typed(typed) = input {
             typed.attrs.retain(|attr| !is_serde(attr));
@@ -106,8 +126,8 @@ pub(crate) fn expand(tokens: TokenStream, item: TokenStream) -> TokenStream {
         sig: syn::Signature { asyncness: None, inputs: parameters, ..run.sig.clone() },
         body: None,
     };
-    let value = value_type(&run.sig, &private).into_iter();
-    wrapper.sig.output = syn::parse_quote!(-> #store::DurableCall #(<#value>)*);
+    let value = value_type(&run.sig, &private).unwrap_or_else(|| quote!(()));
+    wrapper.sig.output = syn::parse_quote!(-> #store::DurableCall<#value>);
     let at_name = run.sig.ident.span().resolved_at(Span::call_site());
     let location = quote_spanned!(run.sig.ident.span()=> ::core::panic::Location::caller());
     // Under another name, so that the body can enqueue its own function.
@@ -115,15 +135,29 @@ pub(crate) fn expand(tokens: TokenStream, item: TokenStream) -> TokenStream {
     let (ident, blocking) = (&run.sig.ident, body::is_blocking(&run.sig, &private));
     let call = (load_steps, quote!(#ident(#(#pass),*)));
     let keep = quote!(__output.set(#private::returned(&__value).encode()););
-    let attempt = body::run(&run.sig, call, &keep, &options, &private);
+    let (function, attempt, entry) = if is_declaration {
+        (None, quote!(#private::no_body()), quote!(DeclaredEntry))
+    } else {
+        let attempt = body::run(&run.sig, call, &keep, &options, &private);
+        (
+            Some(&run),
+            quote!(#private::attempt(move |__state, __output| #attempt)),
+            quote!(DurableEntry),
+        )
+    };
+    let keys = ["limit_by", "search_by"].into_iter().filter_map(|option| {
+        let text = options.value(option)?.to_token_stream().to_string().replace(' ', "");
+        Some(format!("{option} = {}", text.trim_start_matches('_')))
+    });
     let listed = options.list(&private);
     let reports_args = options.reports_args().unwrap_or_else(|| quote!(false));
     let body = if errors.count() > 0 {
         quote!(#errors ::core::unreachable!())
     } else {
         quote! {
-            #run
+            #function
             #(#wrappers)*
+            enum __Inner {}
             static __TASK: #private::DurableDef = #private::DurableDef {
                 signature: #private::Signature {
                     name: #name,
@@ -137,15 +171,20 @@ pub(crate) fn expand(tokens: TokenStream, item: TokenStream) -> TokenStream {
                 search_by: #search_by,
                 ignored: &[#(#ignored),*],
                 on_dead: #on_dead,
+                shape: || #private::Shape {
+                    inner_path: ::core::any::type_name::<__Inner>(),
+                    arguments: ::std::vec::Vec::from([#(#shape),*]),
+                    value: ::core::any::type_name::<#value>(),
+                    keys: &[#(#keys),*],
+                },
                 decode: |__payload| {
                     #(#decode)*
                     let __arguments = #private::Arguments::new();
                     #(#recode)*
-                    let __attempt = #private::attempt(move |__state, __output| #attempt);
-                    ::core::result::Result::Ok((__attempt, __arguments))
+                    ::core::result::Result::Ok((#attempt, __arguments))
                 },
             };
-            #private::inventory::submit!(#private::DurableEntry(&__TASK));
+            #private::inventory::submit!(#private::#entry(&__TASK));
             let __arguments = #private::Arguments::new();
             #(#encode)*
             #private::call(&__TASK, __arguments)
@@ -172,23 +211,46 @@ fn stored_name(argument: &Ident) -> String {
     argument.unraw().to_string().trim_start_matches('_').to_owned()
 }
 
+/// Splits `order.customer.id` into `order` and the rest.
+fn split_fields(tokens: TokenStream) -> (TokenStream, Vec<Member>) {
+    let Ok(Expr::Field(field)) = syn::parse2(tokens.clone()) else { return (tokens, Vec::new()) };
+    let (argument, mut fields) = split_fields(field.base.to_token_stream());
+    fields.push(field.member);
+    (argument, fields)
+}
+
 impl Wiring {
-    /// An expression for the stored names of the argument that an option names, if it is given.
-    fn named_argument(&self, option: &str, options: &Options, errors: &mut Errors) -> TokenStream {
+    /// An expression for the argument or field that an option names, if it is given.
+    fn key_source(
+        &self,
+        option: &str,
+        options: &Options,
+        private: &TokenStream,
+        errors: &mut Errors,
+    ) -> TokenStream {
         let Some(value) = options.value(option) else {
             return quote!(::core::option::Option::None);
         };
-        let name = syn::parse2(value.to_token_stream()).map(|argument| stored_name(&argument));
-        let name = name.unwrap_or_else(|_| value.to_token_stream().to_string());
-        let Some((_, stored)) = self.keys.iter().find(|(key, _)| *key == name) else {
+        let (argument, fields) = split_fields(value.to_token_stream());
+        let name = syn::parse2(argument.clone()).map(|argument| stored_name(&argument));
+        let name = name.unwrap_or_else(|_| argument.to_string());
+        let Some(index) = self.keys.iter().position(|(key, _)| *key == name) else {
             let hint = match &Vec::from_iter(self.keys.iter().map(|(key, _)| &**key))[..] {
                 [] => "; this task has none".to_owned(),
                 keys => suggest::hint(&name, keys),
             };
-            errors.add(value, format!("`{name}` is not a stored argument{hint}"));
+            errors.add(argument, format!("`{name}` is not a stored argument{hint}"));
             return TokenStream::new();
         };
-        quote!(::core::option::Option::Some(&[#(#stored),*]))
+        let (stored, held, decode) = (&self.keys[index].1, &self.held[index], &self.decode);
+        if fields.is_empty() {
+            return quote!(::core::option::Option::Some(#private::KeySource::Argument(&[#(#stored),*])));
+        }
+        // The decoded value is asked, so the compiler checks the field and serde may rename it.
+        quote!(::core::option::Option::Some(#private::KeySource::Field(|__payload| {
+            #(#decode)*
+            #private::field(&#held #(.#fields)*)
+        })))
     }
 
     fn ignored(&self, options: &Options, errors: &mut Errors) -> Vec<String> {
@@ -310,6 +372,8 @@ impl Wiring {
                 #(#cfgs)* let #held = #held.value;
             });
         }
+        self.shape.push(quote!(#(#cfgs)* (#key, ::core::any::type_name::<#stored>())));
+        self.held.push(held);
         self.pass.push(quote!(#(#cfgs)* #passed));
         self.pass_stored.push(quote!(#(#cfgs)* #passed));
         self.types.push(quote!(#(#cfgs)* #ty));

@@ -18,7 +18,12 @@ pub(crate) fn read(tokens: TokenStream, places: &[Place], errors: &mut Errors) -
         let name = key.to_string();
         match specs.iter().find(|spec| spec.name == name) {
             None => {
-                let hint = suggest::hint(&name, &names);
+                let hint = match &*name {
+                    "concurrency_limit" if names.contains(&"cluster_limit") => {
+                        "; did you mean `cluster_limit`, which holds over all replicas?".to_owned()
+                    }
+                    _ => suggest::hint(&name, &names),
+                };
                 errors.add(&key, format!("unknown option `{name}`{hint}"));
             }
             Some(_) if seen.contains(&name) => {
@@ -105,4 +110,13 @@ pub(crate) fn check_no_self(options: &mut Options, errors: &mut Errors) {
         }
         !is_self
     });
+}
+
+/// For a durable task without a body, which takes only the options that decide what is stored.
+pub(crate) fn check_declaration(options: &Options, errors: &mut Errors) {
+    for Given { key, spec, .. } in &options.0 {
+        if !["name", "limit_by", "search_by", "crate"].contains(&spec.name) {
+            errors.add(key, format!("`{key}` belongs on the function that has the body"));
+        }
+    }
 }

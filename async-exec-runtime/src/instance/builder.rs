@@ -167,6 +167,39 @@ impl Builder {
         runtime.shutdown().await;
         Ok(run)
     }
+
+    /// Runs the durable tasks that are due, and those that they make due, on any kind of store. Once none
+    /// is due or running, it shuts down and returns the latest 100 failures. No job runs.
+    ///
+    /// # Errors
+    ///
+    /// As for [`enable`](Self::enable), or there is no store, or that fails.
+    ///
+    /// # Cancel safety
+    ///
+    /// As for [`run_job`](Self::run_job).
+    #[cfg(feature = "test-kit")]
+    pub async fn run_due(self) -> Result<Vec<crate::report::RecentFailure>, EnableError> {
+        let runtime = self.start(Clock::system(), Mode::DueTasks)?;
+        let instance = Arc::clone(&runtime.instance);
+        let store = instance.backend.as_ref();
+        let store =
+            store.ok_or_else(|| EnableError::one("`run_due` needs a store; add `.with(store)`"))?;
+        while store.has_due_tasks().await.map_err(|why| EnableError::one(why.to_string()))? {
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+        runtime.shutdown().await;
+        Ok(instance.env.reporter.recent())
+    }
+
+    /// Takes its tasks from `other`. A store that it had stays the value of `Inject<Store>`.
+    #[cfg(feature = "test-kit")]
+    #[doc(hidden)]
+    pub fn with_instead(mut self, other: impl Backend) -> Self {
+        self.offer_store_as_state();
+        self.backend = Some(Arc::new(other));
+        self
+    }
 }
 
 impl fmt::Debug for Builder {

@@ -52,6 +52,9 @@ pub(super) enum Mode {
     /// A service beside another on the same Tokio runtime. Only its own tasks' calls reach it.
     #[cfg_attr(not(feature = "test-kit"), expect(dead_code))]
     FurtherReplica,
+    /// The same without jobs.
+    #[cfg_attr(not(feature = "test-kit"), expect(dead_code))]
+    DueTasks,
     OneJob(String),
 }
 
@@ -63,11 +66,7 @@ impl Builder {
         let own_runtime = Handle::try_current().is_err().then(OwnRuntime::start).transpose()?;
         let tokio = own_runtime.as_ref().map_or_else(Handle::current, OwnRuntime::handle);
         self.configure_store(&settings);
-        if let Some((store, offer)) = self.backend.clone().zip(self.store_as_state) {
-            let mut defaults = StateMap::default();
-            offer(&mut defaults, store);
-            self.state.fall_back_on(defaults);
-        }
+        self.offer_store_as_state();
         let state = Arc::new(std::mem::take(&mut self.state));
         let decorators = Decorators::from(std::mem::take(&mut self.decorators));
         let decorators = Some(decorators).filter(|all| !all.is_empty());
@@ -83,7 +82,8 @@ impl Builder {
 
         let ticking = settings.get("task.scheduling.enabled", options::flag).unwrap_or(true);
         let is_service = !matches!(mode, Mode::OneJob(_));
-        let ticking = ticking && is_service;
+        let ticking = ticking && is_service && !matches!(mode, Mode::DueTasks);
+        let is_first = !matches!(mode, Mode::FurtherReplica | Mode::DueTasks);
         let zone_rules = settings.get("task.scheduling.zone-rules", zone_rules).unwrap_or_default();
         let (config, backend) = (&configs[SCHEDULING], self.backend.clone());
         let scheduler =
@@ -108,7 +108,10 @@ impl Builder {
             is_ticking: ticking,
             zone_rules: &scheduler.zone_rules,
             jobs: jobs.iter().map(|job| &*job.spec.name).filter(|_| ticking).collect(),
-            is_first_replica: !matches!(mode, Mode::FurtherReplica),
+            unstored_decorators: (decorators.iter().flat_map(|all| all.iter()))
+                .filter_map(|decorator| decorator.unstored_name())
+                .collect(),
+            is_first_replica: is_first,
         };
         let worker = self.backend.as_ref().and_then(|backend| backend.prepare(&setup));
 
@@ -131,9 +134,10 @@ impl Builder {
             job_drain,
         });
         // From here on, an error drops the owner, which undoes the start.
-        let owner = AsyncExec::new(instance, own_runtime, !matches!(mode, Mode::FurtherReplica))?;
-        log_findings(&configs, jobs.len());
+        let owner = AsyncExec::new(instance, own_runtime, is_first)?;
         let instance = &owner.instance;
+        let has_durable = instance.backend.as_ref().is_some_and(|store| store.has_task_functions());
+        log_findings(&configs, jobs.len(), has_durable);
         tracing::info!(target: TARGET, "time zone rules: {}", instance.scheduler.zone_rules);
         instance.executors.all().for_each(Executor::prestart);
         instance.scheduler.announce();
@@ -148,6 +152,14 @@ impl Builder {
         #[cfg(feature = "metrics")]
         super::gauges::publish_periodically(instance);
         Ok(owner)
+    }
+
+    pub(super) fn offer_store_as_state(&mut self) {
+        if let Some((store, offer)) = self.backend.clone().zip(self.store_as_state.take()) {
+            let mut defaults = StateMap::default();
+            offer(&mut defaults, store);
+            self.state.fall_back_on(defaults);
+        }
     }
 
     fn configure_store(&mut self, settings: &Settings) {
@@ -214,7 +226,7 @@ impl Builder {
             from_settings::override_job(&mut job, settings);
             let wanted = match mode {
                 Mode::OneJob(name) => *name == job.name,
-                Mode::Service | Mode::FurtherReplica => {
+                Mode::Service | Mode::FurtherReplica | Mode::DueTasks => {
                     ticking && job.is_on() && self.job_filters.iter().all(|keep| keep(&job.name))
                 }
             };
@@ -270,7 +282,7 @@ fn zone_rules(text: &str) -> Result<ZoneRules, ParseError> {
     if is_host { ZoneRules::of_host() } else { Ok(ZoneRules::Bundled) }
 }
 
-fn log_findings(configs: &Configs, jobs: usize) {
+fn log_findings(configs: &Configs, jobs: usize, has_durable_tasks: bool) {
     let tasks = TASKS.len();
     tracing::info!(target: TARGET, tasks, jobs, executors = configs.len(), "async-exec enabled");
     for (name, config) in configs {
@@ -282,7 +294,7 @@ fn log_findings(configs: &Configs, jobs: usize) {
     for def in &*TASKS {
         tracing::info!(target: TARGET, "{}", subject("task", &def.site.name, def.site.location));
     }
-    if tasks + jobs == 0 && inventory::iter::<JobEntry>().next().is_none() {
+    if tasks + jobs == 0 && !has_durable_tasks && inventory::iter::<JobEntry>().next().is_none() {
         tracing::warn!(
             target: TARGET,
             "found no `#[async_task]` or `#[scheduled]` function; a crate that the program never \

@@ -182,9 +182,17 @@ impl TestKit {
             let executors = replicas.iter().flat_map(|replica| replica.executors.all());
             Vec::from_iter(executors.map(|executor| executor.stats()))
         };
+        let is_store_busy = || {
+            self.replicas().iter().flat_map(|replica| &replica.backend).any(|store| store.is_busy())
+        };
         let (mut last, mut quiet) = (snapshot(), 0);
         for _ in 0..MOST_ROUNDS {
             tokio::task::yield_now().await;
+            while is_store_busy() {
+                quiet = 0;
+                std::thread::yield_now();
+                tokio::task::yield_now().await;
+            }
             let now = snapshot();
             quiet = if now == last { quiet + 1 } else { 0 };
             last = now;

@@ -7,6 +7,7 @@ use std::{fmt, io};
 use async_exec_core::agenda::LONGEST;
 
 use super::causes::with_causes;
+use super::context::StoredContext;
 use super::task_error::{Cause, TaskError};
 
 /// The `Err` of a body, with its type erased.
@@ -95,6 +96,16 @@ impl From<ErrorValue> for Box<Fault> {
     }
 }
 
+/// What more there is to say of a durable task's failure.
+#[allow(missing_docs, reason = "public only for the store")]
+pub struct DurableFailure {
+    pub id: i64,
+    pub step: Option<String>,
+    pub context: StoredContext,
+    /// `None` if the task is dead.
+    pub retry_in: Option<Duration>,
+}
+
 /// What [`Builder::on_error`](crate::Builder::on_error) receives: a failure that no handle
 /// reported, or a failed run of a job or durable task.
 pub struct TaskFailure {
@@ -102,11 +113,12 @@ pub struct TaskFailure {
     pub(crate) attempt: u32,
     pub(crate) arguments: Option<String>,
     pub(crate) value: Option<Box<dyn Any + Send>>,
+    pub(crate) durable: Option<Box<DurableFailure>>,
 }
 
 impl TaskFailure {
     pub(crate) fn new(error: TaskError) -> Self {
-        Self { error, attempt: 1, arguments: None, value: None }
+        Self { error, attempt: 1, arguments: None, value: None, durable: None }
     }
 
     /// The name of the task or job.
@@ -129,6 +141,31 @@ impl TaskFailure {
         self.attempt
     }
 
+    /// The id of a durable task. `None` for any other.
+    pub fn id(&self) -> Option<i64> {
+        Some(self.durable.as_ref()?.id)
+    }
+
+    /// The step of a durable task in which it happened.
+    pub fn step(&self) -> Option<&str> {
+        self.durable.as_ref()?.step.as_deref()
+    }
+
+    /// Whether no attempt follows. Only a durable task reports attempts before its last.
+    pub fn is_final(&self) -> bool {
+        self.retry_in().is_none()
+    }
+
+    /// How long a durable task waits for its next attempt.
+    pub fn retry_in(&self) -> Option<Duration> {
+        self.durable.as_ref()?.retry_in
+    }
+
+    /// The text of the task-local that a durable task has [stored](crate::TaskLocal::stored_as) under this name.
+    pub fn context(&self, name: &str) -> Option<&str> {
+        self.durable.as_ref()?.context.0.get(name).map(String::as_str)
+    }
+
     /// The call's arguments as `name = value` pairs, if the task has the `report_args` option.
     pub fn arguments(&self) -> Option<&str> {
         self.arguments.as_deref()
@@ -149,7 +186,19 @@ impl TaskFailure {
 impl fmt::Display for TaskFailure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.error.fmt(f)?;
-        if self.attempt > 1 {
+        if let Some(DurableFailure { id, step, context, retry_in }) = self.durable.as_deref() {
+            write!(f, " (task {id}, attempt {}", self.attempt)?;
+            step.iter().try_for_each(|step| write!(f, ", step `{}`", step.escape_debug()))?;
+            context.shown().iter().try_for_each(|locals| write!(f, ", {locals}"))?;
+            context
+                .trace_id()
+                .iter()
+                .try_for_each(|id| write!(f, ", trace {}", id.escape_debug()))?;
+            match retry_in {
+                Some(wait) => write!(f, "; it is retried in {:.1} s)", wait.as_secs_f64())?,
+                None => f.write_str("; it is dead)")?,
+            }
+        } else if self.attempt > 1 {
             write!(f, " (attempt {})", self.attempt)?;
         }
         self.arguments.iter().try_for_each(|arguments| write!(f, " [{arguments}]"))

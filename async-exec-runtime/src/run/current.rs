@@ -1,12 +1,16 @@
 //! What the code inside a task can ask about itself.
 
+use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use chrono::{DateTime, Utc};
+
 use super::{Run, StoredTask};
 use crate::executor::frame::{self, Frame};
-use crate::executor::{Env, TaskId};
-use crate::report::Label;
+use crate::executor::{Env, Executor, TaskId};
+use crate::report::{Label, StoredContext};
+use crate::time::{Axis, clock};
 use crate::util::{Signal, unless};
 
 /// The task or job run that this code is part of, or `None` outside of one.
@@ -17,7 +21,7 @@ pub fn current_task() -> Option<CurrentTask> {
         let retry = stored.as_ref().map(|stored| stored.retry.back_off(attempt, 0.0));
         CurrentTask {
             label: frame.label.clone(),
-            executor: Arc::clone(&frame.executor.name),
+            executor: Arc::clone(&frame.executor),
             attempt,
             is_last_attempt: retry.map_or(is_last, |back_off| back_off.is_none()),
             stored,
@@ -60,10 +64,10 @@ pub async fn snooze(wait: Duration) {
 }
 
 /// See [`current_task`].
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct CurrentTask {
     label: Label,
-    executor: Arc<str>,
+    executor: Arc<Executor>,
     attempt: u32,
     is_last_attempt: bool,
     stored: Option<Arc<StoredTask>>,
@@ -77,7 +81,7 @@ impl CurrentTask {
 
     /// The name of its executor.
     pub fn executor(&self) -> &str {
-        &self.executor
+        &self.executor.name
     }
 
     /// Which attempt this is, counted from 1, and anew after each step that a durable task finishes.
@@ -88,6 +92,16 @@ impl CurrentTask {
     /// Whether no retry is left after this attempt.
     pub fn is_last_attempt(&self) -> bool {
         self.is_last_attempt
+    }
+
+    /// The time on the wall clock, which under the test kit is the kit's.
+    pub fn now(&self) -> DateTime<Utc> {
+        clock::to_date(self.executor.env.timer.clock.read(Axis::Wall))
+    }
+
+    /// In an `on_dead` task, the last error of the task that has died.
+    pub fn dead_task_error(&self) -> Option<&str> {
+        self.stored.as_ref()?.run.context().dead_task_error()
     }
 
     /// The id of a durable task, which is the same in each attempt. `None` for any other.
@@ -111,6 +125,23 @@ impl CurrentTask {
     pub fn progress(&self, done: u64, total: u64) {
         self.stored.iter().for_each(|stored| stored.run.set_progress(done, total));
     }
+}
+
+impl fmt::Debug for CurrentTask {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("CurrentTask")
+            .field("name", &self.name())
+            .field("executor", &self.executor())
+            .field("attempt", &self.attempt)
+            .field("id", &self.id())
+            .finish_non_exhaustive()
+    }
+}
+
+/// What a call takes along from the durable task that makes it. This replica need not know all of it.
+pub(crate) fn inherited_context() -> StoredContext {
+    let stored = frame::try_with(|frame| Attempt::of(frame).stored).flatten();
+    stored.map(|stored| stored.run.context().inherited()).unwrap_or_default()
 }
 
 tokio::task_local!(static ATTEMPT: Attempt);
@@ -158,6 +189,12 @@ impl Attempt {
             stop_heard: None,
             task,
         })
+    }
+
+    /// Lets `work` ask about an attempt of the current durable task that has just ended.
+    pub(crate) fn after<R>(number: u32, stored: &Arc<StoredTask>, work: impl FnOnce() -> R) -> R {
+        let (stored, rest) = (Some(Arc::clone(stored)), frame::with(|frame| Self::of(frame)));
+        ATTEMPT.sync_scope(Self { number, stored, ..rest }, work)
     }
 
     pub(super) fn scope<F: Future>(self, body: F) -> impl Future<Output = F::Output> {

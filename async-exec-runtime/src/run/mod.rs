@@ -20,7 +20,7 @@ mod stored;
 pub(crate) use self::attempts::{Attempts, Run};
 pub use self::body::{Blocking, Body};
 pub(crate) use self::body::{Ended, single_attempt};
-pub(crate) use self::current::Attempt;
+pub(crate) use self::current::{Attempt, inherited_context};
 pub use self::current::{CurrentTask, current_task, should_stop, snooze, stop_requested};
 pub(crate) use self::deadline::{Overrun, OverrunListener};
 pub(crate) use self::envelope::{Surroundings, allocate, allocate_detached};

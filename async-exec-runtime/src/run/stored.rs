@@ -5,11 +5,16 @@ use std::time::Duration;
 
 use async_exec_core::Retry;
 
+use crate::report::StoredContext;
+
 /// The store's side of one run.
 #[allow(missing_docs, reason = "public only for the store")]
 pub trait StoredRun: Send + Sync {
     /// It has finished a step, so its retries count anew.
     fn has_advanced(&self) -> bool;
+    fn context(&self) -> &StoredContext;
+    /// The step that has begun, and is not stored.
+    fn open_step(&self) -> Option<String>;
     fn idempotency_key(&self) -> String;
     fn set_progress(&self, done: u64, total: u64);
     fn snooze(&self, wait: Duration);

@@ -114,6 +114,31 @@ impl Settings {
         })
     }
 
+    /// The same for one of our keys that has items, with commas between them or as a list. As in Boot,
+    /// the strongest source replaces the whole.
+    pub(crate) fn list<T>(
+        &self,
+        key: &str,
+        parse: fn(&str) -> Result<T, String>,
+    ) -> Option<Vec<T>> {
+        self.valid_keys.borrow_mut().insert(key.to_owned());
+        let name = canonical(key);
+        let lists = Vec::from_iter(self.strongest_first().map(|source| source.list(&name)));
+        let longest = lists.iter().map(Vec::len).max().unwrap_or(0);
+        let items = (0..longest).map(|index| format!("{name}[{index}]"));
+        self.used.borrow_mut().extend(items.chain([name.clone()]));
+        let mut all = Vec::new();
+        for setting in lists.into_iter().find(|list| list.iter().any(|item| !item.is_blank()))? {
+            let parsed =
+                self.resolve(&setting.value).map_err(|why| why.to_string()).and_then(|value| {
+                    let items = value.split(',').map(str::trim).filter(|item| !item.is_empty());
+                    items.map(parse).collect::<Result<Vec<_>, _>>()
+                });
+            all.extend(parsed.map_err(|error| self.fault(setting, error)).into_iter().flatten());
+        }
+        Some(all).filter(|all| !all.is_empty())
+    }
+
     /// The canonical form of each key in a file or a property, with its spelling there.
     pub(crate) fn written_keys(&self) -> impl Iterator<Item = (&str, &str)> {
         let written = self.strongest_first().filter(|source| !source.is_environment);

@@ -24,6 +24,18 @@ pub trait Backend: Any + Send + Sync {
     fn ping(&self) -> Reply<'_, ()>;
     fn locks(&self) -> &dyn Locks;
     fn tasks(&self) -> Option<&dyn Tasks>;
+    /// Whether the program has any durable task.
+    fn has_task_functions(&self) -> bool {
+        false
+    }
+    /// Whether a task that this instance would run is due, or running anywhere.
+    fn has_due_tasks(&self) -> Reply<'_, bool> {
+        Box::pin(async { Ok(false) })
+    }
+    /// Whether the test kit is to wait for work on a thread of the store's.
+    fn is_busy(&self) -> bool {
+        false
+    }
 }
 
 /// What metrics and operators ask about durable tasks.

@@ -4,13 +4,15 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
+use super::failures::AttemptReporter;
 use crate::executor::{Entry, Executor, ExecutorStats, TaskId, TaskRef};
 use crate::report::meters::{DurableMeters, DurableOutcome, Stamp};
-use crate::report::{Cause, ErrorValue, Fault, Label, NextTry, Site, TaskFailure, log, shortened};
-use crate::run::{
-    Attempts, Body, EarlyEnd, Overrun, OverrunListener, Run, StoredRun, StoredTask, Surroundings,
-    allocate,
+use crate::report::{
+    Cause, DurableFailure, ErrorValue, Fault, Label, NextTry, Site, TaskFailure, log, shortened,
+    trace,
 };
+use crate::run::{Attempts, Body, EarlyEnd, Run, StoredRun, StoredTask, allocate};
+use crate::task::Locals;
 use crate::util::Signal;
 
 /// How one attempt of a durable task ended.
@@ -48,16 +50,8 @@ pub struct Offer {
     pub arguments: Option<String>,
     /// A task that waits for it has a slot to lend, so it needs no room in the queue.
     pub is_on_loan: bool,
+    pub locals: Locals,
     pub run: Arc<dyn StoredRun>,
-}
-
-#[derive(Default)]
-struct Arguments(Option<String>);
-
-impl Surroundings for Arguments {
-    fn take_arguments(&mut self) -> Option<String> {
-        self.0.take().map(shortened)
-    }
 }
 
 /// How busy an executor is, with work of any kind.
@@ -125,15 +119,6 @@ impl<F: FnOnce(Ending)> Drop for Tell<F> {
     }
 }
 
-/// The claim is kept until the body returns, so that no further attempt runs beside it.
-struct ReportAtOnce;
-
-impl OverrunListener for ReportAtOnce {
-    fn overran(self: Arc<Self>, overrun: &Overrun) {
-        overrun.report();
-    }
-}
-
 fn until_early_end(
     mut body: Body,
     run: &dyn StoredRun,
@@ -189,30 +174,42 @@ impl DurableRoute {
     /// If `body` gives nothing when its turn comes, the attempt counts as interrupted.
     pub fn start(
         &self,
-        Offer { id, dedup_key, attempt, waited, arguments, is_on_loan, run }: Offer,
+        Offer { id, dedup_key, attempt, waited, arguments, is_on_loan, locals, run }: Offer,
         body: impl FnOnce() -> Option<Body> + Send + 'static,
         on_end: impl FnOnce(Ending) + Send + 'static,
     ) -> Option<Started> {
         let (Attempts { timeout, retry }, lease_lost) = (self.attempts, Arc::<Signal>::default());
+        let span = trace::attempt_span(&self.site.name, id, attempt, run.context());
         let stored = Arc::new(StoredTask { id, dedup_key, retry, run });
+        let reporter = Arc::new(AttemptReporter {
+            executor: Arc::clone(&self.executor),
+            site: Arc::clone(&self.site),
+            stored: Arc::clone(&stored),
+            span: span.clone(),
+            attempt,
+            arguments,
+            jitter: fastrand::f64(),
+        });
         let run = Run {
             first_attempt: attempt,
             stored: Some(Arc::clone(&stored)),
-            span: tracing::info_span!(target: log::TARGET, parent: None, "durable_task", name = %self.site.name, id, attempt),
+            span,
             lease_lost: Some(Arc::clone(&lease_lost)),
-            listener: Some(Arc::new(ReportAtOnce)),
+            listener: Some(Arc::clone(&reporter) as _),
             // The store makes the further attempts.
             ..Run::new(Attempts { timeout, ..Attempts::ONE })
         };
-        let (env, lost) = (Arc::clone(&self.executor.env), Arc::clone(&lease_lost));
-        let ending = move |fault: &Fault, attempt| {
+        let lost = Arc::clone(&lease_lost);
+        let ending = move |fault: &mut Fault, attempt| {
             if matches!(fault.cause, Cause::Failed(_))
-                && (env.stopping.is_raised() || lost.is_raised())
+                && (reporter.executor.env.stopping.is_raised() || lost.is_raised())
             {
+                reporter.report(fault, Some(Duration::ZERO));
                 return Ending::Interrupted;
             }
             let next_try = fault.error.as_ref().map_or(NextTry::BackOff, |error| error.next_try);
-            let retry_in = next_try.wait(retry.back_off(attempt, fastrand::f64()));
+            let retry_in = next_try.wait(reporter.back_off());
+            reporter.report(fault, retry_in);
             Ending::Failed { attempt, message: shortened(fault.message()), retry_in }
         };
         let (meters, offered, mut body) = (Arc::clone(&self.meters), Stamp::now(), Some(body));
@@ -229,7 +226,7 @@ impl DurableRoute {
             };
             let mut ended = run.run(once, |_| NextTry::Never).await.flatten();
             ended.attempt = stored.attempt(attempt);
-            tell.ending = match &ended.result {
+            tell.ending = match &mut ended.result {
                 _ if is_declined => Ending::Interrupted,
                 Ok(()) if stored.run.early_end(true).is_some() => Ending::Suspended,
                 Ok(()) => Ending::Succeeded,
@@ -237,7 +234,7 @@ impl DurableRoute {
             };
             ended
         };
-        let (runnable, task) = allocate(attempt, |()| None, Arguments(arguments));
+        let (runnable, task) = allocate(attempt, |()| None, locals);
         task.detach();
         let entry =
             Entry::new(runnable, Label::Shared(Arc::clone(&self.site)), self.blocking, None);
@@ -248,11 +245,16 @@ impl DurableRoute {
     }
 
     /// Sends a failure that no attempt saw to the error handler, and returns it fit to be stored.
-    pub fn report(&self, message: String) -> String {
+    pub fn report(&self, message: String, attempt: u32, facts: DurableFailure) -> String {
         let message = shortened(message);
         let label = Label::Shared(Arc::clone(&self.site));
         let error = self.executor.error(label, Cause::Failed(message.clone()));
-        self.executor.env.reporter.report(TaskFailure::new(error));
+        let durable = Some(Box::new(facts));
+        self.executor.env.reporter.report(TaskFailure {
+            attempt,
+            durable,
+            ..TaskFailure::new(error)
+        });
         message
     }
 }

@@ -4,6 +4,7 @@
 
 mod backend;
 mod durable;
+mod failures;
 mod locks;
 mod setup;
 mod waits;
@@ -16,4 +17,6 @@ pub use self::locks::{
 };
 pub use self::setup::{Admission, Host, Setup, Signature, StoreSettings, WallClock};
 pub use self::waits::{Awaited, StoredWait, StoredWaits};
+pub use crate::report::{DurableFailure, StoredContext};
 pub use crate::run::{EarlyEnd, StoredRun};
+pub use crate::task::Locals;

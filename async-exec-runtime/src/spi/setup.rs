@@ -34,6 +34,8 @@ pub struct Setup<'a> {
     pub zone_rules: &'a Arc<ZoneRules>,
     /// The names of the jobs that tick here from the start.
     pub jobs: Vec<&'a str>,
+    /// The types of the decorators that do not reach durable tasks.
+    pub unstored_decorators: Vec<&'static str>,
     pub(crate) is_first_replica: bool,
 }
 
@@ -55,16 +57,21 @@ pub struct Admission {
 }
 
 /// The keys under `task.store`.
-pub struct StoreSettings<'a>(Options<'a>);
+pub struct StoreSettings<'a>(&'a Settings);
 
 impl<'a> StoreSettings<'a> {
     pub(crate) fn new(settings: &'a Settings) -> Self {
-        Self(Options::Section(settings, "task.store".to_owned()))
+        Self(settings)
     }
 
     /// A bad value is recorded as a fault.
     pub fn get<T>(&self, key: &str, parse: fn(&str) -> Result<T, ParseError>) -> Option<T> {
-        self.0.get(key, parse)
+        Options::Section(self.0, "task.store".to_owned()).get(key, parse)
+    }
+
+    /// The same for a list.
+    pub fn list<T>(&self, key: &str, parse: fn(&str) -> Result<T, String>) -> Option<Vec<T>> {
+        self.0.list(&format!("task.store.{}", key.replace('_', "-")), parse)
     }
 }
 

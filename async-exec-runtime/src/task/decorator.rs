@@ -10,7 +10,8 @@ use crate::util::unwind;
 /// body. The caller's `tracing` span is entered outside them all. If either method panics, the
 /// task fails as if its body had.
 ///
-/// [`TaskLocal`] and [`ThreadLocal`] cover the common cases.
+/// [`TaskLocal`] and [`ThreadLocal`] cover the common cases. Only [`TaskLocal::stored_as`] also
+/// reaches durable tasks.
 pub trait TaskDecorator: Send + Sync + 'static {
     /// What travels inside the task.
     type Context: Send + 'static;
@@ -21,6 +22,11 @@ pub trait TaskDecorator: Send + Sync + 'static {
     /// Installs the context, calls [`Step::run`], and takes the context away again. A plain `fn`
     /// is one step; an `async fn` is one for each poll, since other tasks share its thread.
     fn around(&self, context: &mut Self::Context, step: Step<'_>);
+
+    #[doc(hidden)]
+    fn is_stored(&self) -> bool {
+        false
+    }
 }
 
 /// A stretch of a task's body, for a [`TaskDecorator`] to run.
@@ -83,6 +89,8 @@ pub(crate) type Decorators = Arc<[Arc<dyn Decorator>]>;
 
 pub(crate) trait Decorator: Send + Sync {
     fn decorate(self: Arc<Self>) -> Box<dyn Decoration>;
+    /// The name of its type, unless it reaches durable tasks.
+    fn unstored_name(&self) -> Option<&'static str>;
 }
 
 pub(crate) trait Decoration: Send {
@@ -92,6 +100,10 @@ pub(crate) trait Decoration: Send {
 impl<D: TaskDecorator> Decorator for D {
     fn decorate(self: Arc<Self>) -> Box<dyn Decoration> {
         Box::new((self.capture(), self))
+    }
+
+    fn unstored_name(&self) -> Option<&'static str> {
+        (!self.is_stored()).then(std::any::type_name::<D>)
     }
 }
 

@@ -7,6 +7,7 @@ mod decorator;
 mod executor;
 mod handle;
 pub(crate) mod locate;
+mod stored_local;
 
 pub use self::after_commit::AfterCommit;
 pub(crate) use self::call::{Routes, TASKS};
@@ -15,3 +16,4 @@ pub(crate) use self::decorator::{Decorator, Decorators};
 pub use self::decorator::{Step, TaskDecorator, TaskLocal, ThreadLocal};
 pub use self::executor::TaskExecutor;
 pub use self::handle::TaskHandle;
+pub use self::stored_local::{Locals, StoredLocal};

@@ -43,6 +43,7 @@ CREATE TABLE IF NOT EXISTS async_exec_task_3 (
     on_dead             MEDIUMTEXT,
     progress_done       BIGINT,
     progress_total      BIGINT,
+    context             TEXT,
     payload             MEDIUMTEXT NOT NULL,
     size                INTEGER AS (LENGTH(payload)) STORED,
     section             VARBINARY(16) AS (COALESCE(waits_for, state)) STORED,
@@ -77,6 +78,7 @@ CREATE TABLE IF NOT EXISTS async_exec_ended (
     signals     INTEGER NOT NULL DEFAULT 0,
     progress_done BIGINT,
     progress_total BIGINT,
+    context     TEXT,
     is_dead     BOOLEAN AS (state = 'dead') STORED,
     KEY async_exec_ended_age (is_dead, kept_until, ended_at, id),
     KEY async_exec_ended_search (search_key, id)
@@ -241,7 +243,8 @@ SET @step = IF(EXISTS (
     WHERE table_schema = DATABASE() AND table_name = 'async_exec_schedule' AND column_name = 'search_key'
 ), 'DO 0', 'ALTER TABLE async_exec_schedule
     MODIFY priority INTEGER, MODIFY limit_key VARBINARY(255), MODIFY is_paused BOOLEAN NOT NULL,
-    ADD COLUMN search_key VARBINARY(255), ADD COLUMN overlapped BIGINT NOT NULL DEFAULT 0,
+    ADD COLUMN search_key VARBINARY(255), ADD COLUMN context TEXT CHARACTER SET utf8mb4,
+    ADD COLUMN overlapped BIGINT NOT NULL DEFAULT 0,
     ADD COLUMN missed BIGINT NOT NULL DEFAULT 0');
 PREPARE step FROM @step;
 EXECUTE step;
@@ -266,11 +269,11 @@ BEGIN
     DECLARE now BIGINT DEFAULT TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6));
     DECLARE is_alone, is_own, stops, follows BOOLEAN DEFAULT false;
     DECLARE given_name, given_limit_key, given_search_key, given_key, given_rule, last_state VARBINARY(255);
-    DECLARE given_payload MEDIUMTEXT CHARACTER SET utf8mb4;
+    DECLARE given_payload, given_context MEDIUMTEXT CHARACTER SET utf8mb4;
     DECLARE given_due_at, given_priority, holder, last_id, is_left_behind, calls_left BIGINT;
     DECLARE given CURSOR FOR
         SELECT name, payload, GREATEST(now + delay, COALESCE(run_at, 0)), priority, limit_key, search_key,
-               dedup_key, on_duplicate, is_own_key
+               dedup_key, on_duplicate, is_own_key, context
         FROM JSON_TABLE(calls, '$[*]' COLUMNS (
             name VARCHAR(255) CHARACTER SET utf8mb4 PATH '$.name',
             payload MEDIUMTEXT CHARACTER SET utf8mb4 PATH '$.payload',
@@ -279,6 +282,7 @@ BEGIN
             search_key VARCHAR(255) CHARACTER SET utf8mb4 PATH '$.search_key',
             dedup_key VARCHAR(255) CHARACTER SET utf8mb4 PATH '$.dedup_key',
             on_duplicate VARCHAR(16) CHARACTER SET utf8mb4 PATH '$.on_duplicate',
+            context TEXT CHARACTER SET utf8mb4 PATH '$.context',
             is_own_key BOOLEAN PATH '$.is_own_key')) AS each_call;
     DECLARE EXIT HANDLER FOR SQLEXCEPTION
     BEGIN
@@ -311,7 +315,7 @@ BEGIN
     OPEN given;
     WHILE calls_left > 0 DO
         FETCH given INTO given_name, given_payload, given_due_at, given_priority, given_limit_key, given_search_key,
-                         given_key, given_rule, is_own;
+                         given_key, given_rule, is_own, given_context;
         IF given_rule = 'skip' THEN
             -- A shared lock, so that open transactions can all find the same key taken.
             INSERT IGNORE INTO async_exec_key (name, dedup_key) VALUES (given_name, given_key);
@@ -342,9 +346,9 @@ BEGIN
         END IF;
 
         IF last_id IS NULL OR follows THEN
-            INSERT INTO async_exec_task (name, payload, priority, limit_key, search_key, dedup_key, due_at, waits_for)
+            INSERT INTO async_exec_task (name, payload, priority, limit_key, search_key, dedup_key, context, due_at, waits_for)
             VALUES (given_name, given_payload, given_priority, given_limit_key, given_search_key, given_key,
-                    given_due_at, CASE WHEN follows THEN 'task' WHEN given_due_at > now THEN 'time' END);
+                    given_context, given_due_at, CASE WHEN follows THEN 'task' WHEN given_due_at > now THEN 'time' END);
             SET last_id = LAST_INSERT_ID();
             UPDATE async_exec_key
             SET task_id = IF(follows, holder, last_id), next_id = IF(follows, last_id, NULL), is_stopping = stops AND follows
@@ -353,7 +357,7 @@ BEGIN
             UPDATE async_exec_task
             SET payload = given_payload, priority = given_priority, limit_key = given_limit_key,
                 search_key = given_search_key, due_at = given_due_at, attempts = 0, crashes = 0, misfits = 0,
-                needs_slot = false,
+                needs_slot = false, context = given_context,
                 waits_for = CASE WHEN waits_for = 'task' THEN 'task' WHEN given_due_at > now THEN 'time' END
             WHERE id = last_id;
         END IF;

@@ -30,7 +30,8 @@ CREATE TABLE async_exec_ended (
     has_steps   BOOLEAN NOT NULL DEFAULT false,
     signals     INTEGER NOT NULL DEFAULT 0,
     progress_done  BIGINT,
-    progress_total BIGINT
+    progress_total BIGINT,
+    context     TEXT
 ) WITH (autovacuum_vacuum_scale_factor = 0.02);
 
 -- The latest failed attempts of each task. `number` goes on counting when `attempt` starts anew.
@@ -178,8 +179,10 @@ DROP INDEX async_exec_task_queue, async_exec_task_age, async_exec_task_dedup, as
 -- fate                 `dead` or `cancelled`: how it ends once it has been unwound
 -- on_dead              the call to store then
 -- progress_done, progress_total  as it has last reported them
+-- context              a JSON object of texts: its caller's W3C trace headers and task-locals
 ALTER TABLE async_exec_task
     ADD COLUMN waits_for TEXT COLLATE "C",
+    ADD COLUMN context TEXT,
     ADD COLUMN search_key TEXT COLLATE "C",
     ADD COLUMN stored_at BIGINT,
     ADD COLUMN claim_token BIGINT,
@@ -301,7 +304,7 @@ BEGIN
     FOR given IN
         SELECT *, greatest(now + delay, run_at) AS due_at FROM json_to_recordset(calls) AS (
             name text, payload text, delay bigint, run_at bigint, priority integer,
-            limit_key text, search_key text, dedup_key text, on_duplicate text, is_own_key boolean)
+            limit_key text, search_key text, context text, dedup_key text, on_duplicate text, is_own_key boolean)
     LOOP
         LOOP
             -- This comes first, since a snapshot may show a key that has been freed.
@@ -336,9 +339,9 @@ BEGIN
             follows := NOT FOUND;
         END IF;
         IF last_id IS NULL OR follows THEN
-            INSERT INTO async_exec_task (name, payload, priority, limit_key, search_key, dedup_key, due_at, waits_for)
+            INSERT INTO async_exec_task (name, payload, priority, limit_key, search_key, dedup_key, context, due_at, waits_for)
             VALUES (given.name, given.payload, given.priority, given.limit_key, given.search_key, given.dedup_key,
-                    given.due_at, CASE WHEN follows THEN 'task' WHEN given.due_at > now THEN 'time' END)
+                    given.context, given.due_at, CASE WHEN follows THEN 'task' WHEN given.due_at > now THEN 'time' END)
             RETURNING id, true INTO task, is_stored;
             UPDATE async_exec_key
             SET task_id = CASE WHEN follows THEN task_id ELSE task END, next_id = CASE WHEN follows THEN task END,
@@ -348,7 +351,7 @@ BEGIN
             UPDATE async_exec_task
             SET payload = given.payload, priority = given.priority, limit_key = given.limit_key,
                 search_key = given.search_key, due_at = given.due_at, attempts = 0, crashes = 0, misfits = 0,
-                needs_slot = false,
+                needs_slot = false, context = given.context,
                 waits_for = CASE WHEN waits_for = 'task' THEN 'task' WHEN given.due_at > now THEN 'time' END
             WHERE id = last_id;
             is_stored := true;
@@ -375,6 +378,7 @@ DROP TABLE async_exec_rate;
 -- overlapped, missed  how many ticks it has skipped for either reason
 ALTER TABLE async_exec_schedule
     ADD COLUMN search_key TEXT COLLATE "C",
+    ADD COLUMN context TEXT,
     ADD COLUMN overlapped BIGINT NOT NULL DEFAULT 0,
     ADD COLUMN missed BIGINT NOT NULL DEFAULT 0,
     ALTER COLUMN priority DROP NOT NULL,

@@ -40,6 +40,7 @@ CREATE TABLE async_exec_task (
     on_dead             TEXT,
     progress_done       INTEGER,
     progress_total      INTEGER,
+    context             TEXT,
     payload             TEXT NOT NULL
 );
 
@@ -63,6 +64,7 @@ CREATE TABLE async_exec_ended (
     signals     INTEGER NOT NULL DEFAULT 0,
     progress_done INTEGER,
     progress_total INTEGER,
+    context     TEXT,
     value_error TEXT,
     value       TEXT,
     payload     TEXT NOT NULL
@@ -228,12 +230,13 @@ CREATE TABLE async_exec_schedule (
     priority     INTEGER,
     limit_key    TEXT,
     search_key   TEXT,
+    context      TEXT,
     delay        INTEGER NOT NULL,
     payload      TEXT NOT NULL
 );
 INSERT INTO async_exec_schedule
 SELECT name, revision, schedule, is_paused, due_at, next_tick, last_tick, last_task, last_task_at, 0, 0,
-       task_name, nullif(priority, 1000000), nullif(limit_key, ''), NULL, delay, payload
+       task_name, nullif(priority, 1000000), nullif(limit_key, ''), NULL, NULL, delay, payload
 FROM async_exec_schedule_2;
 DROP TABLE async_exec_schedule_2;
 CREATE INDEX async_exec_schedule_due ON async_exec_schedule (due_at, name);

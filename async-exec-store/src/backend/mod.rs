@@ -122,8 +122,15 @@ pub(crate) trait Backend: Send + Sync {
     /// Changes its keys' prefix in place, for all who share it.
     fn set_key_prefix(&self, _prefix: String) {}
 
-    /// Takes the test kit's clock, if it has none of its own.
-    fn follow(&self, _clock: WallClock) {}
+    /// Takes the test kit's clock, and returns whether it can.
+    fn follow(&self, _clock: WallClock) -> bool {
+        false
+    }
+
+    /// Whether the test kit is to wait for work on one of its threads.
+    fn is_busy(&self) -> bool {
+        false
+    }
 }
 
 pub(crate) async fn within<T>(

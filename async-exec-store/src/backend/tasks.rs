@@ -171,6 +171,9 @@ pub(crate) trait StepRows {
 pub(crate) trait Inspection {
     async fn list(&mut self, query: &TaskQuery) -> Result<Vec<TaskRecord>>;
 
+    /// The names that have a task which is running, or is due and not paused, all at one instant.
+    async fn due_names(&mut self) -> Result<Vec<String>>;
+
     /// How those of these tasks stand that exist. Values longer than `bytes` are left out.
     async fn progress(&mut self, ids: &[i64], bytes: usize) -> Result<Vec<Progress>>;
 

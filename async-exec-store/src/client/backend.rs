@@ -1,7 +1,7 @@
 //! The store as the runtime sees it.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use async_exec_core::{options, parse_duration};
@@ -10,10 +10,11 @@ use async_exec_runtime::spi::{self, Backend, Reply, Setup, StoreSettings, Worker
 use async_exec_runtime::{Backlog, DeadTask, Retry};
 
 use super::Store;
+use super::tier::Tier;
 use crate::locks::Identity;
 use crate::model::keys::check_key;
 use crate::ticker::Ticker;
-use crate::worker::{self, DurableEntry, Task};
+use crate::worker::{self, DeclaredEntry, DurableEntry, Task, all_definitions};
 
 const DEFAULT_RETRY: Retry = Retry::times(20)
     .multiplier(2.0)
@@ -43,6 +44,26 @@ fn tasks(setup: &Setup<'_>, runs_here: impl Fn(&str) -> bool) -> Vec<Task> {
     routes.collect()
 }
 
+/// A declaration must fit its body, if the program has that. If not, the body's settings may still be here.
+fn check_declarations(setup: &Setup<'_>) {
+    for DeclaredEntry(declared) in sorted::<DeclaredEntry>(|entry| entry.0.signature.location) {
+        let mut bodies = inventory::iter::<DurableEntry>().map(|entry| entry.0);
+        let Some(body) = bodies.find(|body| body.signature.name == declared.signature.name) else {
+            setup.leave_out(&declared.signature);
+            setup.retention(&declared.signature);
+            continue;
+        };
+        let [has, promised] = [body, declared].map(|task| (task.shape)().contract());
+        if has != promised {
+            let place = declared.signature.location;
+            setup.fault(
+                &body.signature,
+                format_args!("it is `{has}`, and is declared at {place} as `{promised}`"),
+            );
+        }
+    }
+}
+
 #[doc(hidden)]
 impl Backend for Store {
     fn configured(&self, settings: &StoreSettings<'_>) -> Option<Arc<dyn Backend>> {
@@ -61,6 +82,7 @@ impl Backend for Store {
         let connections = settings.get("connections", options::limit).map(|count| count as u32);
         let store = set(store, Self::connections, connections);
         let mut store = set(store, Self::replica_name, settings.get("replica_name", options::name));
+        store.tier = Tier::new(settings);
         // Clones of one store may serve several instances.
         store.locks.identity = Arc::new(Identity::new(store.replica_name.clone()));
         store.worker = Arc::default();
@@ -77,8 +99,17 @@ impl Backend for Store {
         if let Err(fault) = check_key("its `replica_name`", &self.locks.identity.name) {
             setup.store_fault(fault);
         }
-        if let Some(clock) = setup.test_clock() {
-            self.backend.follow(clock);
+        if setup.test_clock().is_some_and(|clock| !self.backend.follow(clock)) {
+            setup.store_fault(
+                "it cannot follow the test kit's clock; use `Store::in_memory()`, or the one that \
+                 `Store::sqlite_for_tests` returns",
+            );
+        }
+        check_declarations(setup);
+        for decorator in setup.unstored_decorators.iter().filter(|_| self.has_task_functions()) {
+            setup.host().warn(format_args!(
+                "the decorator `{decorator}` does not reach durable tasks; only `TaskLocal(…).stored_as(…)` does"
+            ));
         }
         let (backend, host) = (Arc::clone(&self.backend), setup.host());
         setup.at_start(async move {
@@ -87,8 +118,11 @@ impl Backend for Store {
             warnings.into_iter().for_each(|warning| host.warn(warning));
         });
         let runs_tasks = setup.runs_tasks && self.tuning.concurrency > 0;
-        let runs_here =
-            |name: &str| runs_tasks && self.filter.as_ref().is_none_or(|filter| filter(name));
+        let runs_here = |name: &str| {
+            runs_tasks
+                && self.tier.runs(name)
+                && self.filter.as_ref().is_none_or(|filter| filter(name))
+        };
         let tasks = tasks(setup, |name| self.keeps_tasks() && runs_here(name));
         let task_names = tasks.iter().map(|task| task.name().to_owned());
         self.locks
@@ -143,6 +177,22 @@ impl Backend for Store {
 
     fn tasks(&self) -> Option<&dyn spi::Tasks> {
         self.keeps_tasks().then_some(self)
+    }
+
+    fn has_task_functions(&self) -> bool {
+        all_definitions().next().is_some()
+    }
+
+    fn has_due_tasks(&self) -> Reply<'_, bool> {
+        Box::pin(async {
+            let names = self.inspect().await?.due_names().await?;
+            let worker = self.worker.get().and_then(Weak::upgrade);
+            Ok(worker.is_some_and(|worker| names.iter().any(|name| worker.runs(name))))
+        })
+    }
+
+    fn is_busy(&self) -> bool {
+        self.backend.is_busy()
     }
 }
 

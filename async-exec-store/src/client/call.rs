@@ -4,12 +4,13 @@ use std::time::Duration;
 
 use async_exec_core::options::PRIORITIES;
 use async_exec_runtime::current_task;
+use async_exec_runtime::spi::StoredContext;
 use chrono::{DateTime, TimeZone};
 use serde::de::DeserializeOwned;
 
 use super::{Dialect, DurableHandle, Statement, Store};
 use crate::model::json::Arguments;
-use crate::model::keys::{check_key, limit_key, search_key};
+use crate::model::keys::check_key;
 use crate::model::units::micros;
 use crate::model::{Duplicate, NewTask, Result, StoreError};
 use crate::worker::{DurableDef, check_read_back};
@@ -20,7 +21,8 @@ use crate::worker::{DurableDef, check_read_back};
 pub struct DurableCall<T = ()> {
     definition: &'static DurableDef,
     arguments: Arguments,
-    /// All but what is made from those two.
+    pub(crate) context: StoredContext,
+    /// All but what is made from those.
     task: NewTask,
     value: PhantomData<fn() -> T>,
 }
@@ -36,6 +38,25 @@ pub trait Is<T> {}
 #[diagnostic::do_not_recommend]
 impl<T> Is<T> for T {}
 
+/// No type has it. It is there for its message.
+#[doc(hidden)]
+#[diagnostic::on_unimplemented(
+    message = "a call of a durable task does nothing until it is stored, so it cannot be awaited",
+    label = "add `.enqueue(&store)` before this",
+    note = "`.submit(&store).await?` gives a handle for its value"
+)]
+pub trait Awaitable {}
+
+#[doc(hidden)]
+impl<T: Awaitable> IntoFuture for DurableCall<T> {
+    type Output = T;
+    type IntoFuture = std::future::Pending<T>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        std::future::pending()
+    }
+}
+
 /// Checks the calls of a batch.
 pub(super) fn check_all<T>(
     calls: impl IntoIterator<Item = DurableCall<T>>,
@@ -49,7 +70,8 @@ pub(super) fn check_all<T>(
 
 impl<T> DurableCall<T> {
     pub(crate) fn new(definition: &'static DurableDef, arguments: Arguments) -> Self {
-        Self { definition, arguments, task: NewTask::default(), value: PhantomData }
+        let context = StoredContext::capture();
+        Self { definition, arguments, context, task: NewTask::default(), value: PhantomData }
     }
 
     /// Forgets the type of its value, so that calls of different tasks can share a list.
@@ -74,6 +96,7 @@ impl<T> DurableCall<T> {
         DurableCall {
             definition: self.definition,
             arguments: self.arguments,
+            context: self.context,
             task: self.task,
             value: PhantomData,
         }
@@ -138,7 +161,7 @@ impl<T> DurableCall<T> {
     /// # Errors
     ///
     /// The arguments would not arrive as they are, take more than 1 MiB or nest more than 127
-    /// deep, the key or the priority is past its limits, `on_duplicate` has no key, the
+    /// deep, the key, the priority or the stored task-locals are past their limits, `on_duplicate` has no key, the
     /// store is Redis, or the database fails or gives no answer in 30 seconds.
     ///
     /// # Cancel safety
@@ -189,7 +212,7 @@ impl<T> DurableCall<T> {
     }
 
     pub(crate) fn check(self) -> Result<NewTask> {
-        let Self { definition, arguments, task, .. } = self;
+        let Self { definition, arguments, context, task, .. } = self;
         let name = definition.signature.name;
         let refuse = |why: String| {
             StoreError::refused(format_args!("durable task `{name}` was not enqueued: {why}"))
@@ -214,12 +237,14 @@ impl<T> DurableCall<T> {
         {
             return Err(refuse(format!("its priority of {priority} is not within {PRIORITIES:?}")));
         }
+        context.check().map_err(refuse)?;
         let payload = arguments.finish().map_err(refuse)?;
         check_read_back(&payload, definition)
             .map_err(|why| refuse(format!("what it would store cannot be read back: {why}")))?;
-        let limit_key = definition.limit_by.map(|argument| limit_key(&payload, argument));
-        let search_key = definition.search_by.and_then(|argument| search_key(&payload, argument));
-        Ok(NewTask { name: name.into(), payload, limit_key, search_key, is_own_key, ..task })
+        let limit_key = definition.limit_by.map(|source| source.limit_key(&payload));
+        let search_key = definition.search_by.and_then(|source| source.search_key(&payload));
+        Ok(NewTask { name: name.into(), payload, limit_key, search_key, is_own_key, ..task }
+            .with_context(&context))
     }
 }
 

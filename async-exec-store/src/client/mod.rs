@@ -13,13 +13,16 @@ mod statement;
 mod step;
 mod steps;
 mod store;
+#[cfg(feature = "test-kit")]
+mod testing;
+mod tier;
 #[cfg(feature = "_sql")]
 mod transaction;
 #[cfg(feature = "_sql")]
 mod tx;
 
 pub use self::call::DurableCall;
-pub use self::definition::TaskDefinition;
+pub use self::definition::{TaskDefinition, task_name};
 pub use self::handle::{DurableError, DurableHandle};
 pub use self::signal::{Signal, SignalCall};
 pub use self::statement::{Dialect, Statement};

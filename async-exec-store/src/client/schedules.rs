@@ -73,9 +73,11 @@ impl Store {
         &self,
         name: &str,
         schedule: Schedule,
-        call: DurableCall<T>,
+        mut call: DurableCall<T>,
     ) -> Result<(), StoreError> {
         check_name(name)?;
+        // The trace would grow for as long as the schedule lives.
+        call.context.forget_trace();
         let refuse = |why: &str| {
             StoreError::refused(format_args!("schedule `{name}` was not stored: {why}"))
         };

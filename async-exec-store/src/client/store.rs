@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::DurableCall;
 use super::call::check_all;
+use super::tier::Tier;
 use crate::backend::{Backend, Batcher, Edit, Edited, Purpose, Setting, TaskSession, Writes};
 use crate::locks::Locks;
 use crate::memory::Memory;
@@ -23,6 +24,7 @@ pub struct Store {
     pub(super) locks: Locks,
     pub(super) tuning: Tuning,
     pub(super) filter: Option<Filter>,
+    pub(super) tier: Tier,
     pub(super) replica_name: Option<String>,
     pub(super) retentions: Retentions,
     pub(super) writes: Writes,
@@ -49,12 +51,13 @@ impl Store {
         let writes = Writes::default();
         let (locks, retentions) =
             (Locks::new(Arc::clone(&backend), writes.clone()), Retentions::new());
-        let (filter, replica_name, worker, progress, edits) = Default::default();
+        let (filter, tier, replica_name, worker, progress, edits) = Default::default();
         Self {
             backend,
             locks,
             tuning: DEFAULT_TUNING,
             filter,
+            tier,
             replica_name,
             retentions,
             writes,
@@ -123,7 +126,8 @@ impl Store {
     }
 
     /// Which durable tasks this replica runs, by their stored names: all by default. The others
-    /// need no state here, and can still be enqueued.
+    /// need no state here, and can still be enqueued. The settings `task.store.only-tasks` and
+    /// `task.store.except-tasks` narrow it further.
     #[must_use]
     pub fn filter_tasks(
         mut self,

@@ -3,10 +3,10 @@ use async_trait::async_trait;
 
 use super::Session;
 use super::table::{Table, Task};
-use crate::backend::Inspection;
+use crate::backend::{Inspection, Queues};
 use crate::model::units::{Micros, date};
 use crate::model::{
-    End, Expiry, Progress, QueueId, Result, TaskQuery, TaskRecord, TaskState, WaitsFor,
+    End, Expiry, Poll, Progress, QueueId, Result, TaskQuery, TaskRecord, TaskState, WaitsFor,
 };
 
 fn state_of(task: &Task, end: Option<&End>) -> TaskState {
@@ -67,6 +67,19 @@ impl Inspection for Session {
             |(task, _)| if query.is_newest_first { -task.row.id } else { task.row.id },
         );
         Ok(found.into_iter().take(query.limit).map(|(task, end)| tasks.record(task, end)).collect())
+    }
+
+    async fn due_names(&mut self) -> Result<Vec<String>> {
+        let Poll { now, heads, delayed, paused } = self.poll(&Poll::default()).await?;
+        let late = delayed.into_iter().filter(|&(_, time)| time <= now).map(|(name, _)| name);
+        let due = heads.into_iter().map(|head| head.name).chain(late);
+        let rows = self.tasks.unfinished.values().map(|task| &task.row);
+        let busy =
+            rows.filter(|row| row.claim_token.is_some() || row.waits_for == Some(WaitsFor::Undo));
+        Ok(due
+            .filter(|name| !paused.contains(name))
+            .chain(busy.map(|row| row.name.clone()))
+            .collect())
     }
 
     async fn progress(&mut self, ids: &[i64], _: usize) -> Result<Vec<Progress>> {

@@ -129,11 +129,12 @@ impl Backend for Memory {
     }
 
     /// What a test has stored before it starts the kit counts as stored at that start.
-    fn follow(&self, of_kit: WallClock) {
+    fn follow(&self, of_kit: WallClock) -> bool {
         let mut clock = self.clock.lock().unwrap_or_else(PoisonError::into_inner);
         let readings = [system_time(), micros(of_kit())];
         if clock.of_kit.replace(of_kit).is_none() {
             clock.exchanged_at = Some(readings);
         }
+        true
     }
 }

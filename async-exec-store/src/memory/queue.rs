@@ -39,6 +39,7 @@ impl Session {
             misfits,
             stored_at: Some(task.stored_at),
             has_steps: task.row.has_steps,
+            context: task.call.context.clone(),
         };
         self.tasks.update(id, |task| {
             task.started_at = Some(now);

@@ -35,7 +35,7 @@ use serde::{Serialize, Serializer};
 use super::units::{Micros, micros};
 use super::{
     Cancellation, ChildOutcome, ChildRow, Claim, NewTask, Outcome, Report, StepChanges, TaskRow,
-    TaskState, WaitsFor, decode_call, encode_call,
+    TaskState, WaitsFor, decode_call, encode_call, misfit_wait,
 };
 
 /// How many failures a task keeps.
@@ -203,7 +203,7 @@ impl<'a> Ledger<'a> {
             Outcome::Misfit(why) => {
                 let attempt = task.attempts + 1;
                 let failure = why.as_ref().map(|why| self.failure(&mut task, attempt, why));
-                let due_at = self.now + micros(task.misfit_wait());
+                let due_at = self.now + micros(misfit_wait(task.misfits));
                 self.release(TaskRow { due_at, misfits: task.misfits + 1, ..task })?;
                 self.changes.failures.extend(failure);
                 Ok(())

@@ -48,5 +48,6 @@ pub(crate) use self::step::{
 pub use self::step::{StepRecord, StepState};
 pub(crate) use self::task::{
     CRASHES_OF_A_SUSPECT, Claim, EndedRow, MOST_MISFITS, Outcome, Report, TaskRow, WaitsFor, Wake,
+    misfit_wait,
 };
 pub use self::task::{Duplicate, NewTask};

@@ -143,6 +143,7 @@ pub(crate) struct Claimed {
     pub(crate) misfits: u32,
     pub(crate) stored_at: Option<Micros>,
     pub(crate) has_steps: bool,
+    pub(crate) context: Option<String>,
 }
 
 /// What a claim has taken, in any order.

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::time::Duration;
 
+use async_exec_runtime::spi::StoredContext;
 use serde::{Deserialize, Serialize};
 
 use super::TaskState;
@@ -48,9 +49,17 @@ pub struct NewTask {
     pub(crate) is_own_key: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) parent_id: Option<i64>,
+    /// What it takes along from its caller, as JSON.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) context: Option<String>,
 }
 
 impl NewTask {
+    pub(crate) fn with_context(self, StoredContext(texts): &StoredContext) -> Self {
+        let json = || serde_json::to_string(texts).expect("it is all text");
+        Self { context: (!texts.is_empty()).then(json), ..self }
+    }
+
     /// A time long past counts as now, or it would jump the queue and read as a backlog of that age.
     pub(crate) fn due_at(&self, now: Micros) -> Micros {
         (now + self.delay).max(self.run_at.unwrap_or(now))
@@ -193,11 +202,11 @@ impl TaskRow {
     pub(crate) fn awaited_ids(&self) -> impl Iterator<Item = i64> {
         self.awaits.iter().flat_map(|ids| ids.split(',')).filter_map(|id| id.parse().ok())
     }
+}
 
-    /// How long it waits after a replica could not decode it: from a second to five minutes.
-    pub(super) fn misfit_wait(&self) -> Duration {
-        Duration::from_secs((1 << self.misfits.min(9)).min(300))
-    }
+/// How long a task waits after a replica could not decode it: from a second to five minutes.
+pub(crate) fn misfit_wait(misfits_before: u32) -> Duration {
+    Duration::from_secs((1 << misfits_before.min(9)).min(300))
 }
 
 /// What decisions about an ended task read.

@@ -21,13 +21,17 @@ pub use crate::model::NewTask;
 pub use crate::model::json::Arguments;
 use crate::model::json::discreet;
 use crate::steps::Replay;
-pub use crate::worker::{Attempt, Decode, DurableDef, DurableEntry, Output, Payload};
+pub use crate::worker::{
+    Attempt, DeclaredEntry, Decode, DurableDef, DurableEntry, KeySource, Output, Payload, Shape,
+};
 
 pub fn call<T>(task: &'static DurableDef, arguments: Arguments) -> DurableCall<T> {
     DurableCall::new(task, arguments)
 }
 
-pub fn checked<T>(call: DurableCall<T>) -> Result<NewTask, String> {
+/// For `on_dead`, whose context is that of the dead task.
+pub fn checked<T>(mut call: DurableCall<T>) -> Result<NewTask, String> {
+    call.context.0.clear();
     call.check().map_err(|why| why.to_string())
 }
 
@@ -35,7 +39,8 @@ pub fn checked<T>(call: DurableCall<T>) -> Result<NewTask, String> {
     message = "a durable task's arguments are stored as JSON, and `{Self}` cannot be",
     label = "this needs serde's `Serialize`",
     note = "a task takes its steps as `&mut Steps`",
-    note = "for a pool, a client or other state, take `Inject<T>` and give the value to `builder().state(…)`"
+    note = "for a pool, a client or other state, take `Inject<T>` and give the value to `builder().state(…)`",
+    note = "an alias of `Inject<T>` is not seen; write it out"
 )]
 pub trait Storable: Serialize {}
 
@@ -45,7 +50,8 @@ impl<T: Serialize> Storable for T {}
 #[diagnostic::on_unimplemented(
     message = "a durable task's arguments are read from JSON, and `{Self}` cannot be",
     label = "this needs serde's `Deserialize`",
-    note = "for a pool, a client or other state, take `Inject<T>` and give the value to `builder().state(…)`"
+    note = "for a pool, a client or other state, take `Inject<T>` and give the value to `builder().state(…)`",
+    note = "an alias of `Inject<T>` is not seen; write it out"
 )]
 pub trait Loadable: Sized {
     fn load(json: &str) -> serde_json::Result<Self>;
@@ -84,4 +90,12 @@ pub async fn steps(output: &Output) -> Steps {
 
 pub fn attempt(start: impl FnOnce(Arc<StateMap>, Output) -> Body + Send + 'static) -> Attempt {
     Box::new(start)
+}
+
+pub fn no_body() -> Attempt {
+    attempt(|_, _| unreachable!("no worker has a task that is only declared"))
+}
+
+pub fn field(value: impl Storable) -> Result<String, String> {
+    encode(Arguments::new(), KeySource::FIELD, value).finish()
 }

@@ -143,6 +143,18 @@ impl<DB: Database> Inspection for Session<DB> {
         Ok(tasks)
     }
 
+    async fn due_names(&mut self) -> Result<Vec<String>> {
+        let sql = format!(
+            "SELECT DISTINCT name FROM async_exec_task
+             WHERE state = 'running' OR waits_for = 'undo' OR (
+                 (waits_for IS NULL OR (waits_for = 'time' AND due_at <= {}))
+                 AND name NOT IN (SELECT name FROM async_exec_pause WHERE kind = 'task' AND resumed_at IS NULL))",
+            DB::NOW
+        );
+        let [names] = self.finish([&sql]).await?;
+        names.column("name")
+    }
+
     async fn progress(&mut self, ids: &[i64], bytes: usize) -> Result<Vec<Progress>> {
         let ids = DB::any_of(ids);
         let sql = format!(

@@ -29,5 +29,7 @@ mod wire;
 pub(crate) use self::backend::SqlBackend;
 pub(crate) use self::database::Database;
 pub(crate) use self::enqueue::add_in;
+#[cfg(all(feature = "sqlite", feature = "test-kit"))]
+pub(crate) use self::sqlite::KitDatabase;
 pub(crate) use self::steps::store_in;
 pub(crate) use self::wire::Wire;

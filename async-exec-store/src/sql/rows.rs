@@ -78,7 +78,7 @@ macro_rules! by_name {
 pub(super) use by_name;
 
 /// The columns of the structs that all three databases read whole from one table.
-pub(super) const CLAIMED: &str = "id, payload, priority, limit_key, dedup_key, due_at, attempts, crashes, misfits, stored_at, has_steps";
+pub(super) const CLAIMED: &str = "id, payload, priority, limit_key, dedup_key, due_at, attempts, crashes, misfits, stored_at, has_steps, context";
 pub(super) const HELD: &str =
     "id, claim_token, lease_until, is_cancel_requested AND NOT is_pinned AS must_stop";
 pub(super) const ENDED_ROW: &str = "id, name, state, dedup_key, parent_id, has_steps";
@@ -91,7 +91,7 @@ pub(super) const SCHEDULE_ROW: &str = "s.name, revision, schedule, is_paused, s.
     last_task, last_task_at, overlapped, missed, octet_length(payload) AS size, \
     (SELECT id FROM async_exec_task WHERE id = last_task) IS NOT NULL AS is_busy";
 pub(super) const SCHEDULED_CALL: &str =
-    "task_name, payload, priority, limit_key, search_key, delay";
+    "task_name, payload, priority, limit_key, search_key, context, delay";
 
 /// The condition for a task of which nothing but its own row has to change when it succeeds.
 #[cfg(any(feature = "postgres", feature = "sqlite"))]
@@ -103,7 +103,7 @@ pub(super) fn is_plain(is_kept: bool) -> String {
 }
 
 by_name! {
-    Claimed { id, payload, priority, limit_key, dedup_key, due_at, attempts, crashes, misfits, stored_at, has_steps }
+    Claimed { id, payload, priority, limit_key, dedup_key, due_at, attempts, crashes, misfits, stored_at, has_steps, context }
     Held { id, claim_token, lease_until, must_stop }
     TaskRow {
         id, name, dedup_key, limit_key, waits_for, due_at, claim_token, lease_until, is_prefetched,
@@ -135,6 +135,7 @@ impl FromRow for (ScheduleRow, NewTask) {
             priority: row.get("priority")?,
             limit_key: row.get("limit_key")?,
             search_key: row.get("search_key")?,
+            context: row.get("context")?,
             delay: row.get("delay")?,
             ..NewTask::default()
         };

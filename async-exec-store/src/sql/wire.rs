@@ -333,6 +333,7 @@ pub(super) fn schedule_params<'a>(
         &task.limit_key,
         &task.search_key,
         task.delay,
+        &task.context,
         &row.name,
     ];
     params.iter().copied().chain(seen.map(Param::from)).collect()

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use async_exec_runtime::spi::{DurableRoute, EarlyEnd, StoredRun};
+use async_exec_runtime::spi::{DurableFailure, DurableRoute, EarlyEnd, StoredContext, StoredRun};
 use sha2::{Digest, Sha256};
 
 use super::Journal;
@@ -14,6 +14,8 @@ use crate::model::{Claim, Outcome, Wake};
 pub(crate) struct Facts {
     pub(crate) claim: Claim,
     pub(crate) payload: String,
+    pub(crate) context: StoredContext,
+    pub(crate) attempt: u32,
     pub(crate) stored_at: Option<Micros>,
     pub(crate) has_steps: bool,
     pub(crate) misfits: u32,
@@ -77,6 +79,18 @@ impl RunContext {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// Tells the error handler of a failure that is not the body's, and returns it fit to be stored.
+    pub(crate) fn report(
+        &self,
+        message: String,
+        step: Option<String>,
+        retry_in: Option<Duration>,
+    ) -> String {
+        let Facts { claim, context, attempt, .. } = &self.facts;
+        let facts = DurableFailure { id: claim.id, step, context: context.clone(), retry_in };
+        self.route.report(message, *attempt, facts)
+    }
+
     /// Its value as JSON, or why that cannot be stored.
     pub(crate) fn set_value(&self, value: Result<String, String>) {
         self.state().value = Some(value);
@@ -117,6 +131,14 @@ impl RunContext {
 impl StoredRun for RunContext {
     fn has_advanced(&self) -> bool {
         self.state().has_advanced
+    }
+
+    fn context(&self) -> &StoredContext {
+        &self.facts.context
+    }
+
+    fn open_step(&self) -> Option<String> {
+        Some(self.state().open_step.as_ref()?.name.clone())
     }
 
     /// The time and the payload set a task apart that was replaced or started afresh, or has an id that

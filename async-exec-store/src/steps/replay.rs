@@ -17,7 +17,7 @@ use crate::model::json::discreet;
 use crate::model::keys::check_key;
 use crate::model::{
     ChildRow, Claim, Deadline, MOST_CHILDREN, MOST_MISFITS, MOST_STEPS, NewTask, Outcome,
-    StepChange, StepKind, StepRow, StepState, StepWrite, Wake, Written,
+    StepChange, StepKind, StepRow, StepState, StepWrite, Wake, Written, misfit_wait,
 };
 
 /// Of all of a task's step values and `undo` calls, since each run loads them.
@@ -107,9 +107,10 @@ impl Replay {
         }
         let report = (misfits == 0).then(|| {
             let name = &step.name;
-            self.run.route.report(format!(
+            let message = format!(
                 "task {id} is left for another release, since step `{name}` does not fit this one: {why}"
-            ))
+            );
+            self.run.report(message, Some(name.clone()), Some(misfit_wait(0)))
         });
         self.halt(Halt::Suspend(Outcome::Misfit(report))).await
     }

@@ -9,9 +9,10 @@ use async_exec_core::{parse_duration, placeholder};
 use async_exec_runtime::__private::{Body, StateMap, Written, inventory};
 use async_exec_runtime::spi::{Admission, DurableRoute, Signature};
 
-use super::payload::Decode;
+use super::payload::{Decode, decoded};
 use crate::model::NewTask;
 use crate::model::json::Arguments;
+use crate::model::keys::{limit_key, search_key};
 use crate::steps::RunContext;
 
 /// A call whose arguments have been decoded.
@@ -28,11 +29,11 @@ impl Output {
 
 pub struct DurableDef {
     pub signature: Signature,
-    /// Two arguments, each by all the names under which it may be stored.
-    pub limit_by: Option<&'static [&'static str]>,
-    pub search_by: Option<&'static [&'static str]>,
+    pub limit_by: Option<KeySource>,
+    pub search_by: Option<KeySource>,
     pub ignored: &'static [&'static str],
     pub on_dead: Option<Decode<NewTask>>,
+    pub shape: fn() -> Shape,
     /// It also encodes the arguments again.
     pub decode: Decode<(Attempt, Arguments)>,
 }
@@ -40,6 +41,66 @@ pub struct DurableDef {
 pub struct DurableEntry(pub &'static DurableDef);
 
 inventory::collect!(DurableEntry);
+
+/// A task whose body is elsewhere.
+pub struct DeclaredEntry(pub &'static DurableDef);
+
+inventory::collect!(DeclaredEntry);
+
+/// Those with a body, and then those that are only declared.
+pub(crate) fn all_definitions() -> impl Iterator<Item = &'static DurableDef> {
+    let declared = inventory::iter::<DeclaredEntry>().map(|entry| entry.0);
+    inventory::iter::<DurableEntry>().map(|entry| entry.0).chain(declared)
+}
+
+/// How a task is called, by the compiler's names for the types.
+pub struct Shape {
+    /// The path of a type inside its function.
+    pub inner_path: &'static str,
+    pub arguments: Vec<(&'static str, &'static str)>,
+    pub value: &'static str,
+    /// `limit_by` and `search_by`, as they are written.
+    pub keys: &'static [&'static str],
+}
+
+impl Shape {
+    /// All that a declaration and its body must agree on.
+    pub(crate) fn contract(mut self) -> String {
+        self.arguments.sort_unstable();
+        let arguments =
+            Vec::from_iter(self.arguments.iter().map(|(name, ty)| format!("{name}: {ty}")));
+        let call = format!("({}) -> {}", arguments.join(", "), self.value);
+        [&[&*call], self.keys].concat().join(", ")
+    }
+}
+
+/// Where a limit key or a search key comes from.
+#[derive(Clone, Copy)]
+pub enum KeySource {
+    /// All the names under which it may be stored.
+    Argument(&'static [&'static str]),
+    /// Makes a payload whose one argument is the field.
+    Field(Decode<String>),
+}
+
+impl KeySource {
+    pub(crate) const FIELD: &str = "field";
+
+    fn read<T>(self, payload: &str, key: fn(&str, &[&str]) -> T) -> T {
+        match self {
+            Self::Argument(names) => key(payload, names),
+            Self::Field(field) => key(&decoded(payload, field).unwrap_or_default(), &[Self::FIELD]),
+        }
+    }
+
+    pub(crate) fn limit_key(self, payload: &str) -> String {
+        self.read(payload, limit_key)
+    }
+
+    pub(crate) fn search_key(self, payload: &str) -> Option<String> {
+        self.read(payload, search_key)
+    }
+}
 
 /// The retention of each task of this program that has its own, by stored name.
 #[derive(Clone)]

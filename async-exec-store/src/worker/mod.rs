@@ -53,8 +53,10 @@ use async_exec_runtime::spi::Host;
 use tokio::time::sleep;
 
 use self::claims::Claims;
-pub use self::definition::{Attempt, DurableDef, DurableEntry, Output};
-pub(crate) use self::definition::{Retentions, Task};
+pub use self::definition::{
+    Attempt, DeclaredEntry, DurableDef, DurableEntry, KeySource, Output, Shape,
+};
+pub(crate) use self::definition::{Retentions, Task, all_definitions};
 use self::dispatcher::Dispatcher;
 use self::lender::Lender;
 pub(crate) use self::listener::{Announcement, announce};
@@ -81,6 +83,10 @@ impl Worker {
         let journal =
             Journal::new(Arc::clone(&backend), host.clone(), writes.clone(), tuning.lease);
         Self { backend, tuning, tasks, retentions, host, claims, writes, journal }
+    }
+
+    pub(crate) fn runs(&self, name: &str) -> bool {
+        self.tasks.iter().any(|task| task.name() == name)
     }
 
     /// The runs that have no timeout, each with its task's name and id and for how long it has been going.

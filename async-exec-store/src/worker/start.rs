@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use async_exec_runtime::__private::Body;
-use async_exec_runtime::spi::{Ending, Offer};
+use async_exec_runtime::spi::{Ending, Offer, StoredContext};
 use tokio::time::{Instant, sleep_until};
 
 use super::claims::{Claims, Origin, Running};
@@ -11,9 +11,9 @@ use super::definition::{Output, Task};
 use super::payload::{Decode, decoded, whole_attempt};
 use super::room::{Blocked, own_room};
 use super::shared::Worker;
-use crate::model::keys::limit_key;
+use crate::model::json::discreet;
 use crate::model::units::duration;
-use crate::model::{Claim, Claimed, MOST_MISFITS, NewTask, Outcome};
+use crate::model::{Claim, Claimed, MOST_MISFITS, NewTask, Outcome, misfit_wait};
 use crate::steps::{Facts, RunContext};
 
 const CRASHES_OF_A_DEAD_TASK: u32 = 5;
@@ -82,7 +82,7 @@ pub(super) fn start_waiting(worker: &Worker) {
 /// One that belongs under another limit key goes back.
 pub(super) fn is_keyed_rightly(worker: &Worker, claimed: &Claimed, origin: &Origin) -> bool {
     let argument = worker.tasks[origin.task].definition.limit_by;
-    let key = argument.map(|argument| limit_key(&claimed.payload, argument));
+    let key = argument.map(|argument| argument.limit_key(&claimed.payload));
     let other = key.filter(|key| claimed.limit_key.as_ref() != Some(key));
     other.map(|key| worker.claims.end(origin, claimed.id, Outcome::Rekeyed(key))).is_none()
 }
@@ -104,21 +104,33 @@ pub(super) fn start(worker: &Worker, claimed: Claimed, origin: Origin, is_on_loa
         due_at,
         stored_at,
         has_steps,
+        context,
         ..
     } = claimed;
     let claim = Claim { id, token: origin.token };
     let arguments = definition.signature.reports_args.then(|| payload.clone());
+    let context = stored_context(context);
+    let locals = context.as_ref().map_err(String::clone).and_then(StoredContext::restore);
+    let context = context.unwrap_or_default();
+    let (attempt, is_troubled) =
+        (attempts.saturating_add(1), attempts > 0 || crashes > 0 || misfits > 0);
+    let facts =
+        Facts { claim, payload, context, attempt, stored_at, has_steps, misfits, is_troubled };
+    let context = RunContext::new(facts, &worker.journal, route);
     let attempt = if crashes >= CRASHES_OF_A_DEAD_TASK {
         Err(format!("its process crashed or lost its claim {crashes} times while running it"))
     } else {
-        match whole_attempt(&payload, definition) {
+        match whole_attempt(&context.facts.payload, definition)
+            .and_then(|attempt| Ok((attempt, locals?)))
+        {
             Err(why) if misfits < MOST_MISFITS => {
                 let left = || {
                     format!(
                         "task {id} is left for another release, since its payload does not fit this one: {why}"
                     )
                 };
-                let report = (misfits == 0).then(|| route.report(left()));
+                let report =
+                    (misfits == 0).then(|| context.report(left(), None, Some(misfit_wait(0))));
                 return worker.claims.end(&origin, id, Outcome::Misfit(report));
             }
             decoded => {
@@ -126,17 +138,14 @@ pub(super) fn start(worker: &Worker, claimed: Claimed, origin: Origin, is_on_loa
             }
         }
     };
-    let is_troubled = attempts > 0 || crashes > 0 || misfits > 0;
-    let facts = Facts { claim, payload, stored_at, has_steps, misfits, is_troubled };
-    let context = RunContext::new(facts, &worker.journal, route);
     // Its arguments would be only half read.
     let on_dead = definition.on_dead.filter(|_| attempt.is_ok() || misfits < MOST_MISFITS);
     let (claims, ended) = (Arc::clone(&worker.claims), Arc::clone(&context));
     let end = move |ending| claims.end(&origin, id, outcome(ending, &ended, on_dead));
-    let attempt = match attempt {
+    let (attempt, locals) = match attempt {
         Ok(attempt) => attempt,
         Err(why) => {
-            let message = route.report(format!("task {} is parked as dead: {why}", claim.id));
+            let message = context.report(format!("task {id} is parked as dead: {why}"), None, None);
             return end(Ending::Failed { attempt: attempts, message, retry_in: None });
         }
     };
@@ -160,12 +169,20 @@ pub(super) fn start(worker: &Worker, claimed: Claimed, origin: Origin, is_on_loa
         waited: duration(origin.store_time - due_at) + origin.asked.elapsed(),
         arguments,
         is_on_loan,
+        locals,
         run,
     };
     let started = route.start(offer, body, end);
     if let Some(running) = worker.claims.state().running.get_mut(&claim) {
         running.started = started.map(Arc::new);
     }
+}
+
+fn stored_context(json: Option<String>) -> Result<StoredContext, String> {
+    let texts = json.map(|json| serde_json::from_str(&json)).transpose();
+    let texts = texts
+        .map_err(|why| format!("its context is no JSON object of texts: {}", discreet(&why)))?;
+    Ok(StoredContext(texts.unwrap_or_default()))
 }
 
 fn outcome(ending: Ending, run: &RunContext, on_dead: Option<Decode<NewTask>>) -> Outcome {
@@ -175,8 +192,9 @@ fn outcome(ending: Ending, run: &RunContext, on_dead: Option<Decode<NewTask>>) -
         Ending::Suspended => run.take_suspension(),
         Ending::Failed { attempt, message: error, retry_in } => {
             let on_dead = on_dead.filter(|_| retry_in.is_none());
-            let on_dead =
-                on_dead.and_then(|call| decoded(&run.facts.payload, call).ok()).map(Box::new);
+            let on_dead = on_dead.and_then(|call| decoded(&run.facts.payload, call).ok());
+            let on_dead = on_dead
+                .map(|call| Box::new(call.with_context(&run.facts.context.after_death(&error))));
             Outcome::Failed { attempt, error, retry_in, on_dead, is_cut_short: run.is_cut_short() }
         }
     }

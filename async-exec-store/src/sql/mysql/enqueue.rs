@@ -74,11 +74,12 @@ pub(super) async fn insert(wire: &mut Wire<'_, MySql>, mut tasks: &[&NewTask]) -
 
     // An `INSERT` with a known number of rows takes its ids in one piece.
     const ONE: &str = "
-        INSERT INTO async_exec_task (name, payload, priority, limit_key, search_key, parent_id, due_at, waits_for)
-        VALUES (?, ?, ?, ?, ?, ?, ?, ?)";
+        INSERT INTO async_exec_task (name, payload, priority, limit_key, search_key, parent_id, context, due_at, waits_for)
+        VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)";
     let size = |task: &&NewTask| {
-        let keys = task.limit_key.iter().chain(&task.search_key).map(String::len);
-        task.name.len() + task.payload.len() + keys.sum::<usize>() + 8 * 16 + 4
+        let keys =
+            task.limit_key.iter().chain(&task.search_key).chain(&task.context).map(String::len);
+        task.name.len() + task.payload.len() + keys.sum::<usize>() + 9 * 16 + 4
     };
     while let Some(exponent) =
         within_bytes(tasks.iter().take(MOST_ROWS).map(size), bytes).checked_ilog2()
@@ -94,11 +95,12 @@ pub(super) async fn insert(wire: &mut Wire<'_, MySql>, mut tasks: &[&NewTask]) -
                 &task.limit_key,
                 &task.search_key,
                 task.parent_id,
+                &task.context,
                 due_at
             ]);
             values.push(Param::Text((due_at > now).then_some("time")));
         }
-        let sql = ONE.to_owned() + &", (?, ?, ?, ?, ?, ?, ?, ?)".repeat(rows.len() - 1);
+        let sql = ONE.to_owned() + &", (?, ?, ?, ?, ?, ?, ?, ?, ?)".repeat(rows.len() - 1);
         let first = run(wire, sql, &values).await?.first_id;
         ids.extend((0..rows.len() as i64).map(|index| first + index * id_step));
     }

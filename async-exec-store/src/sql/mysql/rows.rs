@@ -90,10 +90,10 @@ impl Rows for Session {
         let end = "
             INSERT INTO async_exec_ended (id, name, state, priority, limit_key, dedup_key, search_key, stored_at, started_at,
                                           ended_at, kept_until, attempts, failures, crashes, payload, value, value_error,
-                                          parent_id, has_steps, signals, progress_done, progress_total)
+                                          parent_id, has_steps, signals, progress_done, progress_total, context)
             SELECT t.id, name, given.state, priority, limit_key, dedup_key, search_key, stored_at, started_at,
                    ended_at, kept_until, given.attempts, given.failures, crashes, payload, value, value_error,
-                   parent_id, has_steps, signals, given.progress_done, given.progress_total
+                   parent_id, has_steps, signals, given.progress_done, given.progress_total, context
             FROM JSON_TABLE(?, '$[*]' COLUMNS (
                 id BIGINT PATH '$.id', state VARCHAR(16) CHARACTER SET utf8mb4 PATH '$.state',
                 ended_at BIGINT PATH '$.ended_at', kept_until BIGINT PATH '$.kept_until',
@@ -145,9 +145,9 @@ impl Rows for Session {
         let insert = format!(
             "INSERT INTO async_exec_task
                  (id, name, payload, priority, limit_key, dedup_key, search_key, stored_at, started_at, failures,
-                  has_steps, signals, due_at)
+                  has_steps, signals, context, due_at)
              SELECT id, name, payload, priority, limit_key, dedup_key, search_key, stored_at, started_at, failures,
-                  has_steps, signals, @now
+                  has_steps, signals, context, @now
              FROM async_exec_ended WHERE id IN ({ids})"
         );
         self.script([&insert, &delete("async_exec_ended", "id", &ids)]).await.map(drop)

@@ -64,12 +64,12 @@ impl Schedules for Session {
     ) -> Result<bool> {
         let add = "
             INSERT IGNORE INTO async_exec_schedule (revision, schedule, due_at, next_tick, task_name, payload, priority,
-                                                    limit_key, search_key, delay, name, is_paused)
-            VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, false)";
+                                                    limit_key, search_key, delay, context, name, is_paused)
+            VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, false)";
         let replace = "
             UPDATE async_exec_schedule
             SET revision = ?, schedule = ?, due_at = ?, next_tick = ?, task_name = ?, payload = ?, priority = ?,
-                limit_key = ?, search_key = ?, delay = ?
+                limit_key = ?, search_key = ?, delay = ?, context = ?
             WHERE name = ? AND revision = ?";
         Ok(self
             .query(seen.map_or(add, |_| replace), &schedule_params(row, task, seen))

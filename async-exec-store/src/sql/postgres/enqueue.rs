@@ -12,15 +12,16 @@ pub(super) async fn insert(wire: &mut Wire<'_, Postgres>, tasks: &[&NewTask]) ->
         // The application's commits pay for each expression in the statement, so the usual call has its own.
         [task] if task.delay == 0 && task.run_at.is_none() && task.parent_id.is_none() => {
             let sql = "
-                INSERT INTO async_exec_task (name, payload, priority, limit_key, search_key)
-                SELECT $1, $2, $3, $4, $5 WHERE (SELECT max(version) FROM async_exec_schema) = 3
+                INSERT INTO async_exec_task (name, payload, priority, limit_key, search_key, context)
+                SELECT $1, $2, $3, $4, $5, $6 WHERE (SELECT max(version) FROM async_exec_schema) = 3
                 RETURNING id";
             let params = params![
                 &*task.name,
                 &task.payload,
                 task.priority,
                 &task.limit_key,
-                &task.search_key
+                &task.search_key,
+                &task.context
             ];
             wire.query(sql, params).await?.column("id")
         }

@@ -151,13 +151,13 @@ impl Queues for Session {
         let sql = format!(
             "WITH done AS (
                  DELETE FROM async_exec_task WHERE {ours} AND {is_plain}
-                 RETURNING id, has_steps, stored_at, started_at, attempts, crashes, priority, name, limit_key, search_key, payload,
-                           claim_token
+                 RETURNING id, has_steps, stored_at, started_at, attempts, crashes, priority, name, limit_key, search_key,
+                           payload, context, claim_token
              ), kept AS (
                  INSERT INTO async_exec_ended (id, has_steps, stored_at, started_at, ended_at, kept_until, attempts, crashes,
-                                               failures, priority, state, name, limit_key, search_key, payload)
+                                               failures, priority, state, name, limit_key, search_key, payload, context)
                  SELECT id, has_steps, stored_at, started_at, (SELECT {NOW}), (SELECT {NOW} + {kept_for}), attempts, crashes,
-                        0, priority, 'done', name, limit_key, search_key, payload
+                        0, priority, 'done', name, limit_key, search_key, payload, context
                  FROM done WHERE {is_kept}
              ), counts AS MATERIALIZED (
                  SELECT (SELECT ctid FROM async_exec_claim WHERE name = done.name AND token = claim_token) AS claim, count(*)

@@ -1,12 +1,14 @@
 //! Locks in the `shedlock` and `async_exec_lock` tables.
 
 use crate::model::Change;
+use crate::model::statements::sqlite_now;
 use crate::model::units::micros;
 use crate::sql::database::Database;
 use crate::sql::locks::LockStatements;
 
 /// The time as the `shedlock` table has it.
-const CLOCK: &str = "strftime('%Y-%m-%d %H:%M:%f')";
+const CLOCK: &str =
+    concat!("strftime('%Y-%m-%d %H:%M:%f', ", sqlite_now!(), " / 1e6, 'unixepoch')");
 
 fn later(time: &str, span: std::time::Duration) -> String {
     format!("strftime('%Y-%m-%d %H:%M:%f', julianday({time}) + {} / 86400000000.0)", micros(span))
@@ -60,7 +62,7 @@ impl LockStatements for sqlx::Sqlite {
                     "UPDATE shedlock SET lock_until = {}, locked_at = {CLOCK}, locked_by = {}
                      WHERE name = {name} AND coalesce(locked_by, '') = {} AND (lock_until IS NULL OR lock_until <= {CLOCK})
                        AND EXISTS (SELECT 1 FROM async_exec_lock WHERE name = {name} AND revision = {})",
-                    later("'now'", *lease),
+                    later(CLOCK, *lease),
                     Self::literal(token),
                     Self::literal(&seen.holder),
                     seen.revision
@@ -70,7 +72,7 @@ impl LockStatements for sqlx::Sqlite {
             Change::Note { revision, jobs } => vec![note(*revision, jobs)],
             Change::Renew { token, lease } => vec![format!(
                 "UPDATE shedlock SET lock_until = {} WHERE {} AND lock_until > {CLOCK}",
-                later("'now'", *lease),
+                later(CLOCK, *lease),
                 held_by(token)
             )],
             Change::Release { token, at_least, .. } => vec![

@@ -2,6 +2,8 @@
 
 mod enqueue;
 mod file;
+#[cfg(feature = "test-kit")]
+mod kit;
 mod limits;
 mod locks;
 mod queue;
@@ -14,9 +16,12 @@ use std::time::Instant;
 use sqlx::{Sqlite, SqlitePool};
 
 use self::file::File;
+#[cfg(feature = "test-kit")]
+pub(crate) use self::kit::KitDatabase;
 use super::database::{Database, Migration, Mode, StepStatements, WriteCheck, migrations};
 use super::wire::{Wire, driver};
 use crate::backend::DEADLINE;
+use crate::model::statements::sqlite_now;
 use crate::model::{ErrorKind, NewTask, Result, StoreError};
 
 type Session = super::session::Session<Sqlite>;
@@ -32,7 +37,7 @@ driver!(Sqlite, sqlx::sqlite::SqliteRow, |_| 0);
 
 impl Database for Sqlite {
     const IS_EMBEDDED: bool = true;
-    const NOW: &str = "(CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000)";
+    const NOW: &str = sqlite_now!();
 
     // A reader that turns writer fails at once if another has written in between.
     const BEGIN: &str = "BEGIN IMMEDIATE";
@@ -57,10 +62,11 @@ impl Database for Sqlite {
     const STEPS: StepStatements = steps::STATEMENTS;
 
     fn begin(mode: Mode) -> &'static [&'static str] {
-        const FACTS: &str = "
-            SELECT CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000 AS now,
-                   max(version) AS version, NULL AS most_bytes
-            FROM async_exec_schema";
+        const FACTS: &str = concat!(
+            "SELECT ",
+            sqlite_now!(),
+            " AS now, max(version) AS version, NULL AS most_bytes FROM async_exec_schema"
+        );
         if mode == Mode::Read { &["BEGIN", FACTS] } else { &[FACTS] }
     }
 

@@ -125,9 +125,9 @@ impl Queues for Session {
               AND {}", is_plain(is_kept));
         let keep = format!(
             "INSERT INTO async_exec_ended (id, name, state, has_steps, priority, limit_key, search_key, stored_at, started_at,
-                                           ended_at, kept_until, attempts, failures, crashes, payload)
+                                           ended_at, kept_until, attempts, failures, crashes, payload, context)
              SELECT id, name, 'done', has_steps, priority, limit_key, search_key, stored_at, started_at,
-                    $3, $3 + $4, attempts, 0, crashes, payload
+                    $3, $3 + $4, attempts, 0, crashes, payload, context
              FROM {ours}"
         );
         if is_kept {

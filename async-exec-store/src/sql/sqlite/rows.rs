@@ -65,11 +65,11 @@ impl Rows for Session {
         let end = "
             INSERT INTO async_exec_ended (id, name, state, priority, limit_key, dedup_key, search_key, stored_at, started_at,
                                           ended_at, kept_until, attempts, failures, crashes, payload, value, value_error,
-                                          parent_id, has_steps, signals, progress_done, progress_total)
+                                          parent_id, has_steps, signals, progress_done, progress_total, context)
             SELECT t.id, name, value ->> 'state', priority, limit_key, dedup_key, search_key, stored_at, started_at,
                    value ->> 'ended_at', value ->> 'kept_until', value ->> 'attempts', value ->> 'failures', crashes,
                    payload, value ->> 'value', value ->> 'value_error', parent_id, has_steps, signals,
-                   value ->> 'progress_done', value ->> 'progress_total'
+                   value ->> 'progress_done', value ->> 'progress_total', context
             FROM json_each($1) CROSS JOIN async_exec_task t ON t.id = value ->> 'id'";
         self.for_list(end, &changes.ended, &[]).await?;
 
@@ -112,8 +112,10 @@ impl Rows for Session {
     async fn revive(&mut self, ids: &[i64]) -> Result<()> {
         let insert = "
             INSERT INTO async_exec_task
-                (id, name, payload, priority, limit_key, dedup_key, search_key, stored_at, started_at, failures, has_steps, signals)
-            SELECT id, name, payload, priority, limit_key, dedup_key, search_key, stored_at, started_at, failures, has_steps, signals
+                (id, name, payload, priority, limit_key, dedup_key, search_key, stored_at, started_at, failures,
+                 has_steps, signals, context)
+            SELECT id, name, payload, priority, limit_key, dedup_key, search_key, stored_at, started_at, failures,
+                   has_steps, signals, context
             FROM async_exec_ended WHERE id IN (SELECT given.value FROM json_each($1) AS given)";
         self.for_list(insert, ids, &[]).await?;
         self.for_list(

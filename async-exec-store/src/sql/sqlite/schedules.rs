@@ -56,13 +56,13 @@ impl Schedules for Session {
     ) -> Result<bool> {
         let add = "
             INSERT OR IGNORE INTO async_exec_schedule (revision, schedule, due_at, next_tick, task_name, payload, priority,
-                                                       limit_key, search_key, delay, name, is_paused)
-            VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, false)";
+                                                       limit_key, search_key, delay, context, name, is_paused)
+            VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, false)";
         let replace = "
             UPDATE async_exec_schedule
             SET revision = $1, schedule = $2, due_at = $3, next_tick = $4, task_name = $5, payload = $6, priority = $7,
-                limit_key = $8, search_key = $9, delay = $10
-            WHERE name = $11 AND revision = $12";
+                limit_key = $8, search_key = $9, delay = $10, context = $11
+            WHERE name = $12 AND revision = $13";
         Ok(self
             .query(seen.map_or(add, |_| replace), &schedule_params(row, task, seen))
             .await?
