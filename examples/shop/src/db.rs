@@ -46,20 +46,25 @@ impl Db {
             Some("sqlite") => {
                 let options: SqliteConnectOptions = url.parse()?;
                 let options = options.create_if_missing(true).journal_mode(SqliteJournalMode::Wal);
-                let pool = SqlitePool::connect_with(options).await?;
-                sqlx::query(orders_table!("INTEGER")).execute(&pool).await?;
-                Self::Sqlite(pool)
+                Self::Sqlite(SqlitePool::connect_with(options).await?)
             }
-            Some("postgres" | "postgresql") => {
-                let pool = PgPool::connect(url).await?;
-                sqlx::query(orders_table!("BIGSERIAL")).execute(&pool).await?;
-                Self::Postgres(pool)
-            }
+            Some("postgres" | "postgresql") => Self::Postgres(PgPool::connect(url).await?),
             _ => anyhow::bail!("the URL must begin with `sqlite:` or `postgres:`"),
         };
-        with_pool!(db, |pool| sqlx::query(SHIPMENTS).execute(pool).await.map(drop))?;
+        db.create_tables().await?;
         let store = with_pool!(db, |pool| Store::from(pool.clone())).lease(LEASE);
         store.migrate().await?;
         Ok((db, store))
+    }
+
+    pub(crate) async fn create_tables(&self) -> sqlx::Result<()> {
+        let orders = match self {
+            Self::Sqlite(_) => orders_table!("INTEGER"),
+            Self::Postgres(_) => orders_table!("BIGSERIAL"),
+        };
+        for table in [orders, SHIPMENTS] {
+            with_pool!(self, |pool| sqlx::query(table).execute(pool).await.map(drop))?;
+        }
+        Ok(())
     }
 }

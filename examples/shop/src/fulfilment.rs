@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use async_exec_runtime::{Inject, current_task};
-use async_exec_store::{Signal, Steps, Store, durable_task};
+use async_exec_store::{Signal, Steps, Store, durable_task, task_name};
 use axum::Json;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
@@ -67,13 +67,13 @@ async fn charge(order_id: i64) -> anyhow::Result<String> {
 }
 
 #[durable_task]
-async fn refund(order_id: i64, payment: &str) {
+pub(crate) async fn refund(order_id: i64, payment: &str) {
     tracing::info!(order_id, payment, "payment refunded");
 }
 
 /// Returns the carrier's label.
 #[durable_task]
-async fn ship(order_id: i64, parcel: u32) -> String {
+pub(crate) async fn ship(order_id: i64, parcel: u32) -> String {
     tracing::info!(order_id, parcel, "parcel shipped");
     format!("{order_id}-{parcel}")
 }
@@ -89,7 +89,7 @@ pub(crate) async fn review(
     Path(order_id): Path<i64>,
     Json(Review { approved }): Json<Review>,
 ) -> Result<StatusCode, Refusal> {
-    match REVIEW.to_key("fulfil", order_id.to_string(), approved).send(&store).await {
+    match REVIEW.to_key(task_name(fulfil), order_id.to_string(), approved).send(&store).await {
         Ok(()) => Ok(StatusCode::ACCEPTED),
         Err(why) if why.is_conflict() => {
             Err(Refusal(StatusCode::CONFLICT, "no such order is open"))

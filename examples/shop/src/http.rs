@@ -9,12 +9,11 @@ use tracing::Instrument;
 
 const HEADER: &str = "x-request-id";
 
-#[derive(Clone)]
-pub(crate) struct RequestId(pub(crate) String);
+tokio::task_local!(pub(crate) static REQUEST_ID: String);
 
-/// Handles the request in a span with its id. A task enters its caller's span, so that is all it
-/// takes for the id to appear in the task's log lines.
-pub(crate) async fn with_request_id(mut request: Request, next: Next) -> Response {
+/// Handles the request in a span with its id, which a task in memory enters too. A durable task may run
+/// in another process, and gets the id from the task-local.
+pub(crate) async fn with_request_id(request: Request, next: Next) -> Response {
     let given = request.headers().get(HEADER).and_then(|id| id.to_str().ok());
     let is_plain = |id: &&str| {
         (1..=64).contains(&id.len())
@@ -22,9 +21,9 @@ pub(crate) async fn with_request_id(mut request: Request, next: Next) -> Respons
     };
     let id =
         given.filter(is_plain).map_or_else(|| format!("{:016x}", fastrand::u64(..)), str::to_owned);
-    request.extensions_mut().insert(RequestId(id.clone()));
     let span = tracing::info_span!("request", request_id = %id);
-    ([(HEADER, id)], next.run(request).instrument(span).await).into_response()
+    let response = REQUEST_ID.scope(id.clone(), next.run(request)).instrument(span).await;
+    ([(HEADER, id)], response).into_response()
 }
 
 pub(crate) struct Refusal(pub(crate) StatusCode, pub(crate) &'static str);

@@ -8,6 +8,7 @@
 //! curl localhost:3000/orders/2/review --json '{"approved": true}'
 //! curl localhost:3000/report
 //! cargo run --example shop -- --run-job close_expired
+//! cargo test --example shop
 //! ```
 //!
 //! It also serves `/admin` and `/metrics`.
@@ -27,6 +28,8 @@ mod jobs;
 mod orders;
 mod reports;
 mod telemetry;
+#[cfg(test)]
+mod tests;
 
 use std::env;
 use std::net::Ipv4Addr;
@@ -34,7 +37,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, bail};
 use async_exec_admin::Admin;
-use async_exec_runtime::Builder;
+use async_exec_runtime::{Builder, TaskLocal};
 use async_exec_store::Store;
 use axum::routing::{get, post};
 use axum::{Router, middleware};
@@ -54,11 +57,8 @@ async fn main() -> anyhow::Result<ExitCode> {
     telemetry::start_logging();
     let url = env::var("DATABASE_URL").unwrap_or_else(|_| "sqlite:shop.db".to_owned());
     let (db, store) = Db::open(&url).await.context("cannot open the database at DATABASE_URL")?;
-    let builder = async_exec_runtime::builder()
-        .settings_file(env::var_os("SHOP_SETTINGS").unwrap_or_else(|| SETTINGS.into()))
-        .state(db.clone())
-        .state(jobs::Feed::default())
-        .with(store.clone());
+    let settings = env::var_os("SHOP_SETTINGS").unwrap_or_else(|| SETTINGS.into());
+    let builder = background(&db, &store).settings_file(settings);
 
     match only_job {
         Some(name) => {
@@ -68,6 +68,24 @@ async fn main() -> anyhow::Result<ExitCode> {
         }
         None => serve(builder, db, store).await.map(|()| ExitCode::SUCCESS),
     }
+}
+
+/// The tests use these two as well.
+fn background(db: &Db, store: &Store) -> Builder {
+    async_exec_runtime::builder()
+        .decorator(TaskLocal(&http::REQUEST_ID).stored_as("request_id"))
+        .state(db.clone())
+        .state(jobs::Feed::default())
+        .with(store.clone())
+}
+
+fn routes(store: Store) -> Router<Db> {
+    Router::new()
+        .route("/orders", post(orders::place))
+        .route("/orders/{id}", get(orders::show))
+        .route("/orders/{id}/review", post(fulfilment::review).with_state(store))
+        .route("/report", get(reports::serve))
+        .layer(middleware::from_fn(http::with_request_id))
 }
 
 async fn serve(builder: Builder, db: Db, store: Store) -> anyhow::Result<()> {
@@ -83,12 +101,7 @@ async fn serve(builder: Builder, db: Db, store: Store) -> anyhow::Result<()> {
         // The shop listens on loopback only.
         Err(_) => Admin::new(runtime.handle()).open_reads(),
     };
-    let app = Router::new()
-        .route("/orders", post(orders::place))
-        .route("/orders/{id}", get(orders::show))
-        .route("/orders/{id}/review", post(fulfilment::review).with_state(store))
-        .route("/report", get(reports::serve))
-        .layer(middleware::from_fn(http::with_request_id))
+    let app = routes(store)
         .route("/metrics", telemetry::metrics_route(prometheus, runtime.handle()))
         .nest_service("/admin", admin.into_router())
         .with_state(db);

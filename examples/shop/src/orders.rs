@@ -3,17 +3,17 @@
 use std::time::Duration;
 
 use async_exec_runtime::chrono::Utc;
-use async_exec_runtime::{ExecutorConfig, Inject, async_task, executor};
+use async_exec_runtime::{CurrentTask, ExecutorConfig, Inject, async_task, current_task, executor};
 use async_exec_store::{Tx, durable_task};
+use axum::Json;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
-use axum::{Extension, Json};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::db::{Db, with_pool};
 use crate::fulfilment::fulfil;
-use crate::http::{Refusal, RequestId};
+use crate::http::Refusal;
 
 #[derive(Deserialize)]
 pub(crate) struct NewOrder {
@@ -24,7 +24,6 @@ pub(crate) struct NewOrder {
 
 pub(crate) async fn place(
     State(db): State<Db>,
-    Extension(RequestId(request_id)): Extension<RequestId>,
     Json(NewOrder { email, item, parcels }): Json<NewOrder>,
 ) -> Result<(StatusCode, Json<Value>), Refusal> {
     let is_line = |text: &str| (1..=254).contains(&text.len()) && !text.contains(char::is_control);
@@ -42,7 +41,7 @@ pub(crate) async fn place(
         let query =
             sqlx::query_scalar(insert).bind(&email).bind(&item).bind(Utc::now().timestamp());
         let id: i64 = query.fetch_one(&mut *tx).await?;
-        send_receipt(id, email, request_id).enqueue_in(&mut tx).await?;
+        send_receipt(id, email).enqueue_in(&mut tx).await?;
         fulfil(id, parcels).dedup_key(id.to_string()).enqueue_in(&mut tx).await?;
         tx.after_commit(move || notify_warehouse(id, &item));
         tx.commit().await?;
@@ -71,7 +70,6 @@ fn mail() -> ExecutorConfig {
     ExecutorConfig::tokio().concurrency_limit(4).queue_capacity(100)
 }
 
-/// It may run in another process, which lacks the request's span, so the id is an argument.
 /// It runs at least once: a crash between the mail and the update sends the receipt twice.
 #[durable_task(
     executor = "mail",
@@ -80,12 +78,12 @@ fn mail() -> ExecutorConfig {
     // The mail provider's quota is for the whole shop, however many replicas it has.
     rate_limit = "600/1m",
     on_dead = tell_support,
+    // Receipts that an earlier release has stored have it.
+    ignore_args = ["request_id"],
 )]
-#[tracing::instrument(name = "request", skip_all, fields(%request_id))]
-async fn send_receipt(
+pub(crate) async fn send_receipt(
     order_id: i64,
     email: String,
-    request_id: String,
     Inject(db): Inject<Db>,
 ) -> anyhow::Result<()> {
     tracing::info!(order_id, "mailing the receipt");
@@ -99,9 +97,11 @@ async fn send_receipt(
 }
 
 /// Stored together with the receipt's death, so no customer is forgotten.
-#[durable_task]
-async fn tell_support(order_id: i64, _email: String, request_id: String) {
-    tracing::error!(order_id, request_id, "the receipt could not be sent; write to the customer");
+#[durable_task(ignore_args = ["request_id"])]
+pub(crate) async fn tell_support(order_id: i64, _email: String) {
+    let task = current_task();
+    let error = task.as_ref().and_then(CurrentTask::dead_task_error);
+    tracing::error!(order_id, error, "the receipt could not be sent; write to the customer");
 }
 
 /// Stands in for a mail server.

@@ -39,6 +39,8 @@ pub use crate::setup::Setup;
 #[doc = include_str!("../../../docs/outbox.md")]
 #[doc = include_str!("../../../docs/replicas.md")]
 #[doc = include_str!("../../../docs/steps.md")]
+#[doc = include_str!("../../../docs/context.md")]
+#[doc = include_str!("../../../docs/testing-durable-tasks.md")]
 struct Manual;
 
 /// Only a test that has already failed waits this long.

@@ -52,3 +52,14 @@ async fn instrument_names_its_span_after_the_function_and_a_step_has_its_own() {
     }
     runtime.shutdown().await;
 }
+
+#[tokio::test]
+async fn a_program_that_has_only_durable_tasks_gets_no_warning() {
+    let log = tempfile::NamedTempFile::new().unwrap();
+    let subscriber = tracing_subscriber::fmt().with_writer(log.reopen().unwrap()).finish();
+    let _logging = tracing::subscriber::set_default(subscriber);
+    let (names, _seen) = unbounded_channel::<&'static str>();
+    builder().state(names).with(Store::in_memory()).enable().unwrap().shutdown().await;
+    let log = std::fs::read_to_string(log).unwrap();
+    assert!(log.contains("async-exec enabled") && !log.contains("WARN"), "{log}");
+}

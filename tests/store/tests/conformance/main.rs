@@ -52,6 +52,7 @@ mod claims;
 mod connecting;
 #[cfg(feature = "servers")]
 mod contention;
+mod context;
 mod control;
 mod crashes;
 mod deployments;
@@ -59,9 +60,12 @@ mod deployments;
 mod deployments_on_servers;
 mod duplicates;
 mod enqueueing;
+mod failures;
+mod helpers;
 mod histories;
 mod jobs;
 mod kit;
+mod kit_on_sqlite;
 mod leases;
 mod limit_histories;
 mod limit_processes;
@@ -89,6 +93,7 @@ mod shared_locks;
 mod shedlock;
 mod steps;
 mod tasks;
+mod tiers;
 mod transactions;
 #[cfg(feature = "servers")]
 mod under_load;

@@ -33,6 +33,12 @@ async fn bad_rate() {}
 #[durable_task(rate_limit = "100/60", priority = 5000, cluster_limit = 0)]
 async fn out_of_range() {}
 
+#[durable_task(concurrency_limit = 2)]
+async fn limit_of_an_executor() {}
+
+#[durable_task(retries = 3)]
+fn declaration(pool: async_exec_runtime::Inject<u8>);
+
 struct Mailer;
 
 impl Mailer {

@@ -33,4 +33,18 @@ async fn other_value_type(store: &async_exec_store::Store) {
     let _ = store.enqueue_all([render(), tell_support(true)]).await;
 }
 
+async fn awaited() {
+    render().await;
+}
+
+type Db = async_exec_runtime::Inject<u8>;
+
+#[durable_task]
+async fn with_an_alias(_db: Db) {}
+
+#[durable_task(search_by = span.middle)]
+async fn no_such_field(span: std::ops::Range<u8>) {
+    drop(span);
+}
+
 fn main() {}
