@@ -200,6 +200,7 @@ impl TestKit {
                 break;
             }
         }
+        self.instance.backend.iter().for_each(|store| store.hold_clock());
     }
 }
 

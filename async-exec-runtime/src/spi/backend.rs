@@ -36,6 +36,8 @@ pub trait Backend: Any + Send + Sync {
     fn is_busy(&self) -> bool {
         false
     }
+    /// The test kit returns to the test, which may go on with a connection that it has kept.
+    fn hold_clock(&self) {}
 }
 
 /// What metrics and operators ask about durable tasks.

@@ -131,6 +131,9 @@ pub(crate) trait Backend: Send + Sync {
     fn is_busy(&self) -> bool {
         false
     }
+
+    /// Keeps the test kit's clock still, if one of its connections is in use.
+    fn hold_clock(&self) {}
 }
 
 pub(crate) async fn within<T>(

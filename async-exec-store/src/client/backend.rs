@@ -194,6 +194,10 @@ impl Backend for Store {
     fn is_busy(&self) -> bool {
         self.backend.is_busy()
     }
+
+    fn hold_clock(&self) {
+        self.backend.hold_clock();
+    }
 }
 
 #[doc(hidden)]

@@ -47,7 +47,7 @@ async fn whose_in_memory() -> String {
     request()
 }
 
-#[durable_task(retries = 1, retry_delay = "1ms", retry_jitter = "0s", on_dead = mourn)]
+#[durable_task(retries = 1, retry_delay = "1ms", retry_jitter = "0s", on_dead = grieve)]
 async fn journey(steps: &mut Steps, Inject(probe): Inject<Probe>) -> Result<(), String> {
     let first = async || Ok(()).map(|()| probe.say(format!("step {}", TENANT.get())));
     steps.run::<_, String>("first", first).undo(|()| whose("undo")).await?;
@@ -58,7 +58,7 @@ async fn journey(steps: &mut Steps, Inject(probe): Inject<Probe>) -> Result<(), 
 }
 
 #[durable_task]
-async fn mourn(Inject(probe): Inject<Probe>, Inject(store): Inject<Store>) {
+async fn grieve(Inject(probe): Inject<Probe>, Inject(store): Inject<Store>) {
     probe.say(format!("{:?} {}", current_task().unwrap().dead_task_error(), request()));
     assert_eq!(not_bereaved().submit(&store).await.unwrap().await.unwrap(), None);
     probe.say("mourned");

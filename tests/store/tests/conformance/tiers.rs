@@ -22,14 +22,14 @@ fn upload(account_id: u32, title: &str) -> Upload {
 mod api {
     use super::{Upload, durable_task};
 
-    #[durable_task(name = "video-encode", limit_by = args.account_id, search_by = args.title)]
+    #[durable_task(name = "film-encode", limit_by = args.account_id, search_by = args.title)]
     pub(super) fn encode(args: Upload, preset: &str) -> usize;
 
     #[durable_task]
     pub(super) async fn built_elsewhere(order: u64);
 }
 
-#[durable_task(name = "video-encode", cluster_limit = 1, limit_by = args.account_id, search_by = args.title)]
+#[durable_task(name = "film-encode", cluster_limit = 1, limit_by = args.account_id, search_by = args.title)]
 async fn encode(
     args: Upload,
     preset: String,
@@ -39,7 +39,7 @@ async fn encode(
     Ok(preset.len())
 }
 
-#[durable_task(name = "video-cut")]
+#[durable_task(name = "film-cut")]
 async fn cut(Inject(probe): Inject<Probe>) {
     probe.say("cut");
 }
@@ -60,16 +60,16 @@ async fn tasks_run_by(settings: impl FnOnce(Builder) -> Builder) -> Vec<String> 
 #[tokio::test]
 async fn settings_alone_pick_the_tasks_of_a_replica() {
     let (only, except) = ("task.store.only-tasks", "task.store.except-tasks");
-    assert_eq!(tasks_run_by(|it| it.property(only, "video-*")).await, ["cut", "encode"]);
-    assert_eq!(tasks_run_by(|it| it.property(only, " say, video-cut,")).await, ["cut", "mail"]);
-    assert_eq!(tasks_run_by(|it| it.property(except, "video-*")).await, ["mail"]);
+    assert_eq!(tasks_run_by(|it| it.property(only, "film-*")).await, ["cut", "encode"]);
+    assert_eq!(tasks_run_by(|it| it.property(only, " say, film-cut,")).await, ["cut", "mail"]);
+    assert_eq!(tasks_run_by(|it| it.property(except, "film-*")).await, ["mail"]);
     assert_eq!(
         tasks_run_by(|it| it.property(only, "*").property(except, "say")).await,
         ["cut", "encode"]
     );
     let listed = |it: Builder| {
         it.property(format!("{only}[0]"), "say")
-            .property(format!("spring.{only}[1]"), "video-encode")
+            .property(format!("spring.{only}[1]"), "film-encode")
     };
     assert_eq!(tasks_run_by(listed).await, ["encode", "mail"]);
     assert_eq!(tasks_run_by(|it| it.property("task.store.concurrency", 0)).await, [""; 0]);
@@ -78,10 +78,10 @@ async fn settings_alone_pick_the_tasks_of_a_replica() {
 #[tokio::test]
 async fn a_misspelt_name_fails_the_start() {
     let builder =
-        Probe::new().builder(&Store::in_memory()).property("task.store.except-tasks", "video-cat");
+        Probe::new().builder(&Store::in_memory()).property("task.store.except-tasks", "film-cat");
     let error = builder.enable().unwrap_err().to_string();
     assert!(
-        error.contains("no durable task `video-cat`") && error.contains("`video-cut`"),
+        error.contains("no durable task `film-cat`") && error.contains("`film-cut`"),
         "{error}"
     );
 }
@@ -103,5 +103,5 @@ async fn a_declaration_calls_its_body_and_a_field_can_be_the_key() {
     kit.advance(INSTANT).await;
     assert_eq!(store.backlog().await.unwrap().ready, 1);
     assert_eq!(store.list_tasks(TaskQuery::default().search_key("other")).await.unwrap()[0].id, 3);
-    assert_eq!(task_name(api::encode), "video-encode");
+    assert_eq!(task_name(api::encode), "film-encode");
 }

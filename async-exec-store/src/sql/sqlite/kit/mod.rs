@@ -133,4 +133,8 @@ impl Backend for KitDatabase {
     fn is_busy(&self) -> bool {
         self.0.hooks.hold.is_on()
     }
+
+    fn hold_clock(&self) {
+        self.0.hooks.hold.renew();
+    }
 }
