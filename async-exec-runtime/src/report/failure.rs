@@ -104,6 +104,7 @@ pub struct DurableFailure {
     pub context: StoredContext,
     /// `None` if the task is dead.
     pub retry_in: Option<Duration>,
+    pub is_handed_back: bool,
 }
 
 /// What [`Builder::on_error`](crate::Builder::on_error) receives: a failure that no handle
@@ -185,9 +186,11 @@ impl TaskFailure {
 
 impl fmt::Display for TaskFailure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.error.fmt(f)?;
-        if let Some(DurableFailure { id, step, context, retry_in }) = self.durable.as_deref() {
-            write!(f, " (task {id}, attempt {}", self.attempt)?;
+        if let Some(durable) = self.durable.as_deref() {
+            let DurableFailure { id, step, context, retry_in, is_handed_back } = durable;
+            // The facts must be on the line that names the task.
+            let error = self.error.to_string().replace('\n', "\\n");
+            write!(f, "{error} (task {id}, attempt {}", self.attempt)?;
             step.iter().try_for_each(|step| write!(f, ", step `{}`", step.escape_debug()))?;
             context.shown().iter().try_for_each(|locals| write!(f, ", {locals}"))?;
             context
@@ -195,11 +198,16 @@ impl fmt::Display for TaskFailure {
                 .iter()
                 .try_for_each(|id| write!(f, ", trace {}", id.escape_debug()))?;
             match retry_in {
+                _ if *is_handed_back => {
+                    f.write_str("; it was told to stop, and is handed back with no retry used)")?
+                }
                 Some(wait) => write!(f, "; it is retried in {:.1} s)", wait.as_secs_f64())?,
                 None => f.write_str("; it is dead)")?,
             }
         } else if self.attempt > 1 {
-            write!(f, " (attempt {})", self.attempt)?;
+            write!(f, "{} (attempt {})", self.error, self.attempt)?;
+        } else {
+            self.error.fmt(f)?;
         }
         self.arguments.iter().try_for_each(|arguments| write!(f, " [{arguments}]"))
     }

@@ -94,12 +94,12 @@ impl CurrentTask {
         self.is_last_attempt
     }
 
-    /// The time on the wall clock, which under the test kit is the kit's.
+    /// The time on the wall clock, which is the test kit's if one runs the task.
     pub fn now(&self) -> DateTime<Utc> {
         clock::to_date(self.executor.env.timer.clock.read(Axis::Wall))
     }
 
-    /// In an `on_dead` task, the last error of the task that has died.
+    /// In an `on_dead` task, the last error of the task that has died, cut to 2,000 bytes.
     pub fn dead_task_error(&self) -> Option<&str> {
         self.stored.as_ref()?.run.context().dead_task_error()
     }

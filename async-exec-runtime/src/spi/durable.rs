@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
-use super::failures::AttemptReporter;
+use super::failures::{AttemptReporter, Next};
 use crate::executor::{Entry, Executor, ExecutorStats, TaskId, TaskRef};
 use crate::report::meters::{DurableMeters, DurableOutcome, Stamp};
 use crate::report::{
@@ -204,12 +204,12 @@ impl DurableRoute {
             if matches!(fault.cause, Cause::Failed(_))
                 && (reporter.executor.env.stopping.is_raised() || lost.is_raised())
             {
-                reporter.report(fault, Some(Duration::ZERO));
+                reporter.report(fault, Next::HandedBack);
                 return Ending::Interrupted;
             }
             let next_try = fault.error.as_ref().map_or(NextTry::BackOff, |error| error.next_try);
             let retry_in = next_try.wait(reporter.back_off());
-            reporter.report(fault, retry_in);
+            reporter.report(fault, Next::RetryIn(retry_in));
             Ending::Failed { attempt, message: shortened(fault.message()), retry_in }
         };
         let (meters, offered, mut body) = (Arc::clone(&self.meters), Stamp::now(), Some(body));

@@ -10,6 +10,13 @@ use crate::executor::Executor;
 use crate::report::{Cause, DurableFailure, Fault, Label, Site, TaskFailure, shortened, trace};
 use crate::run::{Attempt, Overrun, OverrunListener, StoredTask};
 
+#[derive(Clone, Copy)]
+pub(super) enum Next {
+    /// `None` if the task is dead.
+    RetryIn(Option<Duration>),
+    HandedBack,
+}
+
 pub(super) struct AttemptReporter {
     pub(super) executor: Arc<Executor>,
     pub(super) site: Arc<Site>,
@@ -28,22 +35,27 @@ impl AttemptReporter {
     }
 
     /// Runs inside the task, so that the handler sees its span, its task-locals and its attempt.
-    pub(super) fn report(&self, fault: &mut Fault, retry_in: Option<Duration>) {
+    pub(super) fn report(&self, fault: &mut Fault, next: Next) {
         trace::mark_failed(&self.span, fault.type_name());
         if !std::mem::replace(&mut fault.is_reported, true) {
             let value = fault.error.as_mut().and_then(|error| error.value.take());
-            let send = || self.send(fault.cause.clone(), value, retry_in);
+            let send = || self.send(fault.cause.clone(), value, next);
             Attempt::after(self.attempt, &self.stored, send);
         }
     }
 
-    fn send(&self, cause: Cause, value: Option<Box<dyn Any + Send>>, retry_in: Option<Duration>) {
+    fn send(&self, cause: Cause, value: Option<Box<dyn Any + Send>>, next: Next) {
+        let (retry_in, is_handed_back) = match next {
+            Next::RetryIn(wait) => (wait, false),
+            Next::HandedBack => (Some(Duration::ZERO), true),
+        };
         let StoredTask { id, run, .. } = &*self.stored;
         let durable = DurableFailure {
             id: *id,
             step: run.open_step(),
             context: run.context().clone(),
             retry_in,
+            is_handed_back,
         };
         let failure = TaskFailure {
             error: self.executor.error(Label::Shared(Arc::clone(&self.site)), cause),
@@ -60,6 +72,9 @@ impl AttemptReporter {
 impl OverrunListener for AttemptReporter {
     fn overran(self: Arc<Self>, overrun: &Overrun) {
         let cause = Cause::TimedOut(overrun.limit);
-        overrun.executor.env.spawn_chore(async move { self.send(cause, None, self.back_off()) });
+        overrun
+            .executor
+            .env
+            .spawn_chore(async move { self.send(cause, None, Next::RetryIn(self.back_off())) });
     }
 }

@@ -92,13 +92,13 @@ impl<T: Clone + Display + FromStr + Send + 'static> AsText for TaskLocal<T> {
     }
 }
 
-/// The task-locals of a durable task, ready to be set around its body.
+/// The task-locals and the trace of a durable task, ready to be set around its body.
 #[derive(Default)]
-pub struct Locals(Vec<Box<dyn Decoration>>);
+pub struct Locals(Vec<Box<dyn Decoration>>, trace::Caller);
 
 impl Surroundings for Locals {
     fn around<R>(&mut self, poll: impl FnOnce() -> R) -> Result<R, String> {
-        decorator::run_inside(&mut self.0, poll)
+        self.1.around(|| decorator::run_inside(&mut self.0, poll))
     }
 }
 
@@ -137,6 +137,6 @@ impl StoredContext {
                 parsed.ok_or_else(|| format!("the text of its task-local `{name}` does not parse")),
             )
         });
-        locals.collect::<Result<_, _>>().map(Locals)
+        Ok(Locals(locals.collect::<Result<_, _>>()?, trace::Caller::of(self)))
     }
 }

@@ -1,5 +1,7 @@
 use std::fmt;
 use std::marker::PhantomData;
+use std::pin::Pin;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use async_exec_core::options::PRIORITIES;
@@ -48,12 +50,11 @@ impl<T> Is<T> for T {}
 pub trait Awaitable {}
 
 #[doc(hidden)]
-impl<T: Awaitable> IntoFuture for DurableCall<T> {
+impl<T: Awaitable> Future for DurableCall<T> {
     type Output = T;
-    type IntoFuture = std::future::Pending<T>;
 
-    fn into_future(self) -> Self::IntoFuture {
-        std::future::pending()
+    fn poll(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<T> {
+        Poll::Pending
     }
 }
 

@@ -19,7 +19,7 @@ impl Store {
     /// Tokio's paused clock stands still while a connection of the pool is in use. If one stays in use for two
     /// real seconds, it is taken to be waiting for that clock.
     ///
-    /// ```
+    /// ```standalone_crate
     /// # use std::time::Duration;
     /// # use async_exec_runtime::{TestKit, builder, chrono::Utc};
     /// # use async_exec_store::{Store, TaskState, Tx, durable_task};

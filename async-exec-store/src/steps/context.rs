@@ -87,7 +87,13 @@ impl RunContext {
         retry_in: Option<Duration>,
     ) -> String {
         let Facts { claim, context, attempt, .. } = &self.facts;
-        let facts = DurableFailure { id: claim.id, step, context: context.clone(), retry_in };
+        let facts = DurableFailure {
+            id: claim.id,
+            step,
+            context: context.clone(),
+            retry_in,
+            is_handed_back: false,
+        };
         self.route.report(message, *attempt, facts)
     }
 

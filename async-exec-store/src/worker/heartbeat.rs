@@ -45,11 +45,18 @@ async fn store_progress(worker: &Worker) {
 }
 
 async fn watch_cancellations(worker: &Worker) {
+    let mut changes = worker.backend.watches().map(|watches| watches.tasks.subscribe());
+    let mut checked = Vec::new();
     loop {
         worker.claims.until_any().await;
         sleep(worker.tuning.poll_interval.min(LONGEST_UNHEARD_CANCELLATION)).await;
         let running = Vec::from_iter(worker.claims.state().running.keys().map(|claim| claim.id));
-        for ids in running.chunks(BATCH) {
+        let has_changed = changes.as_mut().is_none_or(|it| it.borrow_and_update().has_changed());
+        if !has_changed && checked == running {
+            continue;
+        }
+        checked = running;
+        for ids in checked.chunks(BATCH) {
             // The renewals report an outage.
             let held = async { worker.backend.tasks(Purpose::Read).await?.held(ids).await }.await;
             for task in held.iter().flatten().filter(|task| task.must_stop) {

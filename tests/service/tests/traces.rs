@@ -12,10 +12,11 @@ struct Replica {
 }
 
 impl Replica {
-    fn start(url: &str, only_tasks: &str) -> Self {
+    fn start(url: &str, only_tasks: &str, spans: &str) -> Self {
         let output = NamedTempFile::new().unwrap();
         let mut command = Command::new(env!("CARGO_BIN_EXE_traced"));
         command.envs([("TASK_STORE_ONLYTASKS", only_tasks), ("TASK_STORE_POLLINTERVAL", "20ms")]);
+        command.env("SPANS", spans);
         let child = command.arg(url).stdin(Stdio::piped()).stdout(output.reopen().unwrap()).spawn();
         Self { child: child.unwrap(), output }
     }
@@ -26,6 +27,11 @@ impl Replica {
             let lines = text.lines().filter_map(|line| serde_json::from_str(line).ok());
             Some(Vec::from_iter(lines.filter(&is_wanted))).filter(|lines| lines.len() >= count)
         })
+    }
+
+    fn order(&self) {
+        let port = self.lines(1, |line| line["port"].is_u64())[0]["port"].as_u64().unwrap();
+        assert_eq!(Client::new(port as u16).post("/orders", &[]).status, 200);
     }
 
     fn spans(&self, count: usize, name: &str) -> Vec<Value> {
@@ -43,10 +49,9 @@ impl Drop for Replica {
 fn a_trace_leads_from_a_request_through_the_outbox_to_a_retried_task_and_its_child() {
     let folder = TempDir::new().unwrap();
     let url = format!("sqlite:{}?mode=rwc", folder.path().join("shop.db").display());
-    let web = Replica::start(&url, "ship");
-    let port = web.lines(1, |line| line["port"].is_u64())[0]["port"].as_u64().unwrap();
-    let worker = Replica::start(&url, "fulfil");
-    assert_eq!(Client::new(port as u16).post("/orders", &[]).status, 200);
+    let web = Replica::start(&url, "ship", "info");
+    web.order();
+    let worker = Replica::start(&url, "fulfil", "info");
 
     let request = &web.spans(1, "order")[0];
     // It fails, goes on until it waits for its child, and ends.
@@ -70,4 +75,14 @@ fn a_trace_leads_from_a_request_through_the_outbox_to_a_retried_task_and_its_chi
         failure.contains(&format!("trace {}", request["trace"].as_str().unwrap())),
         "{failure}"
     );
+}
+
+#[test]
+fn the_trace_holds_where_a_filter_drops_the_spans_of_attempts() {
+    let folder = TempDir::new().unwrap();
+    let url = format!("sqlite:{}?mode=rwc", folder.path().join("shop.db").display());
+    let replica = Replica::start(&url, "*", "warn,traced=info");
+    replica.order();
+    let (request, child) = (&replica.spans(1, "order")[0], &replica.spans(1, "ship")[0]);
+    assert_eq!([&child["trace"], &child["parent"]], [&request["trace"], &request["id"]]);
 }

@@ -6,9 +6,9 @@ mod off;
 mod on;
 
 #[cfg(not(feature = "opentelemetry"))]
-pub(crate) use self::off::{attempt_span, capture, mark_failed};
+pub(crate) use self::off::{Caller, attempt_span, capture, mark_failed};
 #[cfg(feature = "opentelemetry")]
-pub(crate) use self::on::{attempt_span, capture, mark_failed};
+pub(crate) use self::on::{Caller, attempt_span, capture, mark_failed};
 
 /// The span, with any further fields.
 macro_rules! durable_task_span {

@@ -10,3 +10,16 @@ pub(crate) fn attempt_span(name: &str, id: i64, attempt: u32, context: &StoredCo
 }
 
 pub(crate) fn mark_failed(_: &Span, _error_type: &'static str) {}
+
+#[derive(Default)]
+pub(crate) struct Caller(());
+
+impl Caller {
+    pub(crate) fn of(_: &StoredContext) -> Self {
+        Self(())
+    }
+
+    pub(crate) fn around<R>(&self, poll: impl FnOnce() -> R) -> R {
+        poll()
+    }
+}

@@ -33,8 +33,7 @@ pub(crate) fn attempt_span(name: &str, id: i64, attempt: u32, context: &StoredCo
     if span.is_disabled() {
         return span;
     }
-    let headers = HashMap::<_, _>::from_iter(context.0.clone());
-    let caller = TraceContextPropagator::new().extract_with_context(&Context::new(), &headers);
+    let caller = extract(context);
     span.add_link(caller.span().span_context().clone());
     if span.set_parent(caller).is_ok() {
         span.set_attribute("messaging.system", "async_exec");
@@ -49,4 +48,24 @@ pub(crate) fn attempt_span(name: &str, id: i64, attempt: u32, context: &StoredCo
 pub(crate) fn mark_failed(span: &Span, error_type: &'static str) {
     span.set_attribute("error.type", error_type);
     span.set_status(Status::error(error_type));
+}
+
+fn extract(context: &StoredContext) -> Context {
+    let headers = HashMap::<_, _>::from_iter(context.0.clone());
+    TraceContextPropagator::new().extract_with_context(&Context::new(), &headers)
+}
+
+/// Keeps the task's own spans and calls in the caller's trace where a filter drops the attempt's span.
+#[derive(Default)]
+pub(crate) struct Caller(Option<Context>);
+
+impl Caller {
+    pub(crate) fn of(context: &StoredContext) -> Self {
+        Self(context.trace_id().map(|_| extract(context)))
+    }
+
+    pub(crate) fn around<R>(&self, poll: impl FnOnce() -> R) -> R {
+        let _attached = self.0.clone().map(Context::attach);
+        poll()
+    }
 }

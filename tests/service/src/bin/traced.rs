@@ -1,5 +1,5 @@
 //! A replica with OpenTelemetry's SDK: `traced <url>`. It prints its port, each span that ends and each
-//! failure, as lines of JSON, and ends when its input closes.
+//! failure, as lines of JSON, and ends when its input closes. `SPANS` is its filter.
 #![forbid(unsafe_code)]
 
 use std::collections::BTreeMap;
@@ -13,6 +13,7 @@ use opentelemetry_sdk::error::OTelSdkResult;
 use opentelemetry_sdk::trace::{SdkTracerProvider, SpanData, SpanExporter};
 use serde_json::json;
 use sqlx::SqlitePool;
+use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 #[derive(Debug)]
@@ -50,6 +51,7 @@ async fn fulfil(steps: &mut Steps) -> anyhow::Result<()> {
 }
 
 #[durable_task]
+#[tracing::instrument]
 async fn ship() {}
 
 #[tracing::instrument(skip_all)]
@@ -63,9 +65,8 @@ async fn order(State(pool): State<SqlitePool>) {
 async fn main() -> anyhow::Result<()> {
     let provider = SdkTracerProvider::builder().with_simple_exporter(Printer).build();
     let layer = tracing_opentelemetry::layer().with_tracer(provider.tracer("traced"));
-    tracing_subscriber::registry()
-        .with(layer.with_filter(tracing::level_filters::LevelFilter::INFO))
-        .init();
+    let filter: Targets = std::env::var("SPANS")?.parse()?;
+    tracing_subscriber::registry().with(layer.with_filter(filter)).init();
 
     let pool = SqlitePool::connect(&std::env::args().nth(1).unwrap_or_default()).await?;
     let store = Store::from(pool.clone());

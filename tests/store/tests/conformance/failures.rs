@@ -82,3 +82,23 @@ async fn a_plain_fn_that_outlasts_its_timeout_is_named_while_it_still_runs() {
     runtime.shutdown().await;
     assert_eq!(probe.rest().await, [""; 0]);
 }
+
+#[durable_task(retries = 0)]
+async fn obliging() -> Result<(), &'static str> {
+    async_exec_runtime::stop_requested().await;
+    Err("stopped\nearly")
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_task_that_stops_for_a_shutdown_is_said_to_be_handed_back() {
+    let (store, probe) = (Store::in_memory(), Probe::new());
+    let listener = probe.clone();
+    let builder = probe.builder(&store).on_error(move |failure| listener.say(failure));
+    let kit = TestKit::start(builder, new_year()).unwrap();
+    obliging().enqueue(&store).await.unwrap();
+    kit.advance(Duration::from_secs(1)).await;
+    kit.shutdown().await;
+    let end = "stopped\\nearly (task 1, attempt 1; it was told to stop, and is handed back with no retry used)";
+    let line = probe.next().await;
+    assert!(line.ends_with(end), "{line}");
+}

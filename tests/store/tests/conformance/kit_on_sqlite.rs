@@ -151,3 +151,14 @@ async fn a_store_that_cannot_follow_the_kit_is_refused_at_once() {
     let error = TestKit::start(Probe::new().builder(&store), new_year()).unwrap_err().to_string();
     assert!(error.contains("Store::sqlite_for_tests"), "{error}");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_task_that_runs_for_an_hour_keeps_its_claim_and_can_be_cancelled() {
+    let (store, _pool, probe, kit, _hearing) = start().await;
+    let id = gated("held").enqueue(&store).await.unwrap();
+    kit.advance(HOUR).await;
+    store.cancel(id).await.unwrap();
+    kit.advance(Duration::from_secs(2)).await;
+    assert_eq!(store.task(id).await.unwrap().unwrap().state, TaskState::Cancelled);
+    assert_eq!(probe.rest().await, ["held"]);
+}

@@ -26,12 +26,12 @@ const SET_UP: &str = concat!(
      END;"
 );
 
-/// Each table, with the watches that a change to it concerns.
-const WATCHED: [(&str, &str); 4] = [
-    ("task", "tasks = 1"),
-    ("start", "tasks = 1"),
-    ("pause", "tasks = 1, pauses = 1"),
-    ("schedule", "schedules = 1"),
+/// Each table, with the updates that count and the watches that they concern. A renewal concerns nobody.
+const WATCHED: [(&str, &str, &str); 4] = [
+    ("task", "UPDATE OF state, waits_for, due_at", "tasks = 1"),
+    ("start", "UPDATE", "tasks = 1"),
+    ("pause", "UPDATE", "tasks = 1, pauses = 1"),
+    ("schedule", "UPDATE", "schedules = 1"),
 ];
 
 pub(super) struct Hooks {
@@ -45,10 +45,10 @@ impl Hooks {
     pub(super) async fn opened(&self, connection: &mut SqliteConnection) -> sqlx::Result<()> {
         self.hold.renew();
         let mut sql = SET_UP.to_owned();
-        for (table, flags) in WATCHED {
-            for event in ["INSERT", "UPDATE", "DELETE"] {
+        for (table, update, flags) in WATCHED {
+            for (number, event) in ["INSERT", update, "DELETE"].into_iter().enumerate() {
                 sql += &format!(
-                    "CREATE TEMP TRIGGER async_exec_kit_{table}_{event} AFTER {event} ON main.async_exec_{table}
+                    "CREATE TEMP TRIGGER async_exec_kit_{table}_{number} AFTER {event} ON main.async_exec_{table}
                      BEGIN UPDATE async_exec_schema SET {flags}; END;"
                 );
             }
