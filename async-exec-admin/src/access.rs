@@ -6,11 +6,14 @@ use axum::extract::{FromRequestParts, Request, State};
 use axum::http::request::Parts;
 use axum::http::{Method, StatusCode, header};
 use axum::middleware::Next;
-use axum::response::Response;
+use axum::response::{IntoResponse, Response};
+use percent_encoding::{NON_ALPHANUMERIC, percent_decode, utf8_percent_encode};
 use subtle::ConstantTimeEq;
 
 use crate::problem::Problem;
 use crate::{Context, LOG_TARGET, Shared};
+
+const COOKIE: &str = "async-exec-token=";
 
 type Rule = Box<dyn Fn(&Parts) -> bool + Send + Sync>;
 
@@ -26,6 +29,9 @@ pub(crate) struct Access {
 pub(crate) enum Controls {
     Hidden,
     NeedToken,
+    /// By the token.
+    SignedIn,
+    /// By the application's rule.
     Allowed,
 }
 
@@ -53,6 +59,7 @@ impl Access {
     pub(crate) fn controls_for(&self, request: &Parts) -> Controls {
         match (self.rule_allows(request), &self.token) {
             (true, _) => Controls::Allowed,
+            (false, Some(_)) if self.check(request, "").is_ok() => Controls::SignedIn,
             (false, Some(_)) => Controls::NeedToken,
             (false, None) => Controls::Hidden,
         }
@@ -78,8 +85,8 @@ impl Access {
         if self.rule_allows(request) {
             return Ok(());
         }
-        match (&self.token, bearer(request)) {
-            (Some(token), Some(given)) if token.as_bytes().ct_eq(given.as_bytes()).into() => Ok(()),
+        match (&self.token, given_token(request)) {
+            (Some(token), Some(given)) if token.as_bytes().ct_eq(&given).into() => Ok(()),
             (Some(_), Some(_)) => unauthorized("the token is wrong"),
             (Some(_), None) => unauthorized("this needs `Authorization: Bearer <token>`"),
             (None, _) if self.rule.is_some() => forbidden("the application does not allow this"),
@@ -88,10 +95,39 @@ impl Access {
     }
 }
 
-fn bearer(request: &Parts) -> Option<&str> {
-    let value = request.headers.get(header::AUTHORIZATION)?.to_str().ok()?;
-    let (scheme, token) = value.split_once(' ')?;
-    scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
+/// The token in the header, or else in the page's cookie.
+fn given_token(request: &Parts) -> Option<Vec<u8>> {
+    let bearer = request.headers.get(header::AUTHORIZATION).and_then(|value| {
+        let (scheme, token) = value.as_bytes().split_at_checked("bearer ".len())?;
+        scheme.eq_ignore_ascii_case(b"bearer ").then(|| token.trim_ascii().to_vec())
+    });
+    bearer.or_else(|| {
+        let headers = request.headers.get_all(header::COOKIE).iter();
+        let mut cookies = headers.flat_map(|value| value.as_bytes().split(|&byte| byte == b';'));
+        let value =
+            cookies.find_map(|cookie| cookie.trim_ascii().strip_prefix(COOKIE.as_bytes()))?;
+        Some(percent_decode(value).collect())
+    })
+}
+
+/// Has the browser keep the token until it is closed, where no script can read it. With no `Path`, the cookie
+/// belongs to the router's prefix as the browser sees that, whatever a proxy has made of it.
+pub(crate) async fn sign_in(Authorized(context): Authorized, request: Parts) -> Response {
+    let token = context.access.token.as_deref().filter(|token| {
+        given_token(&request).is_some_and(|given| token.as_bytes().ct_eq(&given).into())
+    });
+    let origin = request.headers.get(header::ORIGIN);
+    let secure =
+        if origin.is_some_and(|it| it.as_bytes().starts_with(b"https:")) { "; Secure" } else { "" };
+    let cookie = token.map(|token| {
+        let value = utf8_percent_encode(token, NON_ALPHANUMERIC);
+        [(header::SET_COOKIE, format!("{COOKIE}{value}; HttpOnly; SameSite=Strict{secure}"))]
+    });
+    (StatusCode::NO_CONTENT, cookie, ()).into_response()
+}
+
+pub(crate) async fn sign_out(_: Authorized) -> Response {
+    (StatusCode::NO_CONTENT, [(header::SET_COOKIE, format!("{COOKIE}; Max-Age=0"))]).into_response()
 }
 
 /// A browser attaches cookies to another site's `POST` too, but says where it comes from in headers
@@ -117,10 +153,16 @@ pub(crate) async fn guard_reads(
 ) -> Result<Response, Problem> {
     let (parts, body) = request.into_parts();
     // The only other method that has routes is `POST`, and each of those checks for itself.
-    if parts.method != Method::POST {
+    let is_control = parts.method == Method::POST;
+    if !is_control {
         context.access.check_read(&parts)?;
     }
-    Ok(next.run(Request::from_parts(parts, body)).await)
+    let response = next.run(Request::from_parts(parts, body)).await;
+    if is_control && !matches!(response.status(), StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN)
+    {
+        context.counter.forget();
+    }
+    Ok(response)
 }
 
 /// The only way for a control route to get at the instance.

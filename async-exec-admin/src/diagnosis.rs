@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use async_exec_store::{Store, StoreError, TaskQueue};
 
-use crate::page::words::span;
+use crate::finding::{Finding, link};
+use crate::words::span;
 use crate::{Context, store};
 
 const NAMED_BACKLOGS: usize = 5;
@@ -13,7 +14,7 @@ const NAMED_BACKLOGS: usize = 5;
 pub(crate) struct Diagnosis {
     /// Why nothing can be written to it.
     pub(crate) unwritable: Option<String>,
-    pub(crate) warnings: Vec<String>,
+    pub(crate) warnings: Vec<Finding>,
     pub(crate) queues: BTreeMap<String, TaskQueue>,
 }
 
@@ -25,9 +26,11 @@ pub(crate) async fn diagnose(context: &Context) -> Diagnosis {
     let (writable, examined) =
         tokio::join!(writable, store::briefly(found.examine(context, store)));
     found.unwritable = writable.err().map(|why| why.to_string());
-    found
-        .warnings
-        .extend(examined.err().map(|why| format!("the store could not be checked: {why}")));
+    if let Err(why) = examined {
+        found
+            .warnings
+            .push(Finding::new(format!("the store could not be checked: {why}"), "?#durable"));
+    }
     found
 }
 
@@ -41,10 +44,11 @@ impl Diagnosis {
             && let Some((name, wait)) = store.overdue_schedule().await?
             && wait > context.overdue_after
         {
-            self.warnings.push(format!(
+            let text = format!(
                 "no replica has ticked stored schedule `{name}`, which is {} late",
                 span(wait)
-            ));
+            );
+            self.warnings.push(Finding::new(text, link("schedule", &name) + "#schedules"));
         }
         Ok(())
     }
@@ -75,10 +79,12 @@ impl Diagnosis {
                 (false, false) => ", and no replica says that it runs them",
                 (false, true) => "",
             };
-            self.warnings.push(format!("`{name}` tasks have waited for {}{cause}", span(wait)));
+            let text = format!("`{name}` tasks have waited for {}{cause}", span(wait));
+            self.warnings.push(Finding::new(text, link("name", name) + "&state=ready#durable"));
         }
         if old.len() > NAMED_BACKLOGS {
-            self.warnings.push(format!("{} task names have an old backlog in all", old.len()));
+            let text = format!("{} task names have an old backlog in all", old.len());
+            self.warnings.push(Finding::new(text, "?state=due#durable"));
         }
         Ok(())
     }

@@ -10,7 +10,8 @@ use axum::http::request::Parts;
 use serde_json::{Value, json};
 
 use crate::diagnosis::{Diagnosis, diagnose};
-use crate::page::words::span;
+use crate::finding::{Finding, link};
+use crate::words::span;
 use crate::{Context, Shared, store};
 
 const NAMED_JOBS: usize = 5;
@@ -30,17 +31,23 @@ pub(crate) fn is_overdue(job: &JobStatus, limit: Duration) -> bool {
     job.overdue > limit || is_stuck(job, limit)
 }
 
-fn running(job: &JobStatus) -> String {
-    format!("job `{}` has been running for {}", job.name, span(job.running_for))
+fn running(job: &JobStatus) -> Finding {
+    Finding::new(
+        format!("job `{}` has been running for {}", job.name, span(job.running_for)),
+        link("job", &job.name),
+    )
 }
 
 /// What an operator should know, though the instance is well.
-pub(crate) fn warnings(context: &Context, jobs: &[JobStatus], store: &Diagnosis) -> Vec<String> {
+pub(crate) fn warnings(context: &Context, jobs: &[JobStatus], store: &Diagnosis) -> Vec<Finding> {
     let limit = context.overdue_after;
     let long = jobs.iter().filter(|job| is_running_long(job, limit) && !is_overdue(job, limit));
     let tasks = context.store.iter().flat_map(|store| store.long_runs(limit)).take(NAMED_JOBS);
     let tasks = tasks.map(|(name, id, age)| {
-        format!("durable task `{name}` ({id}) has been running for {}", span(age))
+        Finding::new(
+            format!("durable task `{name}` ({id}) has been running for {}", span(age)),
+            format!("?task={id}"),
+        )
     });
     store.warnings.iter().cloned().chain(long.take(NAMED_JOBS).map(running)).chain(tasks).collect()
 }
@@ -51,33 +58,44 @@ pub(crate) fn reasons(
     jobs: &[JobStatus],
     ping: Result<(), String>,
     store: &Diagnosis,
-) -> Vec<String> {
+) -> Vec<Finding> {
     let mut reasons = Vec::new();
     if context.handle.is_stopping() {
-        reasons.push("the scheduler has stopped".to_owned());
+        reasons.push(Finding::new("the scheduler has stopped", "?#jobs"));
     }
-    reasons.extend(ping.err().map(|why| format!("the store is unreachable: {why}")));
-    reasons
-        .extend(store.unwritable.iter().map(|why| format!("the store cannot be written: {why}")));
+    if let Err(why) = ping {
+        reasons.push(Finding::new(format!("the store is unreachable: {why}"), "?#durable"));
+    }
+    if let Some(why) = &store.unwritable {
+        reasons.push(Finding::new(format!("the store cannot be written: {why}"), "?#durable"));
+    }
     if context.handle.awaits_pauses() {
-        reasons.push("no job runs until the store has said which are paused".to_owned());
+        reasons
+            .push(Finding::new("no job runs until the store has said which are paused", "?#jobs"));
     }
-    let timed_out = context.handle.timed_out_runs();
-    let stuck = |name| format!("`{name}` has timed out, and is still running");
-    reasons.extend(timed_out.iter().take(NAMED_JOBS).map(stuck));
+    for name in context.handle.timed_out_runs().iter().take(NAMED_JOBS) {
+        reasons.push(Finding::new(
+            format!("`{name}` has timed out, and is still running"),
+            "?#failures",
+        ));
+    }
     let mut overdue = jobs.iter().filter(|job| is_overdue(job, context.overdue_after));
-    reasons.extend(overdue.by_ref().take(NAMED_JOBS).map(|job| {
-        match job.overdue > context.overdue_after {
-            true => format!("job `{}` is overdue by {}", job.name, span(job.overdue)),
-            false => running(job),
-        }
-    }));
-    match overdue.count() {
-        0 => {}
-        1 => reasons.push("1 more job is overdue".to_owned()),
-        more => reasons.push(format!("{more} more jobs are overdue")),
+    for job in overdue.by_ref().take(NAMED_JOBS) {
+        let late = format!("job `{}` is overdue by {}", job.name, span(job.overdue));
+        let is_late = job.overdue > context.overdue_after;
+        reasons.push(if is_late {
+            Finding::new(late, link("job", &job.name))
+        } else {
+            running(job)
+        });
     }
-    reasons
+    let others = match overdue.count() {
+        0 => None,
+        1 => Some("1 more job is overdue".to_owned()),
+        more => Some(format!("{more} more jobs are overdue")),
+    };
+    reasons.extend(others.map(|text| Finding::new(text, "?show=overdue#jobs")));
+    reasons.into_iter().map(|reason| Finding { is_fault: true, ..reason }).collect()
 }
 
 /// Whether the store answers and, if it does, what is wrong with it.
@@ -100,9 +118,10 @@ pub(crate) async fn serve(State(context): Shared, request: Parts) -> (StatusCode
     if context.access.check_read(&request).is_err() {
         return (code, Json(json!({ "status": status })));
     }
-    let mut body = json!({ "status": status, "reasons": reasons });
+    let texts = |findings: Vec<Finding>| Value::from_iter(findings.into_iter().map(|it| it.text));
+    let mut body = json!({ "status": status, "reasons": texts(reasons) });
     if !warnings.is_empty() {
-        body["warnings"] = warnings.into();
+        body["warnings"] = texts(warnings);
     }
     (code, Json(body))
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use async_exec_runtime::{ExecHandle, ExecutorStats};
 use tokio::time::MissedTickBehavior;
@@ -11,7 +11,13 @@ pub(crate) const SAMPLE_EVERY: Duration = Duration::from_secs(1);
 pub(crate) const SAMPLES: usize = 300;
 
 /// Whole readings, since an executor can be resized between two of them.
-type Samples = HashMap<String, VecDeque<ExecutorStats>>;
+#[derive(Default)]
+struct Readings {
+    samples: VecDeque<ExecutorStats>,
+    last_rejection: Option<Instant>,
+}
+
+type Samples = HashMap<String, Readings>;
 
 #[derive(Default)]
 pub(crate) struct History(Mutex<Samples>);
@@ -41,7 +47,10 @@ impl History {
 
     fn add(&self, executor: &str, stats: ExecutorStats) {
         let mut all = self.lock();
-        let samples = all.entry(executor.to_owned()).or_default();
+        let Readings { samples, last_rejection } = all.entry(executor.to_owned()).or_default();
+        if stats.rejected > samples.back().map_or(0, |last| last.rejected) {
+            *last_rejection = Some(Instant::now());
+        }
         if samples.len() == SAMPLES {
             samples.pop_front();
         }
@@ -50,6 +59,10 @@ impl History {
 
     /// Oldest first.
     pub(crate) fn of(&self, executor: &str) -> Vec<ExecutorStats> {
-        self.lock().get(executor).into_iter().flatten().cloned().collect()
+        self.lock().get(executor).into_iter().flat_map(|it| &it.samples).cloned().collect()
+    }
+
+    pub(crate) fn since_last_rejection(&self, executor: &str) -> Option<Duration> {
+        Some(self.lock().get(executor)?.last_rejection?.elapsed())
     }
 }

@@ -10,21 +10,7 @@
 //! # Ok(()) }
 //! ```
 //!
-//! | route | answer |
-//! |---|---|
-//! | `GET /` | The page |
-//! | `GET health` | 200, or 503 with the reasons |
-//! | `GET scheduledtasks` | The jobs, in the shape of Spring Boot's endpoint |
-//! | `GET executors`, `jobs`, `jobs/<name>`, `failures`, `durable` | Fuller JSON |
-//! | `POST jobs/<name>/run`, `pause`, `resume` | Controls a job on this replica |
-//! | `GET service/replicas`, `service/jobs/<name>` | Who is up; a job's shared pause and history |
-//! | `POST service/jobs/<name>/pause`, `resume` | Controls a job on every replica |
-//! | `GET durable/tasks`, `durable/tasks/<id>`, `durable/names` | The stored tasks |
-//! | `POST durable/tasks/<ids>/retry`, `start`, `cancel`, `delete` | Controls up to 100 of them |
-//! | `POST durable/dead/<id>/retry`, `durable/dead/retry`, `delete` | One dead task, or all |
-//! | `POST durable/names/<name>/pause`, `resume` | Controls the tasks of one name |
-//! | `GET schedules`, `schedules/<name>` | The stored schedules |
-//! | `POST schedules/<name>/run`, `pause`, `resume` | Controls one |
+//! The manual's "Admin routes" lists the JSON routes, which can do all that the page can.
 //!
 //! Nothing but whether the instance is up can be read, and nothing controlled, until [`Admin::token`] or
 //! [`Admin::authorize`] allows it. [`Admin::open_reads`] lets anyone read. A `POST` is always refused when
@@ -32,44 +18,55 @@
 #![forbid(unsafe_code)]
 
 mod access;
+mod attention;
 mod control;
+mod counts;
 mod diagnosis;
+mod filter;
+mod finding;
 mod health;
 mod history;
+mod jobs;
 mod json;
 mod page;
 mod problem;
 mod routes;
+mod signals;
 mod store;
+mod words;
 
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_exec_runtime::ExecHandle;
-use async_exec_store::Store;
+use async_exec_store::{Signal, StepValue, Store};
 pub use axum;
 use axum::Router;
 use axum::http::request::Parts;
 
 use crate::access::Access;
+use crate::counts::Counter;
 use crate::history::History;
+use crate::signals::Signals;
 
 /// The configuration of the admin router. By default it only says whether the instance is up.
 #[must_use = "nothing is served until `into_router()` is called"]
 pub struct Admin {
     handle: ExecHandle,
     access: Access,
+    signals: Signals,
     overdue_after: Duration,
 }
 
 impl Admin {
     /// Begins a router for the instance behind `handle`.
     pub fn new(handle: ExecHandle) -> Self {
-        Self { handle, access: Access::default(), overdue_after: Duration::from_secs(5 * 60) }
+        let overdue_after = Duration::from_secs(5 * 60);
+        Self { handle, access: Access::default(), signals: Signals::default(), overdue_after }
     }
 
-    /// Allows reading and control to requests with `Authorization: Bearer <token>`, for which the page asks.
+    /// Allows reading and control to requests with `Authorization: Bearer <token>`, for which the page asks once.
     ///
     /// White space around the token is dropped. One that is empty or not printable ASCII allows
     /// nothing and logs a warning, so an unset variable leaves the router closed.
@@ -102,6 +99,21 @@ impl Admin {
         self
     }
 
+    /// Lets operators send this signal to a task. They write its value as JSON, and one that is no `T` is
+    /// refused, since the task could not go on with it.
+    ///
+    /// ```
+    /// # use async_exec_store::Signal;
+    /// # let runtime = async_exec_runtime::enable().unwrap();
+    /// const REVIEW: Signal<bool> = Signal::new("review");
+    ///
+    /// let admin = async_exec_admin::Admin::new(runtime.handle()).signal(REVIEW);
+    /// ```
+    pub fn signal<T: StepValue + 'static>(mut self, signal: Signal<T>) -> Self {
+        self.signals.allow(signal);
+        self
+    }
+
     /// How long a tick may be due with no run beginning before `health` fails, and a durable task
     /// may be due, or run without a `timeout`, before it warns. Defaults to five minutes.
     pub fn overdue_after(self, limit: Duration) -> Self {
@@ -113,10 +125,18 @@ impl Admin {
     /// Mount it with [`Router::nest_service`], which serves the page both with and without a
     /// trailing slash. [`Router::nest`] serves only the spelling that it is given.
     pub fn into_router(self) -> Router {
-        let Self { handle, access, overdue_after } = self;
+        let Self { handle, access, signals, overdue_after } = self;
         let history = History::record(&handle);
         let store = handle.store().and_then(|store| store.downcast_ref().cloned());
-        routes::router(Arc::new(Context { handle, store, access, overdue_after, history }))
+        routes::router(Arc::new(Context {
+            handle,
+            store,
+            access,
+            signals,
+            overdue_after,
+            history,
+            counter: Counter::default(),
+        }))
     }
 }
 
@@ -132,7 +152,9 @@ struct Context {
     store: Option<Store>,
     access: Access,
     overdue_after: Duration,
+    signals: Signals,
     history: Arc<History>,
+    counter: Counter,
 }
 
 type Shared = axum::extract::State<Arc<Context>>;

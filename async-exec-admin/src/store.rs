@@ -9,6 +9,7 @@ use axum::http::StatusCode;
 
 use crate::Context;
 use crate::problem::Problem;
+use crate::words::span;
 
 /// Short, so that `health` gives its reason before a probe gives up.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -52,13 +53,30 @@ pub(crate) async fn read<T>(
 
 /// Refuses a name that no store could keep.
 pub(crate) fn checked_name(name: &str) -> Result<&str, Problem> {
-    match name.len() {
+    checked_text("the name", name)
+}
+
+pub(crate) fn checked_text<'a>(what: &str, text: &'a str) -> Result<&'a str, Problem> {
+    match text.len() {
         bytes @ 256.. => {
-            Err(Problem::bad_request(format!("the name has {bytes} bytes, and the limit is 255")))
+            Err(Problem::bad_request(format!("{what} has {bytes} bytes, and the limit is 255")))
         }
-        _ if name.contains('\0') => Err(Problem::bad_request("the name contains a NUL character")),
-        _ => Ok(name),
+        _ if text.contains('\0') => {
+            Err(Problem::bad_request(format!("{what} contains a NUL character")))
+        }
+        _ => Ok(text),
     }
+}
+
+/// Why there may be no task with some id.
+pub(crate) fn retention_note(store: &Store) -> String {
+    let (ended, dead) = store.kept_for();
+    let dead = dead
+        .map_or("until it is retried or deleted".to_owned(), |kept| format!("for {}", span(kept)));
+    format!(
+        "a task that is done or cancelled is kept for {}, unless it has a `retention` of its own, and a dead one {dead}",
+        span(ended)
+    )
 }
 
 /// Succeeds if there is no store.

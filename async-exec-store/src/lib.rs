@@ -85,6 +85,7 @@ pub use crate::client::{
 #[cfg(feature = "_sql")]
 pub use crate::client::{Outbox, SqlDatabase, Tx};
 pub use crate::model::{
-    Cancellation, Duplicate, FailedAttempt, JobRun, Replica, RunOutcome, ScheduleRecord,
-    StepRecord, StepState, StoreError, TaskQuery, TaskQueue, TaskRecord, TaskState,
+    Activity, Applied, Cancellation, DeclaredJob, Duplicate, FailedAttempt, JobRun, Replica,
+    RunOutcome, ScheduleRecord, StepKind, StepRecord, StepState, StoreError, TaskAction,
+    TaskCounts, TaskQuery, TaskQueue, TaskRecord, TaskState, TaskStatus,
 };

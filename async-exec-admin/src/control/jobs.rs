@@ -1,28 +1,50 @@
 //! A job, on this replica or on all.
 
+use std::time::Duration;
+
+use async_exec_runtime::JobHandle;
+use axum::Json;
 use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use serde_json::json;
 
 use super::{NamedPath, change, name_and_action};
-use crate::LOG_TARGET;
 use crate::access::Authorized;
 use crate::problem::Problem;
-use crate::store::{checked_name, read};
+use crate::store::{checked_name, ping, read};
+use crate::{Context, LOG_TARGET};
+
+/// How long `run` waits to hear whether the run begins.
+const START_WITHIN: Duration = Duration::from_secs(3);
 
 pub(crate) async fn here(
     Authorized(context): Authorized,
     path: NamedPath,
-) -> Result<StatusCode, Problem> {
+) -> Result<Response, Problem> {
     let (name, action) = name_and_action(path, &["run", "pause", "resume"])?;
     let job = context.handle.job(&name).ok_or_else(|| Problem::no_job(&name))?;
+    let mut answer = StatusCode::NO_CONTENT.into_response();
     match action {
-        "run" => job
-            .run_now()
-            .map_err(|refusal| Problem::new(StatusCode::CONFLICT, refusal.to_string()))?,
+        "run" => {
+            answer = (StatusCode::ACCEPTED, Json(json!({ "begun": run(&context, &job).await? })))
+                .into_response()
+        }
         "pause" => job.pause(),
         _ => job.resume(),
     }
     tracing::info!(target: LOG_TARGET, job = name, action, "admin control used");
-    Ok(if action == "run" { StatusCode::ACCEPTED } else { StatusCode::NO_CONTENT })
+    Ok(answer)
+}
+
+/// Returns whether the run has begun. If not, it still waits for its turn.
+async fn run(context: &Context, job: &JobHandle) -> Result<bool, Problem> {
+    if job.status().lock.is_some() || context.handle.awaits_pauses() {
+        ping(&context.handle).await.map_err(Problem::store)?;
+    }
+    match tokio::time::timeout(START_WITHIN, job.start_run()).await {
+        Ok(Err(refusal)) => Err(Problem::new(StatusCode::CONFLICT, refusal.to_string())),
+        answered => Ok(answered.is_ok()),
+    }
 }
 
 pub(crate) async fn everywhere(

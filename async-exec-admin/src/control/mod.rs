@@ -1,5 +1,6 @@
 //! The routes that change something.
 
+pub(crate) mod found;
 pub(crate) mod jobs;
 pub(crate) mod schedules;
 pub(crate) mod tasks;

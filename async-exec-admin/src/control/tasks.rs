@@ -1,11 +1,10 @@
 //! Durable tasks: by id, by name, or all that are dead.
 
-use async_exec_store::{Cancellation, Store, StoreError, TaskDefinition};
+use async_exec_store::{Applied, TaskAction, TaskDefinition};
 use axum::Json;
 use axum::extract::rejection::{PathRejection, QueryRejection};
 use axum::extract::{Path, Query};
 use axum::http::StatusCode;
-use chrono::DateTime;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -34,23 +33,19 @@ pub(crate) async fn retry_dead(
     change((format!("dead task {id}"), "retry"), retry).await
 }
 
-/// The inner error says why the task is as it was.
-async fn apply(store: &Store, action: &str, id: i64) -> Result<Result<(), String>, StoreError> {
-    let (changed, needed) = match action {
-        "retry" => (store.retry_dead(id).await, "dead "),
-        "start" => (store.reschedule(id, DateTime::UNIX_EPOCH).await, "waiting "),
-        "cancel" => (
-            store.cancel(id).await.map(|done| done != Cancellation::NotFound),
-            "waiting or running ",
-        ),
-        _ => (store.delete(id).await, ""),
-    };
-    match changed {
-        Err(error) if error.is_conflict() => Ok(Err(error.to_string())),
-        changed => {
-            Ok(changed?.then_some(()).ok_or_else(|| format!("there is no {needed}task {id}")))
-        }
-    }
+/// The name of each action in a path.
+pub(super) const ACTIONS: [(&str, TaskAction); 6] = [
+    ("retry", TaskAction::Retry),
+    ("requeue", TaskAction::Requeue),
+    ("start", TaskAction::Start),
+    ("wake", TaskAction::Wake),
+    ("cancel", TaskAction::Cancel),
+    ("delete", TaskAction::Delete),
+];
+
+pub(super) fn action_named(name: &str) -> Result<(&'static str, TaskAction), Problem> {
+    let found = ACTIONS.into_iter().find(|(known, _)| *known == name);
+    found.ok_or_else(|| Problem::not_found(format!("there is no action `{name}`")))
 }
 
 pub(crate) fn parse_id(id: &str) -> Result<i64, Problem> {
@@ -68,26 +63,44 @@ pub(crate) async fn by_ids(
     Authorized(context): Authorized,
     path: NamedPath,
 ) -> Result<Json<Value>, Problem> {
-    let (list, action) = name_and_action(path, &["retry", "start", "cancel", "delete"])?;
-    let (store, ids) = (context.needs_task_store()?, parse_ids(&list)?);
-    change((format!("tasks {list}"), action), async move {
-        let (mut changed, mut refusals) = (Vec::new(), Vec::new());
-        for id in ids {
-            match apply(&store, action, id).await {
-                Ok(Ok(())) => changed.push(id),
-                Ok(Err(why)) => refusals.push(why),
-                Err(error) if changed.is_empty() => return Err(error.into()),
-                Err(error) => {
-                    return Err(Problem::unknown_outcome(format_args!(
-                        "tasks {changed:?} were changed, and then: {error}"
-                    )));
+    let (list, name) = name_and_action(path, &ACTIONS.map(|(name, _)| name))?;
+    let (store, ids, (_, action)) =
+        (context.needs_task_store()?, parse_ids(&list)?, action_named(name)?);
+    change((format!("tasks {list}"), name), async move {
+        let (mut changed, mut stopping, mut refusals) = (Vec::new(), Vec::new(), Vec::new());
+        for (&id, applied) in ids.iter().zip(store.apply(action, &ids).await?) {
+            match applied {
+                Applied::Refused(why) => refusals.push(why),
+                _ => {
+                    changed.push(id);
+                    stopping.extend((applied == Applied::Stopping).then_some(id));
                 }
             }
         }
         if changed.is_empty() {
             return Err(Problem::new(StatusCode::CONFLICT, refusals.join("; ")));
         }
-        Ok(Json(json!({ "changed": changed, "refusals": refusals })))
+        Ok(Json(json!({ "changed": changed, "stopping": stopping, "refusals": refusals })))
+    })
+    .await
+}
+
+#[derive(Deserialize)]
+pub(crate) struct SignalQuery {
+    task: i64,
+    name: String,
+}
+
+pub(crate) async fn signal(
+    Authorized(context): Authorized,
+    query: Result<Query<SignalQuery>, QueryRejection>,
+    value: String,
+) -> Result<StatusCode, Problem> {
+    let (store, Query(SignalQuery { task, name })) = (context.needs_task_store()?, query?);
+    let call = context.signals.call(&name, task, &value)?;
+    change((format!("signal `{name}` of task {task}"), "send"), async move {
+        call.send(&store).await?;
+        Ok(StatusCode::ACCEPTED)
     })
     .await
 }

@@ -16,6 +16,7 @@ use axum::http::StatusCode;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use crate::attention::Situation;
 use crate::history::SAMPLE_EVERY;
 use crate::problem::Problem;
 use crate::{Shared, store};
@@ -35,6 +36,14 @@ fn checked_limit(limit: Option<usize>) -> Result<usize, Problem> {
             format!("`limit` is {limit}, but can be {MAX_LIMIT} at most"),
         )),
     }
+}
+
+pub(crate) async fn attention(State(context): Shared) -> Json<Value> {
+    let situation = Situation::read(&context, None).await;
+    let findings = situation.findings(&context, &situation.jobs(&context)).into_iter();
+    let findings =
+        findings.map(|it| json!({ "text": it.text, "link": it.link, "failsHealth": it.is_fault }));
+    Json(json!({ "findings": Value::from_iter(findings) }))
 }
 
 pub(crate) async fn executors(State(context): Shared) -> Json<Value> {

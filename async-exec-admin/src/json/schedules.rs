@@ -15,6 +15,8 @@ use crate::store::{checked_name, read};
 
 #[derive(Deserialize)]
 pub(crate) struct ListQuery {
+    #[serde(default)]
+    q: String,
     after: Option<String>,
     limit: Option<usize>,
 }
@@ -25,7 +27,12 @@ pub(crate) async fn list(
 ) -> Result<Json<Value>, Problem> {
     let (store, Query(query)) = (context.needs_task_store()?, query?);
     let after = query.after.as_deref().map(checked_name).transpose()?;
-    let found = read(store.list_schedules(after, checked_limit(query.limit)?)).await?;
+    let found = read(store.find_schedules(
+        checked_name(query.q.trim())?,
+        after,
+        checked_limit(query.limit)?,
+    ))
+    .await?;
     Ok(Json(json!({ "schedules": Value::from_iter(found.iter().map(schedule)) })))
 }
 

@@ -3,9 +3,9 @@
 use async_exec_runtime::{ExecutorStats, TaskExecutor};
 use maud::{Markup, html};
 
-use super::words::{number, size, span};
 use super::{View, chart};
 use crate::history::{SAMPLE_EVERY, SAMPLES};
+use crate::words::{number, size, span};
 
 pub(super) fn section(view: &View<'_>) -> Markup {
     html! {

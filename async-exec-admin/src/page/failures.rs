@@ -5,7 +5,7 @@ use maud::{Markup, html};
 
 use super::View;
 use super::widgets::message;
-use super::words::size;
+use crate::words::size;
 
 pub(super) fn recent(view: &View<'_>) -> Markup {
     let failures = view.context.handle.recent_failures();

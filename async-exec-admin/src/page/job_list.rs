@@ -2,10 +2,12 @@
 
 use maud::{Markup, html};
 
-use super::job::{ListedJob, Show};
-use super::words::size;
+use super::query::Show;
+use super::widgets::Pages;
 use super::{PER_PAGE, View, job_row, widgets};
+use crate::jobs::ListedJob;
 use crate::json::jobs::name_filter;
+use crate::words::size;
 
 const COLUMNS: [&str; 5] = ["Job", "Schedule", "Next run", "Recent runs", ""];
 
@@ -21,12 +23,14 @@ impl<'a> JobList<'a> {
         let wanted = name_filter(&view.query.q);
         let mut found: Vec<_> = all.iter().filter(|job| wanted(job.name)).collect();
         // Running and pausing leave the order alone, or rows would move under the pointer.
-        found.sort_by_key(|job| [Show::Overdue, Show::Failing].map(|it| !job.is(it)));
+        found.sort_by_key(|job| {
+            [Show::Overdue, Show::Failing, Show::Missed].map(|it| !it.admits(job))
+        });
         Self { view, all, found }
     }
 
     fn showing(&self, show: Show) -> impl Iterator<Item = &ListedJob<'a>> {
-        self.found.iter().copied().filter(move |job| job.is(show))
+        self.found.iter().copied().filter(move |job| show.admits(job))
     }
 
     fn link(&self, show: Show, page: usize) -> String {
@@ -63,34 +67,21 @@ impl<'a> JobList<'a> {
     fn table(&self) -> Markup {
         let show = self.view.query.show.unwrap_or_default();
         let total = self.showing(show).count();
-        let pages = total.div_ceil(PER_PAGE).max(1);
-        let page = self.view.query.page.unwrap_or(1).clamp(1, pages);
-        let skipped = (page - 1) * PER_PAGE;
-        let last = total.min(skipped + PER_PAGE);
+        let pages = Pages::new(total, PER_PAGE, self.view.query.page.unwrap_or(1));
         html! {
             @if self.all.is_empty() {
-                p .empty { "No job is switched on." }
+                p .empty { @if self.view.has_store() && !self.view.shares_pauses { "This replica runs no job." } @else { "No job is switched on." } }
             } @else if total == 0 {
                 p .empty { "No job matches." }
             } @else {
-                table {
+                table data-rows {
                     thead { tr { @for title in COLUMNS { th { (title) } } } }
-                    @for job in self.showing(show).skip(skipped).take(PER_PAGE) {
+                    @for job in self.showing(show).skip(pages.range().start).take(PER_PAGE) {
                         (job_row::rows(self.view, job))
                     }
                 }
             }
-            @if pages > 1 {
-                nav .pager aria-label="Pages of jobs" {
-                    span .dim { (size(skipped + 1)) "–" (size(last)) " of " (size(total)) }
-                    @if page > 1 {
-                        a rel="prev" data-key="prev" href=(self.link(show, page - 1)) { "Previous" }
-                    }
-                    @if page < pages {
-                        a rel="next" data-key="next" href=(self.link(show, page + 1)) { "Next" }
-                    }
-                }
-            }
+            (pages.links("jobs", |page| self.link(show, page)))
         }
     }
 }

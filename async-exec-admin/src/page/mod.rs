@@ -4,23 +4,25 @@
 //! Every link is a bare query string, which resolves under any prefix, with or without a trailing
 //! slash, and behind a proxy that rewrites the path.
 
+mod activity;
 mod chart;
 mod executors;
-mod facts;
 mod failures;
-mod job;
 mod job_list;
+mod job_page;
 mod job_row;
 mod query;
 mod replicas;
 mod schedules;
-mod task_row;
+mod task_actions;
+mod task_list;
+mod task_names;
+mod task_page;
 mod tasks;
+mod timeline;
 mod verdict;
 mod widgets;
-pub(crate) mod words;
 
-use async_exec_runtime::{JobHandle, JobStatus};
 use axum::extract::rejection::QueryRejection;
 use axum::extract::{Query, State};
 use axum::http::request::Parts;
@@ -29,14 +31,13 @@ use axum::response::{Html, IntoResponse, Response};
 use chrono::{DateTime, Utc};
 use maud::{DOCTYPE, Markup, html};
 
-use self::facts::Facts;
-use self::job::{ListedJob, Show};
 use self::job_list::JobList;
 use self::query::{Asset, PageQuery};
-use self::verdict::Verdict;
 use crate::access::Controls;
+use crate::attention::Situation;
+use crate::jobs::ListedJob;
 use crate::problem::Problem;
-use crate::{Context, Shared, health};
+use crate::{Context, Shared};
 
 const PER_PAGE: usize = 25;
 
@@ -74,7 +75,7 @@ pub(crate) async fn serve(
         Some(Asset::Style) => ("text/css; charset=utf-8", include_str!("style.css")),
         Some(Asset::Script) => (
             "text/javascript; charset=utf-8",
-            concat!(include_str!("morph.js"), include_str!("script.js")),
+            concat!(include_str!("morph.js"), include_str!("view.js"), include_str!("controls.js")),
         ),
         None => {
             if let Err(refusal) = context.access.check_read(&request) {
@@ -105,8 +106,8 @@ fn sign_in(context: &Context, query: &PageQuery, request: &Parts, refusal: &Prob
     };
     let content = html! {
         p #sign-in .banner.warn {
-            @if controls == Controls::NeedToken && !request.headers.contains_key(header::AUTHORIZATION) {
-                "Enter the token above to see this page."
+            @if controls == Controls::NeedToken {
+                "Sign in with the token to see this page."
             } @else {
                 "Refused: " (refusal.message()) "."
             }
@@ -122,34 +123,37 @@ async fn render(
     controls: Controls,
     complaint: Option<String>,
 ) -> Markup {
-    let (ping, diagnosis) = health::check_store(context).await;
-    let here: Vec<JobStatus> = context.handle.jobs().iter().map(JobHandle::status).collect();
-    let facts = Facts::read(context, &ping, query, &here).await;
-    let shared = facts.jobs.as_ref().and_then(|jobs| jobs.as_ref().ok());
-    let replicas = shared.map_or(&[][..], |shared| &shared.replicas);
-    let jobs = ListedJob::all(&here, shared, context.overdue_after);
-    let verdict = Verdict {
-        reasons: health::reasons(context, &here, ping, &diagnosis),
-        warnings: health::warnings(context, &here, &diagnosis),
-        failing_jobs: jobs.iter().filter(|job| job.is(Show::Failing)).count(),
-        dead_tasks: facts.tasks.iter().flatten().map(|tasks| tasks.backlog.dead).sum(),
-        paused_names: diagnosis.queues.values().filter(|queue| queue.is_paused).count(),
-    };
-    let shares_pauses = shared.is_some();
+    let situation = Situation::read(context, query.job.as_deref()).await;
+    let jobs = situation.jobs(context);
+    let findings = situation.findings(context, &jobs);
+    let shares_pauses = situation.shared_jobs().is_some();
     let view =
         View { context, query, controls, shares_pauses, is_signed_in: true, now: Utc::now() };
-    let content = html! {
-        (verdict.banner())
-        (JobList::new(&view, &jobs).section(facts.jobs.as_ref().and_then(|jobs| jobs.as_ref().err())))
-        @if let Some(found) = &facts.tasks { (tasks::section(&view, found, &diagnosis.queues, replicas)) }
-        @if let Some(found) = &facts.schedules { (schedules::section(&view, found)) }
-        (executors::section(&view))
-        div #more .columns {
-            @if !replicas.is_empty() { (replicas::section(&view, replicas)) }
-            (failures::recent(&view))
+    let (subject, body) = match (query.task, &query.job) {
+        (Some(id), _) => (format!(" · task #{id}"), task_page::render(&view, &situation, id).await),
+        (None, Some(name)) => {
+            (format!(" · {name}"), job_page::render(&view, &situation, &jobs, name))
         }
+        (None, None) => (String::new(), overview(&view, &situation, &jobs).await),
     };
-    document(&view, verdict.title().0, complaint, &content)
+    let content = html! { (verdict::banner(&findings, &jobs, &situation.diagnosis)) (body) };
+    document(&view, &(verdict::title(&findings) + &subject), complaint, &content)
+}
+
+async fn overview(view: &View<'_>, situation: &Situation, jobs: &[ListedJob<'_>]) -> Markup {
+    let (tasks, schedules) =
+        tokio::join!(tasks::section(view, situation), schedules::section(view, situation));
+    let unshared = situation.shared.as_ref().and_then(|shared| shared.as_ref().err());
+    html! {
+        (JobList::new(view, jobs).section(unshared))
+        (tasks)
+        (schedules)
+        (executors::section(view))
+        div #more .columns {
+            @if let Some(shared) = &situation.shared { (replicas::section(view, shared)) }
+            (failures::recent(view))
+        }
+    }
 }
 
 fn document(view: &View<'_>, title: &str, complaint: Option<String>, content: &Markup) -> Markup {
@@ -166,12 +170,12 @@ fn document(view: &View<'_>, title: &str, complaint: Option<String>, content: &M
                 noscript { meta http-equiv="refresh" content="10"; }
             }
             body {
+                p #offline .banner.bad role="alert" hidden {}
                 (masthead(view))
                 main {
                     @if let Some(why) = complaint {
                         p #bad-address .banner.warn { "The query in this address was ignored. " (why) }
                     }
-                    p #offline .banner.bad role="alert" hidden {}
                     div #live data-live { (content) }
                 }
                 p #notice role="status" {}
@@ -182,16 +186,27 @@ fn document(view: &View<'_>, title: &str, complaint: Option<String>, content: &M
 
 fn masthead(view: &View<'_>) -> Markup {
     html! {
-        header .masthead {
-            h1 { "async-exec" }
-            span #clock .dim data-live {
+        header #masthead .masthead data-live {
+            h1 { a href="?" { "async-exec" } }
+            @if view.is_signed_in {
+                nav .filters aria-label="Sections" {
+                    a href="?#jobs" { "Jobs" }
+                    @if view.context.task_store().is_some() { a href="?#durable" { "Tasks" } }
+                    a href="?#executors" { "Executors" }
+                }
+            }
+            span #clock .dim {
                 (view.now.format("%H:%M:%S UTC"))
                 @if let Some(name) = view.replica_name() { " on " span .name { (name) } }
             }
             @match view.controls {
                 Controls::Hidden => span .tag { "read-only" },
-                Controls::NeedToken => input #token type="password" autocomplete="off"
-                    placeholder="Token" aria-label="Token";,
+                // The field has no name, so that not even a browser without scripts puts it in an address.
+                Controls::NeedToken => form #token-form .inline {
+                    input #token type="password" autocomplete="current-password" placeholder="Token" aria-label="Token";
+                    button { "Sign in" }
+                },
+                Controls::SignedIn => (view.button("Sign out", "of this page", "sign-out").saying("Signed out.")),
                 Controls::Allowed => {},
             }
         }

@@ -1,24 +1,28 @@
-//! The replicas that are up.
+//! The replicas that are up, and those that have lately died.
 
-use async_exec_store::Replica;
 use chrono::TimeDelta;
 use maud::{Markup, html};
 
 use super::View;
-use super::words::counted;
+use super::widgets::unreadable;
+use crate::jobs::SharedJobs;
+use crate::words::counted;
 
 /// Three heartbeats.
 const SILENT_AFTER: TimeDelta = TimeDelta::seconds(6);
 const MOST_NAMED: usize = 50;
 
-pub(super) fn section(view: &View<'_>, replicas: &[Replica]) -> Markup {
+pub(super) fn section(view: &View<'_>, shared: &Result<SharedJobs, String>) -> Markup {
+    let (replicas, lost) =
+        shared.as_ref().map_or((&[][..], &[][..]), |it| (&it.replicas, &it.lost));
     // By the store's clock, like each of theirs.
     let latest = replicas.iter().map(|replica| replica.seen_at).max().unwrap_or(view.now);
     html! {
         section #replicas {
             header { h2 { "Replicas" } }
             div .panel.flush {
-                ul .entries.short {
+                @if let Err(why) = shared { (unreadable(why)) }
+                ul .entries.short tabindex="0" aria-label="Replicas" {
                     @for replica in replicas {
                         li data-key={ "replica " (replica.name) (replica.started_at.timestamp_micros()) } {
                             div {
@@ -28,6 +32,14 @@ pub(super) fn section(view: &View<'_>, replicas: &[Replica]) -> Markup {
                                 " " span .dim { "started " (view.time(replica.started_at)) }
                                 (serves("job", &replica.jobs))
                                 (serves("durable task", &replica.tasks))
+                            }
+                        }
+                    }
+                    @for replica in lost.iter().take(MOST_NAMED) {
+                        li data-key={ "lost " (replica.name) (replica.started_at.timestamp_micros()) } {
+                            div {
+                                b .name { (replica.name) } " " span .tag.bad { "lost" }
+                                " " span .dim { "fell silent " (view.time(replica.seen_at)) " without shutting down" }
                             }
                         }
                     }

@@ -1,48 +1,50 @@
-//! The banner: this replica's health, and what else needs an operator.
+//! The banner and the tab's title.
 
 use maud::{Markup, html};
 
-use super::words::counted;
+use super::query::Show;
+use crate::diagnosis::Diagnosis;
+use crate::finding::Finding;
+use crate::jobs::ListedJob;
+use crate::words::counted;
 
-pub(super) struct Verdict {
-    pub(super) reasons: Vec<String>,
-    pub(super) warnings: Vec<String>,
-    /// These do not count against `health`, but an operator should see them first too.
-    pub(super) failing_jobs: usize,
-    pub(super) dead_tasks: u64,
-    pub(super) paused_names: usize,
+/// With its class.
+fn verdict(findings: &[Finding]) -> (&'static str, &'static str) {
+    match findings.first() {
+        Some(gravest) if gravest.is_fault => ("Unhealthy", "bad"),
+        Some(_) => ("Needs attention", "warn"),
+        None => ("Healthy", "good"),
+    }
 }
 
-impl Verdict {
-    /// With its class.
-    pub(super) fn title(&self) -> (&'static str, &'static str) {
-        match (self.reasons.is_empty(), self.warnings.is_empty()) {
-            (false, _) => ("Unhealthy", "bad"),
-            (true, false) => ("Needs attention", "warn"),
-            (true, true) => ("Healthy", "good"),
-        }
+pub(super) fn title(findings: &[Finding]) -> String {
+    let verdict = verdict(findings).0;
+    match findings {
+        [] => verdict.to_owned(),
+        [only] => format!("{verdict}: {}", only.text),
+        [first, others @ ..] => format!("{verdict}: {}, and {} more", first.text, others.len()),
     }
+}
 
-    pub(super) fn banner(&self) -> Markup {
-        let (title, class) = self.title();
-        html! {
-            div #health .banner.(class) {
-                strong { (title) }
-                @if class == "good" {
-                    span { "The scheduler is running and no job is overdue." }
-                } @else {
-                    ul { @for finding in self.reasons.iter().chain(&self.warnings) { li { (finding) } } }
+/// A pause is somebody's decision, so it is pointed to and needs no attention.
+pub(super) fn banner(findings: &[Finding], jobs: &[ListedJob<'_>], store: &Diagnosis) -> Markup {
+    let (verdict, class) = verdict(findings);
+    let paused_jobs = jobs.iter().filter(|job| Show::Paused.admits(job)).count() as u64;
+    let paused_names = store.queues.values().filter(|queue| queue.is_paused).count() as u64;
+    html! {
+        div #health .banner.(class) {
+            strong { (verdict) }
+            @if findings.is_empty() {
+                span { "Nothing that this replica can see needs a person." }
+            } @else {
+                ul { @for finding in findings { li data-key=(finding.link) { a href=(finding.link) { (finding.text) } } } }
+            }
+            span .pointers {
+                @if paused_jobs > 0 {
+                    a .tag.warn href="?show=paused#jobs" data-key="paused jobs" { (counted(paused_jobs, "paused job")) }
                 }
-                span .pointers {
-                    @if self.failing_jobs > 0 {
-                        a .tag.bad href="?show=failing#jobs" data-key="failing jobs" { (counted(self.failing_jobs as u64, "failing job")) }
-                    }
-                    @if self.dead_tasks > 0 {
-                        a .tag.bad href="?state=dead#durable" data-key="dead tasks" { (counted(self.dead_tasks, "dead task")) }
-                    }
-                    @if self.paused_names > 0 {
-                        a .tag.warn href="?#task-names" data-key="paused names" { (counted(self.paused_names as u64, "paused task name")) }
-                    }
+                @if paused_names > 0 {
+                    a .tag.warn href="?#task-names" data-key="paused names" { (counted(paused_names, "paused task name")) }
                 }
             }
         }

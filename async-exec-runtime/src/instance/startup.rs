@@ -89,6 +89,8 @@ impl Builder {
         let scheduler =
             Scheduler::new(&env, &executors, config, backend, zone_rules, ticking, is_service);
         let (jobs, jobs_off) = self.jobs(&settings, &state, &mode, ticking);
+        let switched_on = jobs.iter().chain(&jobs_off).filter(|job| job.is_on());
+        let outlines = switched_on.map(Job::outline).collect();
         let jobs: Vec<_> = (jobs.into_iter())
             .filter_map(|job| {
                 scheduler
@@ -108,6 +110,7 @@ impl Builder {
             is_ticking: ticking,
             zone_rules: &scheduler.zone_rules,
             jobs: jobs.iter().map(|job| &*job.spec.name).filter(|_| ticking).collect(),
+            outlines,
             unstored_decorators: (decorators.iter().flat_map(|all| all.iter()))
                 .filter_map(|decorator| decorator.unstored_name())
                 .collect(),

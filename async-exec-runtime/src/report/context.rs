@@ -22,7 +22,7 @@ impl StoredContext {
         self.0.iter().filter(|(name, _)| !Self::is_reserved(name))
     }
 
-    pub(crate) fn trace_id(&self) -> Option<&str> {
+    pub fn trace_id(&self) -> Option<&str> {
         self.0.get(TRACE[0])?.split('-').nth(1)
     }
 

@@ -41,6 +41,7 @@ impl JobHandle {
                 .map(|trigger| (trigger.schedule.clone(), next(trigger)))
                 .collect(),
             paused: state.paused,
+            paused_here: state.paused_here,
             paused_everywhere: state.paused_everywhere,
             running_since: state.running.first().copied(),
             running_for: state
@@ -50,6 +51,7 @@ impl JobHandle {
             timeout: job.spec.attempts.timeout,
             zone_rules: job.zone_rules.to_string(),
             overdue: state.overdue_since.map_or(Duration::ZERO, |since| now.monotonic - since),
+            has_missed_tick: state.has_missed_tick,
             recent: state.recent.iter().cloned().collect(),
             last_success: state.last_success,
             runs: state.runs,
@@ -72,6 +74,7 @@ impl JobHandle {
     fn set_paused(&self, paused: bool) {
         self.0.update(|state, now| {
             state.paused_here = paused;
+            self.0.pauses.iter().for_each(|pauses| pauses.note_own(self.name(), paused));
             self.0.apply_pause(state, now);
         });
     }
@@ -86,6 +89,28 @@ impl JobHandle {
         self.0.run_now()
     }
 
+    /// Does the same, and waits until that run has begun.
+    ///
+    /// # Errors
+    ///
+    /// As for [`run_now`](Self::run_now). Or its lock is held, the store is unreachable, or its executor is full.
+    ///
+    /// # Cancel safety
+    ///
+    /// Once the future has been polled, the request stands even if it is dropped.
+    pub async fn start_run(&self) -> Result<(), ControlError> {
+        let (requester, answer) = tokio::sync::oneshot::channel();
+        self.0.request_run(Some(requester))?;
+        answer.await.unwrap_or(Err(SkipReason::Stopped)).map_err(|reason| {
+            self.0.refusal(match reason {
+                SkipReason::Locked => "another run holds its lock",
+                SkipReason::StoreUnreachable => "its lock could not be taken in the store",
+                SkipReason::Rejected => "its executor is full",
+                _ => "it has stopped",
+            })
+        })
+    }
+
     /// Replaces all its schedules with this one, counted from now. A run that has begun goes on,
     /// and stands for the first run of a fixed rate or delay.
     ///
@@ -96,6 +121,7 @@ impl JobHandle {
         let job = &self.0;
         let locked = job.spec.lock.is_some();
         schedule.settle(locked, &job.zone_rules).map_err(|why| job.refusal(&why))?;
+        let outline = job.spec.outline_with(std::slice::from_ref(&schedule));
         let mut trigger = Trigger::new(schedule, locked);
         // The old schedules may hold the user's closure, so they are dropped outside the lock.
         let _old = job.update(|state, now| {
@@ -110,6 +136,9 @@ impl JobHandle {
                 (false, _) => trigger.plan(None),
             }
             state.epoch += 1;
+            job.pauses
+                .iter()
+                .for_each(|pauses| pauses.note_outline(&job.spec, Some(outline.clone())));
             let old = std::mem::replace(&mut state.triggers, smallvec::smallvec![trigger]);
             job.declare(state, now.wall);
             Ok(old)
@@ -122,8 +151,12 @@ impl JobHandle {
         self.0.update(|state, now| {
             if !std::mem::replace(&mut state.stopped, true) {
                 self.0.declare(state, now.wall);
+                self.0.pauses.iter().for_each(|pauses| pauses.note_outline(&self.0.spec, None));
             }
             state.skip_waiting(SkipReason::Stopped);
+            if state.paused_here {
+                self.0.pauses.iter().for_each(|pauses| pauses.note_own(self.name(), false));
+            }
         });
         if let Some(scheduler) = self.0.scheduler.upgrade() {
             scheduler.forget(&self.0);
@@ -134,6 +167,13 @@ impl JobHandle {
 
 impl Scheduled {
     pub(crate) fn run_now(self: &Arc<Self>) -> Result<(), ControlError> {
+        self.request_run(None)
+    }
+
+    fn request_run(
+        self: &Arc<Self>,
+        requester: Option<super::state::Requester>,
+    ) -> Result<(), ControlError> {
         let refused = self.update(|state, now| {
             let overlap = state.overlap_on_request();
             let busy = !overlap.has_room(state.running.len() + usize::from(state.dispatched));
@@ -145,6 +185,7 @@ impl Scheduled {
                 Some("it is running, and does not overlap")
             } else {
                 state.requested = Some(clock::to_date(now.wall));
+                state.requester = requester;
                 None
             }
         });

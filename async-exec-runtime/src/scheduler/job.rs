@@ -11,7 +11,7 @@ use super::context::JobContext;
 use super::schedule::{Cadence, Schedule};
 use crate::report::{ErrorValue, NextTry};
 use crate::run::{Attempts, Body};
-use crate::spi::Lineage;
+use crate::spi::{JobOutline, Lineage};
 
 pub(super) type MakeBody = Arc<dyn Fn(JobContext) -> Body + Send + Sync>;
 /// A function of the body's error, with the type that it expects.
@@ -237,6 +237,23 @@ impl Job {
 
     pub(super) fn metrics_label(&self) -> &str {
         self.group.as_deref().unwrap_or(if self.transient { "dynamic" } else { &self.name })
+    }
+
+    pub(crate) fn outline(&self) -> JobOutline {
+        self.outline_with(&self.schedules)
+    }
+
+    pub(super) fn outline_with(&self, schedules: &[Schedule]) -> JobOutline {
+        let has_lock = self.lock.is_some();
+        let shared =
+            schedules.iter().filter(|it| has_lock || matches!(it.cadence, Cadence::Cron(_)));
+        JobOutline {
+            name: self.name.clone(),
+            schedule: Vec::from_iter(schedules.iter().map(Schedule::to_string)).join("; "),
+            has_lock,
+            jitter: schedules.iter().map(|it| it.jitter).max().unwrap_or_default(),
+            series: shared.filter_map(Schedule::series_name).collect(),
+        }
     }
 
     pub(super) fn lease(&self) -> Duration {

@@ -71,6 +71,16 @@ impl Pauses {
         }
     }
 
+    pub(super) fn note_own(&self, job: &str, is_paused: bool) {
+        self.backend.locks().note_own_pause(job, is_paused);
+    }
+
+    pub(super) fn note_outline(&self, job: &super::Job, outline: Option<crate::spi::JobOutline>) {
+        if !job.transient {
+            self.backend.locks().note_outline(&job.name, outline);
+        }
+    }
+
     pub(super) fn has_asked_in_vain(&self) -> bool {
         let list = self.list.lock();
         list.has_asked && list.paused.is_none()

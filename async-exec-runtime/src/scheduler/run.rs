@@ -16,7 +16,7 @@ use super::outage::Outage;
 use super::prepared::Prepared;
 use super::schedule::Cadence;
 use super::scheduled::Scheduled;
-use super::state::{JobState, TriggerId};
+use super::state::{JobState, Requester, TriggerId};
 use super::status::Outcome;
 use crate::executor::{Entry, TaskId, frame};
 use crate::report::{Cause, ErrorValue, Fault, Label, NextTry, TaskFailure, log, shortened};
@@ -48,6 +48,7 @@ pub(super) struct Running {
     outcome: Option<Outcome>,
     is_recorded: bool,
     next_try: Option<Duration>,
+    requester: Option<Requester>,
 }
 
 impl Scheduled {
@@ -127,6 +128,7 @@ impl Scheduled {
         let mut running = Running::new(self, body, tick, now);
         (running.follows, running.turn, running.patience) = (follows, turn, patience);
         running.taken = taken;
+        running.requester = state.requester.take_if(|_| taken.is_none());
         Some(running)
     }
 }
@@ -175,6 +177,7 @@ impl Running {
             outcome: None,
             is_recorded: false,
             next_try: None,
+            requester: None,
         }
     }
 
@@ -232,6 +235,9 @@ impl Running {
     }
 
     async fn run_body(&mut self, lease_lost: Option<Arc<Signal>>) -> Ended<()> {
+        if let Some(requester) = self.requester.take() {
+            let _ = requester.send(Ok(()));
+        }
         let (job, body, tick) = (&self.job, &self.body, self.tick);
         job.meters.started(self.began.wall, tick);
         self.metered = true;
@@ -292,6 +298,9 @@ pub(super) fn cancelled() -> Outcome {
 impl Drop for Running {
     fn drop(&mut self) {
         let outcome = self.outcome.take().unwrap_or_else(cancelled);
+        if let (Some(requester), &Outcome::Skipped(reason)) = (self.requester.take(), &outcome) {
+            let _ = requester.send(Err(reason));
+        }
         let status = match outcome {
             Outcome::Failed { kind, .. } => ("ERROR", kind),
             Outcome::Stopped => ("STOPPED", "none"),

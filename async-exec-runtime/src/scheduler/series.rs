@@ -4,8 +4,11 @@ use std::time::Duration;
 
 use async_exec_core::agenda::{Series, next_multiple};
 use async_exec_core::{Dst, Zone, ZoneRules, format_duration, options};
+use chrono::{DateTime, Utc};
 
 use super::schedule::{Cadence, Schedule};
+use crate::spi::JobOutline;
+use crate::time::clock;
 
 impl Schedule {
     pub(super) fn series(&self) -> Series<'_> {
@@ -46,5 +49,13 @@ impl Schedule {
             _ => Self::fixed_rate(options::period(name.strip_prefix("every ")?).ok()?),
         };
         schedule.settle(true, rules).ok().map(|()| schedule)
+    }
+}
+
+impl JobOutline {
+    /// The first tick after this time of one of its `series`.
+    pub fn tick_after(series: &str, time: DateTime<Utc>) -> Option<DateTime<Utc>> {
+        let schedule = Schedule::of_series(series, &ZoneRules::Bundled)?;
+        schedule.first_after(clock::from_date(time)).map(clock::to_date)
     }
 }

@@ -20,6 +20,8 @@ use crate::time::{Alarm, Now, clock};
 
 const REMEMBERED_RUNS: usize = 10;
 
+pub(super) type Requester = tokio::sync::oneshot::Sender<Result<(), SkipReason>>;
+
 /// Names a trigger for as long as the job is not rescheduled.
 #[derive(Clone, Copy)]
 pub(super) struct TriggerId {
@@ -35,6 +37,9 @@ pub(super) struct JobState {
     pub(super) epoch: u64,
     /// A run that was asked for, with when.
     pub(super) requested: Option<DateTime<Utc>>,
+    /// Who waits to hear whether that run begins.
+    pub(super) requester: Option<Requester>,
+    pub(super) has_missed_tick: bool,
     pub(super) dispatched: bool,
     /// When each run that is going began.
     pub(super) running: SmallVec<[DateTime<Utc>; 1]>,
@@ -76,6 +81,7 @@ pub(super) struct JobState {
 impl JobState {
     pub(super) fn skip(&mut self, count: u64, reason: SkipReason) {
         if count > 0 {
+            self.has_missed_tick |= matches!(reason, SkipReason::Misfire | SkipReason::Rejected);
             *self.skips.entry(reason).or_default() += count;
             *self.unreported.skips.entry(reason).or_default() += count;
         }
@@ -92,6 +98,9 @@ impl JobState {
         self.skip_backlogs(reason, |_| true);
         let requested = u64::from(self.requested.take().is_some());
         self.skip(requested, reason);
+        if let Some(requester) = self.requester.take() {
+            let _ = requester.send(Err(reason));
+        }
     }
 
     pub(super) fn caught_up(&mut self) {
@@ -157,6 +166,7 @@ impl JobState {
 
     pub(super) fn note_start(&mut self, task: TaskId, began: Now) {
         self.last_task = Some(task);
+        self.has_missed_tick = false;
         self.running.push(clock::to_date(began.wall));
     }
 

@@ -25,7 +25,9 @@ pub struct JobStatus {
     pub schedules: Vec<(Schedule, Option<DateTime<Utc>>)>,
     /// Whether its ticks are being skipped on request.
     pub paused: bool,
-    /// Whether that request is the store's, and so holds on every replica.
+    /// Whether it has a pause of this replica's own, from [`JobHandle::pause`](crate::JobHandle::pause).
+    pub paused_here: bool,
+    /// Whether the store has it paused on every replica.
     pub paused_everywhere: bool,
     /// When the current run began, or the earliest of several that overlap.
     pub running_since: Option<DateTime<Utc>>,
@@ -37,6 +39,8 @@ pub struct JobStatus {
     pub zone_rules: String,
     /// For how long a tick has been due with no run beginning, here or on another replica.
     pub overdue: Duration,
+    /// Whether a tick has been dropped here since a run last began, as a misfire or by a full executor.
+    pub has_missed_tick: bool,
     /// Its last ten finished runs, newest first.
     pub recent: Vec<Run>,
     /// When a run last ended well.

@@ -19,6 +19,10 @@ pub trait Locks: Send + Sync {
     fn last_activity<'a>(&'a self, _lock: &'a str, _job: &'a str) -> Reply<'a, Duration> {
         Box::pin(async { Ok(Duration::ZERO) })
     }
+    /// Has the next heartbeat say whether a job is paused on this replica alone.
+    fn note_own_pause(&self, _job: &str, _is_paused: bool) {}
+    /// The same for a job that it started with, and that has been rescheduled or removed.
+    fn note_outline(&self, _job: &str, _outline: Option<JobOutline>) {}
     /// The jobs that are paused on every replica.
     fn paused_jobs(&self) -> Reply<'_, Vec<String>> {
         Box::pin(async { Ok(Vec::new()) })
@@ -49,6 +53,17 @@ pub struct Lineage {
     pub traits: String,
     /// The names of this program's other jobs.
     pub siblings: Vec<String>,
+}
+
+/// What a replica tells the others of a job in its program.
+#[derive(Clone, Debug)]
+pub struct JobOutline {
+    pub name: String,
+    pub schedule: String,
+    pub has_lock: bool,
+    pub jitter: Duration,
+    /// The series whose ticks are the same on every replica.
+    pub series: Vec<String>,
 }
 
 /// For the job's history.

@@ -12,8 +12,8 @@ mod waits;
 pub use self::backend::{Backend, Backlog, DeadTask, Reply, Tasks, Worker};
 pub use self::durable::{DurableRoute, Ending, Load, Offer, Started};
 pub use self::locks::{
-    Declaration, Duty, Grant, Heartbeat, History, LastRun, Lineage, LockRequest, Locks, Period,
-    RunNote, Turn,
+    Declaration, Duty, Grant, Heartbeat, History, JobOutline, LastRun, Lineage, LockRequest, Locks,
+    Period, RunNote, Turn,
 };
 pub use self::setup::{Admission, Host, Setup, Signature, StoreSettings, WallClock};
 pub use self::waits::{Awaited, StoredWait, StoredWaits};

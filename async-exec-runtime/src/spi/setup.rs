@@ -34,6 +34,8 @@ pub struct Setup<'a> {
     pub zone_rules: &'a Arc<ZoneRules>,
     /// The names of the jobs that tick here from the start.
     pub jobs: Vec<&'a str>,
+    /// The jobs that are switched on, here or not.
+    pub outlines: Vec<super::JobOutline>,
     /// The types of the decorators that do not reach durable tasks.
     pub unstored_decorators: Vec<&'static str>,
     pub(crate) is_first_replica: bool,

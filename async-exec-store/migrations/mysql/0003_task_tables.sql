@@ -44,6 +44,7 @@ CREATE TABLE IF NOT EXISTS async_exec_task_3 (
     progress_done       BIGINT,
     progress_total      BIGINT,
     context             TEXT,
+    replica             VARBINARY(255),
     payload             MEDIUMTEXT NOT NULL,
     size                INTEGER AS (LENGTH(payload)) STORED,
     section             VARBINARY(16) AS (COALESCE(waits_for, state)) STORED,
@@ -79,6 +80,7 @@ CREATE TABLE IF NOT EXISTS async_exec_ended (
     progress_done BIGINT,
     progress_total BIGINT,
     context     TEXT,
+    replica     VARBINARY(255),
     is_dead     BOOLEAN AS (state = 'dead') STORED,
     KEY async_exec_ended_age (is_dead, kept_until, ended_at, id),
     KEY async_exec_ended_search (search_key, id)
@@ -89,6 +91,7 @@ CREATE TABLE IF NOT EXISTS async_exec_failure (
     number    INTEGER NOT NULL,
     attempt   INTEGER NOT NULL,
     failed_at BIGINT NOT NULL,
+    replica   VARBINARY(255),
     error     MEDIUMTEXT NOT NULL,
     PRIMARY KEY (task_id, number)
 ) ENGINE = InnoDB CHARACTER SET utf8mb4;
@@ -141,6 +144,17 @@ CREATE TABLE IF NOT EXISTS async_exec_signal (
 CREATE TABLE IF NOT EXISTS async_exec_store (id VARBINARY(32) NOT NULL PRIMARY KEY) ENGINE = InnoDB;
 SET @store_id = REPLACE(UUID(), '-', '');
 INSERT INTO async_exec_store SELECT @store_id FROM DUAL WHERE NOT EXISTS (SELECT 1 FROM async_exec_store);
+
+-- What each worker has done with each name in the five minutes from `since` on, for the last hours.
+CREATE TABLE IF NOT EXISTS async_exec_activity (
+    since        BIGINT NOT NULL,
+    worker       BIGINT NOT NULL,
+    name         VARBINARY(255) NOT NULL,
+    done         BIGINT NOT NULL,
+    failed       BIGINT NOT NULL,
+    longest_wait BIGINT NOT NULL,
+    PRIMARY KEY (since, worker, name)
+) ENGINE = InnoDB;
 
 CREATE TABLE IF NOT EXISTS async_exec_start (
     claim_token BIGINT NOT NULL,

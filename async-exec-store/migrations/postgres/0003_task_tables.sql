@@ -31,7 +31,8 @@ CREATE TABLE async_exec_ended (
     signals     INTEGER NOT NULL DEFAULT 0,
     progress_done  BIGINT,
     progress_total BIGINT,
-    context     TEXT
+    context     TEXT,
+    replica     TEXT
 ) WITH (autovacuum_vacuum_scale_factor = 0.02);
 
 -- The latest failed attempts of each task. `number` goes on counting when `attempt` starts anew.
@@ -41,6 +42,7 @@ CREATE TABLE async_exec_failure (
     attempt   INTEGER NOT NULL,
     failed_at BIGINT NOT NULL,
     error     TEXT NOT NULL,
+    replica   TEXT,
     PRIMARY KEY (task_id, number)
 );
 
@@ -103,6 +105,17 @@ CREATE TABLE async_exec_signal (
     PRIMARY KEY (task_id, number)
 );
 
+-- What each worker has done with each name in the five minutes from `since` on, for the last hours.
+CREATE TABLE async_exec_activity (
+    since        BIGINT NOT NULL,
+    worker       BIGINT NOT NULL,
+    done         BIGINT NOT NULL,
+    failed       BIGINT NOT NULL,
+    longest_wait BIGINT NOT NULL,
+    name         TEXT COLLATE "C" NOT NULL,
+    PRIMARY KEY (since, worker, name)
+);
+
 -- One row, which makes this store's idempotency keys its own.
 CREATE TABLE async_exec_store (id TEXT COLLATE "C" PRIMARY KEY);
 INSERT INTO async_exec_store VALUES (md5(random()::text || clock_timestamp()::text));
@@ -154,10 +167,11 @@ DROP INDEX async_exec_task_queue, async_exec_task_age, async_exec_task_dedup, as
 --                      `children`, or the next step of its `undo`
 -- priority             higher first; null stands for that of its function
 -- limit_key            the value under which limits count it
--- search_key           its `search_by` argument
+-- search_key           its `search_by` argument, in lower case
 -- stored_at            when it was enqueued, unless that was before this format
 -- due_at               when it may start, which is also its place in its queue
 -- started_at           when it was last claimed
+-- replica              by which replica
 -- claim_token          new with each claim, and named by every statement of the worker
 -- lease_until          when it loses that claim
 -- is_prefetched        it was claimed ahead of a free slot, and is not known to have begun
@@ -183,6 +197,7 @@ DROP INDEX async_exec_task_queue, async_exec_task_age, async_exec_task_dedup, as
 ALTER TABLE async_exec_task
     ADD COLUMN waits_for TEXT COLLATE "C",
     ADD COLUMN context TEXT,
+    ADD COLUMN replica TEXT,
     ADD COLUMN search_key TEXT COLLATE "C",
     ADD COLUMN stored_at BIGINT,
     ADD COLUMN claim_token BIGINT,

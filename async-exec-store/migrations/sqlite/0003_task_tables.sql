@@ -41,6 +41,7 @@ CREATE TABLE async_exec_task (
     progress_done       INTEGER,
     progress_total      INTEGER,
     context             TEXT,
+    replica             TEXT,
     payload             TEXT NOT NULL
 );
 
@@ -65,6 +66,7 @@ CREATE TABLE async_exec_ended (
     progress_done INTEGER,
     progress_total INTEGER,
     context     TEXT,
+    replica     TEXT,
     value_error TEXT,
     value       TEXT,
     payload     TEXT NOT NULL
@@ -75,6 +77,7 @@ CREATE TABLE async_exec_failure (
     number    INTEGER NOT NULL,
     attempt   INTEGER NOT NULL,
     failed_at INTEGER NOT NULL,
+    replica   TEXT,
     error     TEXT NOT NULL,
     PRIMARY KEY (task_id, number)
 );
@@ -125,6 +128,17 @@ CREATE TABLE async_exec_signal (
 
 CREATE TABLE async_exec_store (id TEXT NOT NULL PRIMARY KEY);
 INSERT INTO async_exec_store VALUES (lower(hex(randomblob(16))));
+
+-- What each worker has done with each name in the five minutes from `since` on, for the last hours.
+CREATE TABLE async_exec_activity (
+    since        INTEGER NOT NULL,
+    worker       INTEGER NOT NULL,
+    name         TEXT NOT NULL,
+    done         INTEGER NOT NULL,
+    failed       INTEGER NOT NULL,
+    longest_wait INTEGER NOT NULL,
+    PRIMARY KEY (since, worker, name)
+) WITHOUT ROWID;
 
 -- No id is given out twice, not even that of a task which has been deleted.
 UPDATE sqlite_sequence SET name = 'async_exec_task' WHERE name = 'async_exec_task_2';

@@ -6,7 +6,10 @@ use super::retries::retry;
 use super::transactions::{close_ledger, open_ledger};
 use super::{Backend, Purpose, Retention, TaskSession};
 use crate::model::units::Micros;
-use crate::model::{Cancellation, EndedRow, Ledger, Locked, Result, TaskState};
+use crate::model::{
+    Cancellation, EndedRow, Ledger, Locked, Result, StepChanges, StepKind, StepRow, StepState,
+    TaskState, WaitsFor,
+};
 
 #[derive(Clone, Copy)]
 pub(crate) enum Edit {
@@ -14,8 +17,13 @@ pub(crate) enum Edit {
     Reschedule(Micros),
     /// Removes a task unless it is running.
     Delete,
+    /// Makes a ready task due, unless it is or follows another.
+    Start,
+    Wake,
     DeleteDead,
-    RetryDead,
+    DeleteEnded,
+    /// Makes a task ready again that has ended in this state.
+    Revive(TaskState),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -31,6 +39,8 @@ pub(crate) enum Edited {
     /// It has children at work, or steps to undo.
     NeedsUnwinding,
     KeyTakenBy(i64),
+    /// It starts when the task that has its key has ended.
+    Follows,
     /// Only a retry of this parent runs it again.
     ChildOf(i64),
     /// Another transaction has a row locked that the edit needs.
@@ -59,12 +69,16 @@ pub(crate) async fn edit(
     let ids = |keep: fn(&Edit) -> bool| {
         Vec::from_iter(edits.iter().filter(|(_, edit)| keep(edit)).map(|&(id, _)| id))
     };
-    let unfinished = ids(|edit| matches!(edit, Edit::Cancel | Edit::Reschedule(_) | Edit::Delete));
+    let unfinished = ids(|edit| {
+        matches!(edit, Edit::Cancel | Edit::Reschedule(_) | Edit::Delete | Edit::Start | Edit::Wake)
+    });
     let mut ledger = open_ledger(&mut *session, &unfinished, retention).await?;
-    let finished = ids(|edit| matches!(edit, Edit::Delete | Edit::DeleteDead | Edit::RetryDead));
+    let finished = ids(|edit| {
+        matches!(edit, Edit::Delete | Edit::DeleteDead | Edit::DeleteEnded | Edit::Revive(_))
+    });
     let mut ended = lock_ended(&mut *session, &finished).await?;
 
-    let mut retried = Vec::new();
+    let (now, mut retried) = (session.now().await?, Vec::new());
     let mut results = Vec::from_iter(edits.iter().map(|&(id, edit)| {
         match edit {
             Edit::Cancel => match ledger.cancel(id) {
@@ -76,10 +90,15 @@ pub(crate) async fn edit(
             },
             Edit::Reschedule(time) => ledger.reschedule(id, time).into(),
             Edit::Delete => delete(&mut ledger, &mut ended, id).unwrap_or(Edited::Locked),
-            Edit::DeleteDead => take_dead(&mut ended, id)
-                .and_then(|dead| dead.map_or(Ok(false), |_| ledger.delete(id).map(|()| true)))
-                .into(),
-            Edit::RetryDead => take_dead(&mut ended, id)
+            Edit::Start => start(&mut ledger, id, now).unwrap_or(Edited::Locked),
+            Edit::Wake => ledger.wake(id).into(),
+            Edit::DeleteDead | Edit::DeleteEnded => {
+                let state = matches!(edit, Edit::DeleteDead).then_some(TaskState::Dead);
+                take_ended(&mut ended, id, state)
+                    .and_then(|row| row.map_or(Ok(false), |_| ledger.delete(id).map(|()| true)))
+                    .into()
+            }
+            Edit::Revive(state) => take_ended(&mut ended, id, Some(state))
                 .map(|dead| dead.map(|dead| retried.push(dead)).is_some())
                 .into(),
         }
@@ -87,8 +106,12 @@ pub(crate) async fn edit(
     close_ledger(&mut *session, ledger).await?;
     let refusals = retry(&mut *session, retried).await?;
     for ((id, edit), result) in edits.iter().zip(&mut results) {
-        if let (Edit::RetryDead, Some(&refusal)) = (edit, refusals.get(id)) {
-            *result = refusal;
+        match (edit, refusals.get(id)) {
+            (Edit::Revive(_), Some(&refusal)) => *result = refusal,
+            (Edit::Wake, _) if *result == Edited::Changed => {
+                end_sleep(&mut *session, *id, now).await?
+            }
+            _ => {}
         }
     }
     session.commit().await.map(|()| results)
@@ -118,10 +141,34 @@ fn delete(ledger: &mut Ledger<'_>, ended: &mut Ended, id: i64) -> Result<Edited,
     }
 }
 
-fn take_dead(ended: &mut Ended, id: i64) -> Result<Option<EndedRow>, Locked> {
+fn start(ledger: &mut Ledger<'_>, id: i64, now: Micros) -> Result<Edited, Locked> {
+    match ledger.task(id)? {
+        Some(task) if task.waits_for == Some(WaitsFor::Task) => Ok(Edited::Follows),
+        Some(task) if task.due_at > now => Ok(ledger.reschedule(id, now).into()),
+        _ => Ok(Edited::NotFound),
+    }
+}
+
+/// A task sleeps in its last step.
+async fn end_sleep(session: &mut dyn TaskSession, id: i64, now: Micros) -> Result<()> {
+    let sleep = session.steps(id).await?.pop().filter(|step| step.kind == StepKind::Sleep);
+    let ended = sleep.map(|step| StepRow { state: StepState::Done, stored_at: now, ..step });
+    session
+        .apply_steps(&StepChanges { steps: Vec::from_iter(ended), ..StepChanges::default() })
+        .await
+}
+
+/// Takes the task if it has ended in `state`, or without that in any.
+fn take_ended(
+    ended: &mut Ended,
+    id: i64,
+    state: Option<TaskState>,
+) -> Result<Option<EndedRow>, Locked> {
     match ended.get(&id) {
         Some(None) => Err(Locked),
-        Some(Some(row)) if row.state == TaskState::Dead => Ok(ended.remove(&id).flatten()),
+        Some(Some(row)) if state.is_none_or(|state| state == row.state) => {
+            Ok(ended.remove(&id).flatten())
+        }
         _ => Ok(None),
     }
 }

@@ -30,7 +30,8 @@ pub(crate) trait LockSession: Send {
     /// The heartbeats of those that have left one, in any order.
     async fn heartbeats(&mut self, replicas: &[i64]) -> Result<Vec<Heartbeat>>;
 
-    async fn replicas(&mut self) -> Result<Vec<Replica>>;
+    /// Those that are listed, or else those that have lately fallen silent without a goodbye.
+    async fn replicas(&mut self, are_lost: bool) -> Result<Vec<Replica>>;
 
     /// The runs of each job, the latest first.
     async fn runs(&mut self, jobs: &[&str], limit: usize) -> Result<Vec<Vec<StoredRun>>>;

@@ -26,7 +26,8 @@ pub(crate) use self::edits::{Edit, Edited, edit};
 pub(crate) use self::locks::{HEARTBEAT_RETENTION, LockSession};
 pub(crate) use self::steps::write_steps;
 pub(crate) use self::tasks::{
-    Inspection, Limits, Queues, Rows, Schedules, StepRows, TaskSession, Transaction,
+    Activities, Inspection, Limits, Queues, Rows, Schedules, Search, StepRows, TaskSession,
+    Transaction,
 };
 pub(crate) use self::transactions::{Retention, advance, note, record, rescue};
 pub(crate) use self::unwinding::unwind;

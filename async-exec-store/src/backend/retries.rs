@@ -1,4 +1,4 @@
-//! Making dead tasks ready again.
+//! Making dead or cancelled tasks ready again.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;

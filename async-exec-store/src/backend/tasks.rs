@@ -8,19 +8,20 @@ use async_trait::async_trait;
 
 use crate::model::units::Micros;
 use crate::model::{
-    Batch, Changes, ChildRow, Claim, ClaimRequest, Claimed, EndedRow, Expiry, Held, KeyPage,
-    KeyRequest, KeyRow, LimitedClaim, NewSignal, NewTask, Poll, Progress, QueueId, QueuedTask,
-    Receipt, Result, ScheduleRow, SignalRow, Starts, StepChanges, StepRow, TaskQuery, TaskRecord,
-    TaskRow, Upkeep, Usage, UsageRequest,
+    ActivityRow, Batch, Changes, ChildCount, ChildRow, Claim, ClaimRequest, Claimed, EndedRow,
+    Expiry, Held, KeyPage, KeyRequest, KeyRow, LimitedClaim, NewSignal, NewTask, Poll, Progress,
+    QueueId, QueuedTask, Receipt, Result, ScheduleRow, SignalRow, Starts, StepChanges, StepRow,
+    TaskCounts, TaskQuery, TaskRecord, TaskRow, Upkeep, Usage, UsageRequest,
 };
 
 pub(crate) trait TaskSession:
-    Transaction + Queues + Limits + Rows + StepRows + Inspection + Schedules
+    Transaction + Queues + Limits + Rows + StepRows + Inspection + Search + Activities + Schedules
 {
 }
 
-impl<T: Transaction + Queues + Limits + Rows + StepRows + Inspection + Schedules> TaskSession
-    for T
+impl<
+    T: Transaction + Queues + Limits + Rows + StepRows + Inspection + Search + Activities + Schedules,
+> TaskSession for T
 {
 }
 
@@ -166,11 +167,49 @@ pub(crate) trait StepRows {
     async fn forget_failed_children(&mut self, task: i64, step: u32) -> Result<()>;
 }
 
+/// An operator's searches.
+#[async_trait]
+pub(crate) trait Search {
+    async fn list(&mut self, query: &TaskQuery) -> Result<Vec<TaskRecord>>;
+
+    /// The ids of what `list` would return.
+    async fn ids(&mut self, query: &TaskQuery) -> Result<Vec<i64>>;
+
+    /// Ignores the query's limit.
+    async fn count_found(&mut self, query: &TaskQuery) -> Result<TaskCounts>;
+
+    async fn count_children(&mut self, task: i64) -> Result<Vec<ChildCount>>;
+
+    /// As [`Schedules::schedules`], of those whose names hold `part` in any letter case.
+    async fn find_schedules(
+        &mut self,
+        part: &str,
+        from: &str,
+        limit: usize,
+    ) -> Result<Vec<(ScheduleRow, NewTask)>>;
+}
+
+/// Each worker has rows of its own, so it waits for no other and can repeat a write.
+#[async_trait]
+pub(crate) trait Activities {
+    /// Replaces the worker's rows of the period that begins at `since`, and commits.
+    async fn put_activity(
+        &mut self,
+        worker: i64,
+        since: Micros,
+        rows: &[&ActivityRow],
+    ) -> Result<()>;
+
+    /// Deletes every worker's periods that began before `until`, and commits.
+    async fn prune_activity(&mut self, until: Micros) -> Result<()>;
+
+    /// The sums over all workers, for the periods that began at `from` or later.
+    async fn activity(&mut self, from: Micros) -> Result<Vec<ActivityRow>>;
+}
+
 /// What applications and operators ask about stored tasks.
 #[async_trait]
 pub(crate) trait Inspection {
-    async fn list(&mut self, query: &TaskQuery) -> Result<Vec<TaskRecord>>;
-
     /// The names that have a task which is running, or is due and not paused, all at one instant.
     async fn due_names(&mut self) -> Result<Vec<String>>;
 
@@ -187,9 +226,6 @@ pub(crate) trait Inspection {
     async fn next_schedule(&mut self, after: Micros) -> Result<Option<Micros>>;
 
     async fn dead_tasks(&mut self, limit: usize) -> Result<Vec<DeadTask>>;
-
-    /// Up to `count` of the dead tasks, by rising id.
-    async fn dead_ids(&mut self, name: Option<&str>, after: i64, count: usize) -> Result<Vec<i64>>;
 }
 
 /// Stored schedules. `model::schedule` has the protocol.

@@ -12,6 +12,7 @@ use async_exec_runtime::{Backlog, DeadTask, Retry};
 use super::Store;
 use super::tier::Tier;
 use crate::locks::Identity;
+use crate::model::DeclaredJob;
 use crate::model::keys::check_key;
 use crate::ticker::Ticker;
 use crate::worker::{self, DeclaredEntry, DurableEntry, Task, all_definitions};
@@ -125,9 +126,11 @@ impl Backend for Store {
         };
         let tasks = tasks(setup, |name| self.keeps_tasks() && runs_here(name));
         let task_names = tasks.iter().map(|task| task.name().to_owned());
-        self.locks
-            .identity
-            .serves(task_names.collect(), setup.jobs.iter().map(|&job| job.to_owned()).collect());
+        self.locks.identity.describe(|about| {
+            about.tasks = task_names.collect();
+            about.jobs = setup.jobs.iter().map(|&job| job.to_owned()).collect();
+            about.declared_jobs = setup.outlines.iter().cloned().map(DeclaredJob::new).collect();
+        });
         for DurableEntry(task) in inventory::iter::<DurableEntry>() {
             if let Some(retention) = setup.retention(&task.signature) {
                 self.retentions.set(task.signature.name, retention);
@@ -158,6 +161,7 @@ impl Backend for Store {
         let worker = Arc::new(worker::Worker::new(
             backend,
             self.tuning,
+            self.locks.identity.name.clone(),
             tasks,
             retentions,
             setup.host(),

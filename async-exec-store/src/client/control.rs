@@ -12,8 +12,8 @@ use crate::backend::{self, Edit, Edited};
 use crate::model::keys::check_key;
 use crate::model::units::duration;
 use crate::model::{
-    BATCH, Cancellation, ErrorKind, KeyRow, MOST_LISTED, Poll, Result, StepRecord, StoreError,
-    TaskQuery, TaskQueue, TaskRecord,
+    Applied, BATCH, Cancellation, ErrorKind, KeyRow, MOST_LISTED, Poll, Result, StepRecord,
+    StepRow, StoreError, TaskAction, TaskCounts, TaskQuery, TaskQueue, TaskRecord, TaskState,
 };
 use crate::worker::announce;
 
@@ -30,6 +30,33 @@ pub(super) fn check_page(limit: usize) -> Result<()> {
         StoreError::refused(format_args!("a page of {limit} is over the limit of {MOST_LISTED}"))
     };
     (limit <= MOST_LISTED).then_some(()).ok_or_else(why)
+}
+
+fn check_query(query: &TaskQuery) -> Result<()> {
+    check_page(query.limit)?;
+    query.name.iter().chain(&query.name_part).try_for_each(|name| check_name(name))?;
+    let text = query.error_part.as_deref().unwrap_or_default();
+    check_key("the text to search for", text).map_err(StoreError::refused)
+}
+
+/// Says why a task that was found has not been changed.
+fn refusal(id: i64, edited: Edited) -> Option<String> {
+    Some(match edited {
+        Edited::Running => {
+            format!("task {id} is running; cancel it, and delete it once it has stopped")
+        }
+        Edited::NeedsUnwinding => format!(
+            "task {id} has children or steps to undo; cancel it, and delete it once it has ended"
+        ),
+        Edited::ChildOf(parent) => format!(
+            "task {id} was not retried, since its parent, task {parent}, has not ended, was cancelled, or would call it again if it were retried"
+        ),
+        Edited::KeyTakenBy(holder) => {
+            format!("task {id} was not retried, since its `dedup_key` is taken by task {holder}")
+        }
+        Edited::Follows => format!("task {id} starts only after the task that has its `dedup_key`"),
+        _ => return None,
+    })
 }
 
 impl Store {
@@ -49,7 +76,16 @@ impl Store {
     ///
     /// The store is Redis, or the database fails.
     pub async fn steps(&self, id: i64) -> Result<Vec<StepRecord>, StoreError> {
-        Ok(self.inspect().await?.steps(id).await?.into_iter().map(StepRecord::new).collect())
+        let mut session = self.inspect().await?;
+        let (steps, mut counts) = (session.steps(id).await?, BTreeMap::<_, Vec<_>>::new());
+        for count in session.count_children(id).await? {
+            counts.entry(count.step).or_default().push(count);
+        }
+        let record = |step: StepRow| {
+            let counts = counts.remove(&step.number).unwrap_or_default();
+            StepRecord::new(step, &counts)
+        };
+        Ok(steps.into_iter().map(record).collect())
     }
 
     /// One page of the stored tasks, by rising id.
@@ -58,9 +94,72 @@ impl Store {
     ///
     /// The page is larger than 1,000, the store is Redis, or the database fails.
     pub async fn list_tasks(&self, query: TaskQuery) -> Result<Vec<TaskRecord>, StoreError> {
-        check_page(query.limit)?;
-        query.name.iter().chain(&query.name_part).try_for_each(|name| check_name(name))?;
+        check_query(&query)?;
         self.inspect().await?.list(&query).await
+    }
+
+    /// The ids of the tasks that [`list_tasks`](Self::list_tasks) would return.
+    ///
+    /// # Errors
+    ///
+    /// As for `list_tasks`.
+    pub async fn task_ids(&self, query: TaskQuery) -> Result<Vec<i64>, StoreError> {
+        check_query(&query)?;
+        self.inspect().await?.ids(&query).await
+    }
+
+    /// Counts all the tasks that the query finds, whatever its limit. It reads each of them.
+    ///
+    /// # Errors
+    ///
+    /// As for [`list_tasks`](Self::list_tasks).
+    pub async fn count_tasks(&self, query: TaskQuery) -> Result<TaskCounts, StoreError> {
+        check_query(&query)?;
+        self.inspect().await?.count_found(&query).await
+    }
+
+    /// Does one thing to up to 1,000 tasks, and returns what became of each.
+    ///
+    /// # Errors
+    ///
+    /// There are more ids, the store is Redis, or the database fails.
+    pub async fn apply(&self, action: TaskAction, ids: &[i64]) -> Result<Vec<Applied>, StoreError> {
+        check_page(ids.len())?;
+        let (edit, needed) = match action {
+            TaskAction::Retry => (Edit::Revive(TaskState::Dead), "dead"),
+            TaskAction::Requeue => (Edit::Revive(TaskState::Cancelled), "cancelled"),
+            TaskAction::Start => (Edit::Start, "delayed"),
+            TaskAction::Wake => (Edit::Wake, "sleeping"),
+            TaskAction::Cancel => (Edit::Cancel, "waiting or running"),
+            TaskAction::Delete => (Edit::DeleteEnded, "ended"),
+        };
+        let mut results = self.apply_edits(ids.iter().map(|&id| (id, edit)).collect()).await?;
+        let began = Instant::now();
+        while results.contains(&Edited::Locked) && began.elapsed() < LONGEST_LOCK_WAIT {
+            sleep(LOCKED_PAUSE).await;
+            let locked =
+                ids.iter().zip(&mut results).filter(|(_, result)| **result == Edited::Locked);
+            let (edits, places): (Vec<_>, Vec<_>) =
+                locked.map(|(&id, place)| ((id, edit), place)).unzip();
+            let again = self.apply_edits(edits).await.map_err(|error| {
+                StoreError::new(
+                    ErrorKind::OutcomeUnknown,
+                    format_args!("after some tasks: {error}"),
+                )
+            })?;
+            places.into_iter().zip(again).for_each(|(place, result)| *place = result);
+        }
+        let applied = ids.iter().zip(results).map(|(&id, result)| match result {
+            Edited::Changed => Applied::Changed,
+            Edited::Stopping | Edited::Unwinding => Applied::Stopping,
+            Edited::Locked => {
+                Applied::Refused(format!("another transaction has task {id} locked; try again"))
+            }
+            other => Applied::Refused(
+                refusal(id, other).unwrap_or_else(|| format!("there is no {needed} task {id}")),
+            ),
+        });
+        Ok(applied.collect())
     }
 
     /// Counts the durable tasks of every name: exactly up to 100,000 in a state, and from a sample
@@ -201,7 +300,7 @@ impl Store {
     /// Another task, which the message names, has its key now, or is its parent and has not
     /// succeeded. Or the store is Redis, or the database fails.
     pub async fn retry_dead(&self, id: i64) -> Result<bool, StoreError> {
-        self.edit(id, Edit::RetryDead).await
+        self.edit(id, Edit::Revive(TaskState::Dead)).await
     }
 
     /// Retries every dead task, or those of one stored name, and returns how many. One that
@@ -211,7 +310,7 @@ impl Store {
     ///
     /// The store is Redis, or the database fails. Some may have been retried by then.
     pub async fn retry_all_dead(&self, name: Option<&str>) -> Result<u64, StoreError> {
-        self.edit_all_dead(name, Edit::RetryDead).await
+        self.edit_all_dead(name, Edit::Revive(TaskState::Dead)).await
     }
 
     /// Deletes every dead task, or those of one stored name, and returns how many.
@@ -236,35 +335,18 @@ impl Store {
             let asked = tokio::spawn(async move {
                 store.edits.ask((id, edit), |edits| store.apply_edits(edits)).await
             });
-            let why = match asked
-                .await
-                .map_err(|error| StoreError::bad_reply(error).at_commit())??
-            {
-                done @ (Edited::Changed
-                | Edited::Stopping
-                | Edited::Unwinding
-                | Edited::NotFound) => return Ok(done),
+            match asked.await.map_err(|error| StoreError::bad_reply(error).at_commit())?? {
                 Edited::Locked if began.elapsed() < LONGEST_LOCK_WAIT => {
                     sleep((began.elapsed() / 4).clamp(LOCKED_PAUSE, LOCKED_PAUSE * 3)).await;
-                    continue;
                 }
                 Edited::Locked => {
                     return Err(StoreError::locked(format_args!("the row of task {id}")));
                 }
-                Edited::Running => {
-                    format!("task {id} is running; cancel it, and delete it once it has stopped")
+                done => {
+                    return refusal(id, done)
+                        .map_or(Ok(done), |why| Err(StoreError::conflict(why)));
                 }
-                Edited::NeedsUnwinding => format!(
-                    "task {id} has children or steps to undo; cancel it, and delete it once it has ended"
-                ),
-                Edited::ChildOf(parent) => format!(
-                    "task {id} was not retried, since its parent, task {parent}, has not ended, was cancelled, or would call it again if it were retried"
-                ),
-                Edited::KeyTakenBy(holder) => format!(
-                    "task {id} was not retried, since its `dedup_key` is taken by task {holder}"
-                ),
-            };
-            return Err(StoreError::conflict(why));
+            }
         }
     }
 
@@ -279,11 +361,12 @@ impl Store {
 
     /// It goes by rising id, so that one that dies again meanwhile is not met twice.
     async fn edit_all_dead(&self, name: Option<&str>, edit: Edit) -> Result<u64> {
-        name.map_or(Ok(()), check_name)?;
+        let dead = TaskQuery::default().state(TaskState::Dead).limit(BATCH);
+        let dead = name.into_iter().fold(dead, TaskQuery::name);
         let (mut after, mut count) = (0, 0);
         let batches = async {
             loop {
-                let ids = self.inspect().await?.dead_ids(name, after, BATCH).await?;
+                let ids = self.task_ids(dead.clone().after(after)).await?;
                 let Some(&last) = ids.last() else { return Ok(()) };
                 let results =
                     self.apply_edits(ids.into_iter().map(|id| (id, edit)).collect()).await?;

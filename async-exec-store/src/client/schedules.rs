@@ -151,11 +151,26 @@ impl Store {
         after: Option<&str>,
         limit: usize,
     ) -> Result<Vec<ScheduleRecord>, StoreError> {
-        after.map_or(Ok(()), check_name)?;
+        self.find_schedules("", after, limit).await
+    }
+
+    /// The same for those whose names hold `part`, in any letter case.
+    ///
+    /// # Errors
+    ///
+    /// As for [`list_schedules`](Self::list_schedules).
+    pub async fn find_schedules(
+        &self,
+        part: &str,
+        after: Option<&str>,
+        limit: usize,
+    ) -> Result<Vec<ScheduleRecord>, StoreError> {
+        after.into_iter().chain([part]).try_for_each(check_name)?;
         check_page(limit)?;
         // No name has a lower character.
         let from = after.map(|after| format!("{after}\u{1}")).unwrap_or_default();
-        Ok(self.inspect().await?.schedules(&from, limit).await?.into_iter().map(record).collect())
+        let found = self.inspect().await?.find_schedules(part, &from, limit).await?;
+        Ok(found.into_iter().map(record).collect())
     }
 
     /// The stored schedule that has waited longest for a replica to tick it, and for how long.

@@ -1,13 +1,15 @@
 //! The service as a whole: pauses, the history of jobs, and who is up.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::sync::Weak;
 use std::time::Duration;
 
 use super::Store;
 use super::control::check_name;
 use crate::backend::Purpose;
-use crate::model::{JobRun, MOST_RUNS, Pausable, Replica, Result, StoreError};
+use crate::model::units::{LONGEST, micros};
+use crate::model::{Activity, JobRun, MOST_RUNS, Pausable, Replica, Result, StoreError};
 use crate::worker::announce;
 
 impl Store {
@@ -130,8 +132,46 @@ impl Store {
     ///
     /// The database fails.
     pub async fn replicas(&self) -> Result<Vec<Replica>, StoreError> {
-        let mut replicas = self.backend.locks(Purpose::Inspection).await?.replicas().await?;
+        self.listed_replicas(false).await
+    }
+
+    /// The replicas that have fallen silent in the last day without shutting down, by name.
+    ///
+    /// # Errors
+    ///
+    /// The database fails.
+    pub async fn lost_replicas(&self) -> Result<Vec<Replica>, StoreError> {
+        self.listed_replicas(true).await
+    }
+
+    async fn listed_replicas(&self, are_lost: bool) -> Result<Vec<Replica>> {
+        let mut session = self.backend.locks(Purpose::Inspection).await?;
+        let mut replicas = session.replicas(are_lost).await?;
         replicas.sort_by_cached_key(|replica| (replica.name.clone(), replica.started_at));
         Ok(replicas)
+    }
+
+    /// What has been done with the tasks of each stored name in the last 12 hours, oldest first. A period
+    /// in which nothing was is left out. Workers report every five seconds.
+    ///
+    /// # Errors
+    ///
+    /// The store is Redis, or the database fails.
+    pub async fn activity(&self) -> Result<BTreeMap<String, Vec<Activity>>, StoreError> {
+        let mut session = self.inspect().await?;
+        let from = session.now().await? - micros(Activity::KEPT_FOR);
+        let mut names = BTreeMap::<_, Vec<_>>::new();
+        for row in session.activity(from).await? {
+            let activity = row.to_public();
+            names.entry(row.name).or_default().push(activity);
+        }
+        names.values_mut().for_each(|periods| periods.sort_by_key(|period| period.since));
+        Ok(names)
+    }
+
+    /// For how long this replica keeps a task that succeeded or was cancelled, unless that has a `retention`
+    /// of its own, and for how long a dead one, if not for good.
+    pub fn kept_for(&self) -> (Duration, Option<Duration>) {
+        (self.tuning.retention, Some(self.tuning.dead_retention).filter(|&kept| kept < LONGEST))
     }
 }

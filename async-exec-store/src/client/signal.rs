@@ -40,6 +40,11 @@ impl<T> Signal<T> {
         }
         Self { name, value: PhantomData }
     }
+
+    /// The name that it is stored under.
+    pub const fn name(self) -> &'static str {
+        self.name
+    }
 }
 
 impl<T: StepValue> Signal<T> {

@@ -1,41 +1,52 @@
 //! Who this replica says that it is.
 
-use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use crate::model::About;
 use crate::model::units::Micros;
 
 pub(crate) struct Identity {
     pub(crate) name: String,
-    tasks_and_jobs: OnceLock<[Vec<String>; 2]>,
-    started_at: OnceLock<Micros>,
-    /// The store has the description, which is too long to go with every heartbeat.
-    is_described: AtomicBool,
+    description: Mutex<Description>,
+}
+
+/// It is too long to go with every heartbeat, so it is sent only while the store lacks it.
+#[derive(Default)]
+struct Description {
+    about: About,
+    revision: u64,
+    stored_revision: Option<u64>,
 }
 
 impl Identity {
     pub(crate) fn new(name: Option<String>) -> Self {
         let default = || format!("{}:{}", gethostname::gethostname().display(), std::process::id());
-        let (tasks_and_jobs, started_at, is_described) = Default::default();
-        Self { name: name.unwrap_or_else(default), tasks_and_jobs, started_at, is_described }
+        let name = name.unwrap_or_else(default);
+        let about = About { name: name.clone(), ..About::default() };
+        Self { name, description: Mutex::new(Description { about, ..Description::default() }) }
     }
 
-    pub(crate) fn serves(&self, tasks: Vec<String>, jobs: Vec<String>) {
-        self.tasks_and_jobs.get_or_init(|| [tasks, jobs]);
+    fn lock(&self) -> MutexGuard<'_, Description> {
+        self.description.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// What the next heartbeat is to say, if anything.
-    pub(super) fn about(&self, now: Micros) -> Option<String> {
-        let started_at = *self.started_at.get_or_init(|| now);
-        (!self.is_described.load(Relaxed)).then(|| {
-            let [tasks, jobs] = self.tasks_and_jobs.get().cloned().unwrap_or_default();
-            let about = About { name: self.name.clone(), started_at, tasks, jobs };
-            serde_json::to_string(&about).expect("it is all text and numbers")
-        })
+    pub(crate) fn describe(&self, change: impl FnOnce(&mut About)) {
+        let mut description = self.lock();
+        change(&mut description.about);
+        description.revision += 1;
     }
 
-    pub(super) fn set_described(&self, is_described: bool) {
-        self.is_described.store(is_described, Relaxed);
+    /// Returns the current revision, and what the next heartbeat is to say, if anything.
+    pub(super) fn about(&self, now: Micros) -> (u64, Option<String>) {
+        let Description { about, revision, stored_revision } = &mut *self.lock();
+        if about.started_at == 0 {
+            about.started_at = now;
+        }
+        let json = || serde_json::to_string(about).expect("it is all text and numbers");
+        (*revision, (*stored_revision != Some(*revision)).then(json))
+    }
+
+    pub(super) fn set_stored(&self, revision: Option<u64>) {
+        self.lock().stored_revision = revision;
     }
 }

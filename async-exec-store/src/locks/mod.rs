@@ -24,7 +24,8 @@ use crate::backend::{Backend, Batcher, DEADLINE, Purpose, Writes, within};
 use crate::model::keys::check_key;
 use crate::model::units::{Micros, duration, micros};
 use crate::model::{
-    Change, Decision, ErrorKind, Heartbeats, Lock, Result, RunEnd, RunStart, StoreError,
+    Change, Decision, DeclaredJob, ErrorKind, Heartbeats, Lock, Result, RunEnd, RunStart,
+    StoreError,
 };
 
 /// Skewed replicas can reach different ticks at one moment. The later to ask waits a little for
@@ -336,7 +337,7 @@ impl spi::Locks for Locks {
 
     fn heartbeat(&self, heartbeat: Heartbeat) -> Reply<'_, ()> {
         Box::pin(async move {
-            let about = self.identity.about(micros(heartbeat.seen_at));
+            let (revision, about) = self.identity.about(micros(heartbeat.seen_at));
             let beat = async {
                 self.shared
                     .backend
@@ -348,13 +349,31 @@ impl spi::Locks for Locks {
             // Its caller gives up after five seconds, and that would go unnoted.
             let sent = within(DEADLINE - Duration::from_millis(500), beat).await;
             self.shared.writes.note("heartbeats", &sent);
-            self.identity.set_described(sent?);
+            self.identity.set_stored(sent?.then_some(revision));
             Ok(())
         })
     }
 
     fn last_activity<'a>(&'a self, lock: &'a str, job: &'a str) -> Reply<'a, Duration> {
         Box::pin(async move { Ok(self.read(lock).await?.last_activity(job)?) })
+    }
+
+    fn note_own_pause(&self, job: &str, is_paused: bool) {
+        self.identity.describe(|about| {
+            if is_paused {
+                about.paused_jobs.insert(job.to_owned());
+            } else {
+                about.paused_jobs.remove(job);
+            }
+        });
+    }
+
+    fn note_outline(&self, job: &str, outline: Option<spi::JobOutline>) {
+        self.identity.describe(|about| {
+            about.jobs.retain(|name| name != job || outline.is_some());
+            about.declared_jobs.retain(|declared| declared.name != job);
+            about.declared_jobs.extend(outline.map(DeclaredJob::new));
+        });
     }
 
     fn paused_jobs(&self) -> Reply<'_, Vec<String>> {

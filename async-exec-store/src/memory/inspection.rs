@@ -5,11 +5,9 @@ use super::Session;
 use super::table::{Table, Task};
 use crate::backend::{Inspection, Queues};
 use crate::model::units::{Micros, date};
-use crate::model::{
-    End, Expiry, Poll, Progress, QueueId, Result, TaskQuery, TaskRecord, TaskState, WaitsFor,
-};
+use crate::model::{End, Expiry, Poll, Progress, QueueId, Result, TaskState, WaitsFor};
 
-fn state_of(task: &Task, end: Option<&End>) -> TaskState {
+pub(super) fn state_of(task: &Task, end: Option<&End>) -> TaskState {
     end.map_or(task.row.state(), |end| end.state)
 }
 
@@ -19,56 +17,13 @@ impl Table {
         self.unfinished.get(&id).map(|task| (task, None)).or_else(ended)
     }
 
-    fn last_error(&self, id: i64) -> Option<String> {
+    pub(super) fn last_error(&self, id: i64) -> Option<String> {
         Some(self.failures.get(&id)?.front()?.error.clone())
-    }
-
-    fn record(&self, task: &Task, end: Option<&End>) -> TaskRecord {
-        let (row, state) = (&task.row, state_of(task, end));
-        let has_time = state == TaskState::Ready
-            || (state == TaskState::Waiting && row.waits_for == Some(WaitsFor::Time));
-        let progress = row.progress_done.zip(row.progress_total);
-        TaskRecord {
-            id: row.id,
-            name: row.name.clone(),
-            state,
-            arguments: task.call.payload.clone(),
-            attempts: row.attempts,
-            crashes: row.crashes,
-            error: self.last_error(row.id),
-            failures: self.failures.get(&row.id).cloned().unwrap_or_default().into(),
-            dedup_key: row.dedup_key.clone(),
-            search_key: task.call.search_key.clone(),
-            stored_at: Some(date(task.stored_at)),
-            due_at: has_time.then(|| date(row.due_at)),
-            started_at: task.started_at.map(date),
-            ended_at: end.map(|end| date(end.ended_at)),
-            parent: row.parent_id,
-            progress: progress.map(|(done, total)| (done.unsigned_abs(), total.unsigned_abs())),
-        }
     }
 }
 
 #[async_trait]
 impl Inspection for Session {
-    async fn list(&mut self, query: &TaskQuery) -> Result<Vec<TaskRecord>> {
-        let (tasks, first) = (&self.tasks, query.after.saturating_add(1).min(query.before));
-        let unfinished = tasks.unfinished.range(first..query.before).map(|(_, task)| (task, None));
-        let ended =
-            tasks.ended.range(first..query.before).map(|(_, (task, end))| (task, Some(end)));
-        let mut found = Vec::from_iter(unfinished.chain(ended).filter(|&(task, end)| {
-            query.name.as_ref().is_none_or(|name| *name == task.row.name)
-                && query.name_part.as_ref().is_none_or(|part| task.row.name.contains(part))
-                && query.state.is_none_or(|state| state == state_of(task, end))
-                && (query.search_key.is_none() || query.search_key == task.call.search_key)
-                && (!query.has_failed || task.row.attempts > 0)
-        }));
-        found.sort_by_key(
-            |(task, _)| if query.is_newest_first { -task.row.id } else { task.row.id },
-        );
-        Ok(found.into_iter().take(query.limit).map(|(task, end)| tasks.record(task, end)).collect())
-    }
-
     async fn due_names(&mut self) -> Result<Vec<String>> {
         let Poll { now, heads, delayed, paused } = self.poll(&Poll::default()).await?;
         let late = delayed.into_iter().filter(|&(_, time)| time <= now).map(|(name, _)| name);
@@ -129,13 +84,5 @@ impl Inspection for Session {
             task
         });
         Ok(dead.collect())
-    }
-
-    async fn dead_ids(&mut self, name: Option<&str>, after: i64, count: usize) -> Result<Vec<i64>> {
-        let ended = self.tasks.ended.range(after.saturating_add(1)..);
-        let dead = ended.filter(|(_, (task, end))| {
-            end.state == TaskState::Dead && name.is_none_or(|name| name == task.row.name)
-        });
-        Ok(dead.map(|(&id, _)| id).take(count).collect())
     }
 }

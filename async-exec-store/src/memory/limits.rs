@@ -93,8 +93,17 @@ impl Limits for Session {
     }
 
     async fn claim_limited(&mut self, request: &LimitedClaim<'_>) -> Result<Vec<Claimed>> {
-        let LimitedClaim { name, revision, ids, token, lease, is_prefetch, counts_for, is_by_key } =
-            *request;
+        let LimitedClaim {
+            name,
+            revision,
+            ids,
+            token,
+            replica,
+            lease,
+            is_prefetch,
+            counts_for,
+            is_by_key,
+        } = *request;
         let Some(current) =
             self.limits.revisions.get_mut(name).filter(|current| **current == revision)
         else {
@@ -102,7 +111,7 @@ impl Limits for Session {
         };
         *current += 1;
         let claimed = Vec::from_iter(
-            ids.iter().filter_map(|&id| self.claim_one(id, token, lease, is_prefetch)),
+            ids.iter().filter_map(|&id| self.claim_one(id, token, replica, lease, is_prefetch)),
         );
         if let Some(free_at) = counts_for.map(|counts_for| self.now + micros(counts_for)) {
             for task in &claimed {

@@ -6,7 +6,9 @@ use async_trait::async_trait;
 use super::Session;
 use crate::backend::{HEARTBEAT_RETENTION, LockSession};
 use crate::model::units::{Micros, micros};
-use crate::model::{Change, Lock, MOST_RUNS, Pausable, Replica, Result, StoredRun, listed_for};
+use crate::model::{
+    Change, LOST_FOR, Lock, MOST_RUNS, Pausable, Replica, Result, StoredRun, listed_for,
+};
 
 #[derive(Default)]
 pub(super) struct LockRows {
@@ -133,12 +135,15 @@ impl LockSession for Session {
             .collect())
     }
 
-    async fn replicas(&mut self) -> Result<Vec<Replica>> {
-        let listed = self
-            .locks
-            .replicas
-            .values()
-            .filter(|heard| heard.at + listed_for(heard.beat) > self.now);
+    async fn replicas(&mut self, are_lost: bool) -> Result<Vec<Replica>> {
+        let times = match are_lost {
+            true => self.now - micros(LOST_FOR)..=self.now,
+            false => self.now + 1..=Micros::MAX,
+        };
+        let listed = self.locks.replicas.values().filter(|heard| {
+            let listed_for = listed_for(heard.beat);
+            listed_for > 0 && times.contains(&(heard.at + listed_for))
+        });
         Ok(listed.filter_map(|heard| Replica::new(&heard.about, heard.at)).collect())
     }
 

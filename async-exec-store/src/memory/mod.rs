@@ -1,11 +1,13 @@
 //! A store in this process's memory. A session holds its one lock, and never waits while it does.
 
+mod activity;
 mod inspection;
 mod limits;
 mod locks;
 mod queue;
 mod rows;
 mod schedules;
+mod search;
 mod steps;
 mod table;
 
@@ -17,6 +19,7 @@ use async_exec_runtime::spi::WallClock;
 use async_trait::async_trait;
 use tokio::sync::OwnedMutexGuard;
 
+use self::activity::ActivityRows;
 use self::limits::LimitRows;
 use self::locks::LockRows;
 use self::schedules::ScheduleRows;
@@ -46,6 +49,7 @@ struct Contents {
     limits: LimitRows,
     locks: LockRows,
     schedules: ScheduleRows,
+    activity: ActivityRows,
     store_id: Option<String>,
 }
 

@@ -16,6 +16,7 @@ impl Session {
         &mut self,
         id: i64,
         token: i64,
+        replica: &str,
         lease: Duration,
         is_prefetch: bool,
     ) -> Option<Claimed> {
@@ -43,6 +44,7 @@ impl Session {
         };
         self.tasks.update(id, |task| {
             task.started_at = Some(now);
+            task.row.replica = Some(replica.to_owned());
             task.row.claim_token = Some(token);
             task.row.lease_until = Some(now + micros(lease));
             task.row.is_prefetched = is_prefetch;
@@ -94,6 +96,7 @@ impl Queues for Session {
             admits,
             is_prefetch,
             token,
+            replica,
             lease,
             ..
         } = *request;
@@ -104,7 +107,7 @@ impl Queues for Session {
         first.truncate(within_bytes(first.iter().map(|task| task.size), bytes));
         let tasks = first
             .iter()
-            .filter_map(|task| self.claim_one(task.id, token, lease, is_prefetch))
+            .filter_map(|task| self.claim_one(task.id, token, replica, lease, is_prefetch))
             .collect();
         Ok(Batch {
             now: self.now,

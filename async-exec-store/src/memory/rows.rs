@@ -58,6 +58,7 @@ impl Rows for Session {
                 attempt: failure.attempt,
                 at: date(failure.failed_at),
                 error: failure.error.clone(),
+                replica: failure.replica.clone(),
             });
             kept.truncate(MOST_FAILURES as usize);
         }
@@ -96,7 +97,9 @@ impl Rows for Session {
     async fn revive(&mut self, ids: &[i64]) -> Result<()> {
         for &id in ids {
             let Some((mut task, _)) = self.tasks.take_ended(id) else { continue };
-            let TaskRow { name, dedup_key, limit_key, failures, has_steps, signals, .. } = task.row;
+            let TaskRow {
+                name, dedup_key, limit_key, failures, has_steps, signals, replica, ..
+            } = task.row;
             task.row = TaskRow {
                 id,
                 name,
@@ -105,6 +108,7 @@ impl Rows for Session {
                 failures,
                 has_steps,
                 signals,
+                replica,
                 due_at: self.now,
                 ..TaskRow::default()
             };

@@ -44,14 +44,38 @@ pub(crate) fn limit_key(payload: &str, argument: &[&str]) -> String {
     }
 }
 
-/// The argument as a person would type it. `null` has none.
+/// The argument as a person would type it, in lower case. `null` has none.
 pub(crate) fn search_key(payload: &str, argument: &[&str]) -> Option<String> {
     let json = spelling(payload, argument);
-    serde_json::from_str(&json).unwrap_or(Some(json)).map(storable)
+    serde_json::from_str(&json).unwrap_or(Some(json)).as_deref().map(searchable)
+}
+
+/// What is stored for this search key, and looked up for it.
+pub(super) fn searchable(key: &str) -> String {
+    storable(lower_case(key))
+}
+
+/// Each letter changes by itself, so that a part of a text changes as it does in the whole.
+pub(crate) fn lower_case(text: &str) -> String {
+    text.to_lowercase().replace('ς', "σ")
+}
+
+/// A stored search key with the capitals that it has in the task's arguments.
+pub(crate) fn as_written(key: String, payload: &str) -> String {
+    let mut values = Vec::from_iter(serde_json::from_str::<Value>(payload));
+    while let Some(value) = values.pop() {
+        match value {
+            Value::String(text) if searchable(&text) == key => return storable(text),
+            Value::Object(fields) => values.extend(fields.into_values()),
+            Value::Array(items) => values.extend(items),
+            _ => {}
+        }
+    }
+    key
 }
 
 /// A search key that is too long ends in a hash of the whole, so that it still finds only its own.
-pub(super) fn storable(key: String) -> String {
+fn storable(key: String) -> String {
     if check_key("", &key).is_ok() {
         return key;
     }

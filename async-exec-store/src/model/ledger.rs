@@ -95,6 +95,7 @@ pub(crate) struct Failure {
     pub(crate) attempt: u32,
     pub(crate) failed_at: Micros,
     pub(crate) error: String,
+    pub(crate) replica: Option<String>,
 }
 
 /// What a back end is to write, in this order.
@@ -238,7 +239,8 @@ impl<'a> Ledger<'a> {
         task.failures += 1;
         // PostgreSQL cannot store it.
         let error = error.replace('\0', "\\0");
-        Failure { task_id: task.id, number: task.failures, attempt, failed_at: self.now, error }
+        let (task_id, number, replica) = (task.id, task.failures, task.replica.clone());
+        Failure { task_id, number, attempt, failed_at: self.now, error, replica }
     }
 
     /// Changes what a running task's row says of its run.
@@ -307,6 +309,16 @@ impl<'a> Ledger<'a> {
             task.waits_for = WaitsFor::time(task.due_at, self.now);
         }
         self.update(task);
+        Ok(true)
+    }
+
+    /// Ends a sleep early, and returns whether the task was in one. The caller finishes its step.
+    pub(crate) fn wake(&mut self, id: i64) -> Result<bool, Locked> {
+        let sleeper = self.task(id)?.filter(|task| {
+            task.is_suspended && task.waits_for == Some(WaitsFor::Time) && task.wakes_on.is_none()
+        });
+        let Some(task) = sleeper.cloned() else { return Ok(false) };
+        self.update(TaskRow { due_at: self.now, waits_for: None, ..task });
         Ok(true)
     }
 

@@ -73,6 +73,7 @@ pub(crate) struct LimitedClaim<'a> {
     pub(crate) revision: i64,
     pub(crate) ids: &'a [i64],
     pub(crate) token: i64,
+    pub(crate) replica: &'a str,
     pub(crate) lease: Duration,
     pub(crate) is_prefetch: bool,
     /// With a rate, each counts as a start for this long.

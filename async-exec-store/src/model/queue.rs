@@ -127,6 +127,7 @@ pub(crate) struct ClaimRequest<'a> {
     pub(crate) admits: Admits,
     pub(crate) is_prefetch: bool,
     pub(crate) token: i64,
+    pub(crate) replica: &'a str,
     pub(crate) lease: Duration,
 }
 

@@ -3,14 +3,14 @@
 use std::fmt;
 use std::time::Duration;
 
+use async_exec_runtime::spi::StoredContext;
 use chrono::{DateTime, Utc};
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::StoreError;
 use super::json::discreet;
-
-pub(crate) const MOST_LISTED: usize = 1000;
 
 /// Where a durable task stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -48,6 +48,50 @@ impl TaskState {
     }
 }
 
+/// A task's [`TaskState`] as an operator needs it, with three kinds of ready tasks told apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum TaskStatus {
+    /// It is ready, and needs only a worker.
+    Due,
+    /// It is ready, and waits for its start time or for the run that it follows.
+    Delayed,
+    /// It is ready, after a failed attempt.
+    Retrying,
+    /// See [`TaskState::Running`].
+    Running,
+    /// See [`TaskState::Waiting`].
+    Waiting,
+    /// See [`TaskState::Done`].
+    Done,
+    /// See [`TaskState::Dead`].
+    Dead,
+    /// See [`TaskState::Cancelled`].
+    Cancelled,
+}
+
+impl TaskStatus {
+    /// The state that it is a kind of.
+    pub fn state(self) -> TaskState {
+        match self {
+            Self::Due | Self::Delayed | Self::Retrying => TaskState::Ready,
+            Self::Running => TaskState::Running,
+            Self::Waiting => TaskState::Waiting,
+            Self::Done => TaskState::Done,
+            Self::Dead => TaskState::Dead,
+            Self::Cancelled => TaskState::Cancelled,
+        }
+    }
+}
+
+/// Its name in lower case, as in JSON.
+impl fmt::Display for TaskStatus {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
 /// What [`Store::cancel`](crate::Store::cancel) has done.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -70,6 +114,8 @@ pub struct FailedAttempt {
     pub at: DateTime<Utc>,
     /// Why it failed.
     pub error: String,
+    /// The replica that made it. A store did not note that before format 3.
+    pub replica: Option<String>,
 }
 
 /// What a handle needs to know.
@@ -105,6 +151,8 @@ pub struct TaskRecord {
     pub name: String,
     /// Where it stands.
     pub state: TaskState,
+    /// The same in more detail.
+    pub status: TaskStatus,
     /// A JSON object, with each argument under its name.
     pub arguments: String,
     /// How many attempts have failed.
@@ -131,6 +179,17 @@ pub struct TaskRecord {
     pub parent: Option<i64>,
     /// What it has last told `current_task().progress`: done and total.
     pub progress: Option<(u64, u64)>,
+    /// The replica that claimed it last.
+    pub replica: Option<String>,
+    /// The name of the signal that it waits for.
+    pub awaited_signal: Option<String>,
+    /// The W3C id of the trace in which it was enqueued.
+    pub trace_id: Option<String>,
+}
+
+/// Reads the `context` column.
+pub(crate) fn trace_id(context: Option<&str>) -> Option<String> {
+    StoredContext(serde_json::from_str(context?).ok()?).trace_id().map(str::to_owned)
 }
 
 impl TaskRecord {
@@ -159,84 +218,5 @@ impl fmt::Debug for TaskRecord {
             .field("attempts", &self.attempts)
             .field("error", &self.error)
             .finish_non_exhaustive()
-    }
-}
-
-/// Which tasks [`Store::list_tasks`](crate::Store::list_tasks) returns: by default the first 100.
-#[derive(Clone, Debug)]
-#[must_use]
-pub struct TaskQuery {
-    pub(crate) name: Option<String>,
-    pub(crate) name_part: Option<String>,
-    pub(crate) state: Option<TaskState>,
-    pub(crate) search_key: Option<String>,
-    pub(crate) has_failed: bool,
-    pub(crate) is_newest_first: bool,
-    pub(crate) after: i64,
-    pub(crate) before: i64,
-    pub(crate) limit: usize,
-}
-
-impl Default for TaskQuery {
-    fn default() -> Self {
-        Self {
-            name: None,
-            name_part: None,
-            state: None,
-            search_key: None,
-            has_failed: false,
-            is_newest_first: false,
-            after: 0,
-            before: i64::MAX,
-            limit: 100,
-        }
-    }
-}
-
-impl TaskQuery {
-    /// Only those of this stored name.
-    pub fn name(self, name: impl Into<String>) -> Self {
-        Self { name: Some(name.into()), ..self }
-    }
-
-    /// Only those whose stored name holds this text.
-    pub fn name_contains(self, part: impl Into<String>) -> Self {
-        Self { name_part: Some(part.into()), ..self }
-    }
-
-    /// Only those in this state.
-    pub fn state(self, state: TaskState) -> Self {
-        Self { state: Some(state), ..self }
-    }
-
-    /// Only those whose `search_by` argument is this: a string without its quotes, and any other
-    /// value as JSON.
-    pub fn search_key(self, key: impl Into<String>) -> Self {
-        Self { search_key: Some(super::keys::storable(key.into())), ..self }
-    }
-
-    /// Only those with a failed attempt since they were stored or retried.
-    pub fn has_failed(self) -> Self {
-        Self { has_failed: true, ..self }
-    }
-
-    /// Only those with a higher id. Give it the last id of one page to get the next.
-    pub fn after(self, id: i64) -> Self {
-        Self { after: id, ..self }
-    }
-
-    /// Only those with a lower id.
-    pub fn before(self, id: i64) -> Self {
-        Self { before: id, ..self }
-    }
-
-    /// Lists them by falling id. Give [`before`](Self::before) the last id of one page to get the next.
-    pub fn newest_first(self) -> Self {
-        Self { is_newest_first: true, ..self }
-    }
-
-    /// The size of a page, up to 1,000.
-    pub fn limit(self, limit: usize) -> Self {
-        Self { limit, ..self }
     }
 }

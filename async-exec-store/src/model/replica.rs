@@ -1,8 +1,9 @@
 //! What replicas say of themselves.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
-use async_exec_runtime::spi::Heartbeat;
+use async_exec_runtime::spi::{Heartbeat, JobOutline};
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
@@ -11,7 +12,10 @@ use super::units::{Micros, date, micros};
 /// How long a replica is still listed after its heartbeat was due.
 const LISTED_WHILE_SILENT: Duration = Duration::from_secs(10);
 
-/// A replica that is up, by its heartbeat.
+/// For how long a replica that has died is listed as lost.
+pub(crate) const LOST_FOR: Duration = Duration::from_secs(24 * 3600);
+
+/// A replica, by its heartbeat.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Replica {
@@ -25,22 +29,59 @@ pub struct Replica {
     pub tasks: Vec<String>,
     /// The jobs that it started with.
     pub jobs: Vec<String>,
+    /// The jobs that are switched on in its program, whether or not it runs them.
+    pub declared_jobs: Vec<DeclaredJob>,
+    /// The jobs that are paused on it alone.
+    pub paused_jobs: Vec<String>,
 }
 
-#[derive(Default, Deserialize, Serialize)]
+/// A job, as a replica described it at its start.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct DeclaredJob {
+    /// Its name.
+    pub name: String,
+    /// Its schedules, in words.
+    pub schedule: String,
+    /// Whether it has a lock, and so a history in the store.
+    pub has_lock: bool,
+    /// How long after its tick a run may start.
+    pub jitter: Duration,
+    series: Vec<String>,
+}
+
+impl DeclaredJob {
+    pub(crate) fn new(JobOutline { name, schedule, has_lock, jitter, series }: JobOutline) -> Self {
+        Self { name, schedule, has_lock, jitter, series }
+    }
+
+    /// Its first tick after this time, of those that are the same on every replica: a cron's, and with a
+    /// lock a fixed rate's.
+    pub fn tick_after(&self, time: DateTime<Utc>) -> Option<DateTime<Utc>> {
+        self.series.iter().filter_map(|series| JobOutline::tick_after(series, time)).min()
+    }
+}
+
+#[derive(Clone, Default, Deserialize, Serialize)]
 #[serde(default)]
 pub(crate) struct About {
     pub(crate) name: String,
     pub(crate) started_at: Micros,
     pub(crate) tasks: Vec<String>,
     pub(crate) jobs: Vec<String>,
+    pub(crate) declared_jobs: Vec<DeclaredJob>,
+    pub(crate) paused_jobs: BTreeSet<String>,
 }
 
 impl Replica {
     /// `about` is the JSON of an [`About`].
     pub(crate) fn new(about: &str, heard_at: Micros) -> Option<Self> {
-        let About { name, started_at, tasks, jobs } = serde_json::from_str(about).ok()?;
-        Some(Self { name, started_at: date(started_at), seen_at: date(heard_at), tasks, jobs })
+        let About { name, started_at, tasks, jobs, declared_jobs, paused_jobs } =
+            serde_json::from_str(about).ok()?;
+        let (started_at, seen_at) = (date(started_at), date(heard_at));
+        let paused_jobs = Vec::from_iter(paused_jobs);
+        Some(Self { name, started_at, seen_at, tasks, jobs, declared_jobs, paused_jobs })
     }
 }
 

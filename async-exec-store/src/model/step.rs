@@ -1,27 +1,34 @@
 //! What a task of many steps keeps: its steps, the outcomes of its children, and its signals.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
 use super::units::{Micros, date};
-use super::{Claim, NewTask, Result, StoreError};
+use super::{Claim, NewTask, Result, StoreError, TaskStatus};
 
 pub(crate) const MOST_STEPS: u32 = 20_000;
 pub(crate) const MOST_CHILDREN: usize = 200_000;
 pub(crate) const MOST_SIGNALS: u32 = 20_000;
 
+/// Which method of [`Steps`](crate::Steps) has made a step.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum StepKind {
+#[non_exhaustive]
+pub enum StepKind {
     /// `run` or `transaction`.
     Run,
+    /// `cursor`.
     Cursor,
+    /// `sleep` or `sleep_until`.
     Sleep,
+    /// `wait`.
     Wait,
     /// `call` or `all`.
     Children,
+    /// `changed`.
     Changed,
 }
 
@@ -72,6 +79,8 @@ impl StepRow {
 pub struct StepRecord {
     /// What the task calls it.
     pub name: String,
+    /// What kind of step it is.
+    pub kind: StepKind,
     /// Where it stands.
     pub state: StepState,
     /// As JSON: what it returned, its cursor, its signal, or how many children it has. A sleep has none,
@@ -81,12 +90,32 @@ pub struct StepRecord {
     pub wake_at: Option<DateTime<Utc>>,
     /// When it last changed.
     pub stored_at: DateTime<Utc>,
+    /// How many of its children have each status. One that was deleted before it ended counts as cancelled.
+    pub children: BTreeMap<TaskStatus, u64>,
+    /// The id and the status of its `undo` call, once that has been enqueued.
+    pub undo: Option<(i64, TaskStatus)>,
 }
 
 impl StepRecord {
-    pub(crate) fn new(StepRow { name, state, value, wake_at, stored_at, .. }: StepRow) -> Self {
-        Self { name, state, value, wake_at: wake_at.map(date), stored_at: date(stored_at) }
+    /// `counts` are those of this step.
+    pub(crate) fn new(row: StepRow, counts: &[ChildCount]) -> Self {
+        let StepRow { name, kind, state, value, wake_at, stored_at, .. } = row;
+        let mut children = BTreeMap::new();
+        for count in counts.iter().filter(|count| count.undo_id.is_none()) {
+            *children.entry(count.status).or_default() += count.count.unsigned_abs();
+        }
+        let undo = counts.iter().find_map(|count| Some((count.undo_id?, count.status)));
+        let (wake_at, stored_at) = (wake_at.map(date), date(stored_at));
+        Self { name, kind, state, value, wake_at, stored_at, children, undo }
     }
+}
+
+/// Some children of one step that have one status, or that step's `undo` call.
+pub(crate) struct ChildCount {
+    pub(crate) step: u32,
+    pub(crate) undo_id: Option<i64>,
+    pub(crate) status: TaskStatus,
+    pub(crate) count: i64,
 }
 
 impl fmt::Debug for StepRecord {

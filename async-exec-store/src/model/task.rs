@@ -6,8 +6,8 @@ use std::time::Duration;
 use async_exec_runtime::spi::StoredContext;
 use serde::{Deserialize, Serialize};
 
-use super::TaskState;
 use super::units::Micros;
+use super::{TaskState, TaskStatus};
 
 /// One crash says little, since it strikes every task in the process.
 pub(crate) const CRASHES_OF_A_SUSPECT: u32 = 2;
@@ -104,6 +104,8 @@ pub(crate) struct TaskRow {
     /// It has one exactly while it is running.
     pub(crate) claim_token: Option<i64>,
     pub(crate) lease_until: Option<Micros>,
+    #[serde(skip)]
+    pub(crate) replica: Option<String>,
     pub(crate) is_prefetched: bool,
     pub(crate) needs_slot: bool,
     pub(crate) is_cancel_requested: bool,
@@ -145,6 +147,17 @@ impl TaskRow {
             Some(_) => TaskState::Running,
             None if self.is_suspended && self.waits_for.is_some() => TaskState::Waiting,
             None => TaskState::Ready,
+        }
+    }
+
+    /// The SQL stores decide the same in `sql::search`.
+    pub(crate) fn status(&self, now: Micros) -> TaskStatus {
+        match self.state() {
+            TaskState::Running => TaskStatus::Running,
+            TaskState::Waiting => TaskStatus::Waiting,
+            _ if self.attempts > 0 => TaskStatus::Retrying,
+            _ if self.due_at > now || self.waits_for == Some(WaitsFor::Task) => TaskStatus::Delayed,
+            _ => TaskStatus::Due,
         }
     }
 

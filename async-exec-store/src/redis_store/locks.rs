@@ -13,11 +13,13 @@ use serde::de::DeserializeOwned;
 use serde_json::json;
 
 use super::Redis;
-use super::scripts::{LIST_REPLICA, LISTED_REPLICAS, PRELUDE, READ, RELEASE, RENEW, RESUME, WRITE};
+use super::scripts::{
+    LIST_REPLICA, LISTED_REPLICAS, PRELUDE, READ, RELEASE, RENEW, RESUME, UNLISTED_REPLICAS, WRITE,
+};
 use crate::backend::{HEARTBEAT_RETENTION, LockSession};
 use crate::model::units::{Micros, duration, micros};
 use crate::model::{
-    Change, FORMAT, Lock, MOST_RUNS, Pausable, Replica, Result, StoreError, StoredRun,
+    Change, FORMAT, LOST_FOR, Lock, MOST_RUNS, Pausable, Replica, Result, StoreError, StoredRun,
     check_format, listed_for,
 };
 
@@ -126,7 +128,7 @@ impl LockSession for Redis {
             &mut request,
             LIST_REPLICA,
             &[key.clone(), self.key("replicas", "up")],
-            (beat.replica, listed_for(beat)),
+            (beat.replica, listed_for(beat), micros(LOST_FOR)),
         );
         request.cmd("PEXPIRE").arg(&key).arg(millis(HEARTBEAT_RETENTION));
         if beat.seen_at == beat.alive_until {
@@ -149,9 +151,10 @@ impl LockSession for Redis {
         Ok(heartbeats.collect())
     }
 
-    async fn replicas(&mut self) -> Result<Vec<Replica>> {
+    async fn replicas(&mut self, are_lost: bool) -> Result<Vec<Replica>> {
         let mut request = Pipeline::new();
-        eval(&mut request, LISTED_REPLICAS, &[self.key("replicas", "up")], None::<i64>);
+        let script = if are_lost { UNLISTED_REPLICAS } else { LISTED_REPLICAS };
+        eval(&mut request, script, &[self.key("replicas", "up")], None::<i64>);
         let (listed,): (Vec<i64>,) = self.link.send(&request).await?;
         if listed.is_empty() {
             return Ok(Vec::new());

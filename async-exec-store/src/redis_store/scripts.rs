@@ -58,12 +58,15 @@ pub(super) const RELEASE: &str = "
     if left > 0 then return redis.call('PEXPIRE', lease, string.format('%d', left)) end
     return redis.call('DEL', lease)";
 
-/// Keys: the heartbeat, and who is up. Arguments: the replica, and for how long it is listed.
+/// Keys: the heartbeat, and who is up. Arguments: the replica, for how long it is listed, and for how
+/// long after that as lost.
 pub(super) const LIST_REPLICA: &str = "
     redis.call('HSET', KEYS[1], 'heard_at', now)
     redis.call('ZADD', KEYS[2], string.format('%d', now + ARGV[2]), ARGV[1])
-    return redis.call('ZREMRANGEBYSCORE', KEYS[2], '-inf', now)";
+    return redis.call('ZREMRANGEBYSCORE', KEYS[2], '-inf', string.format('%d', now - ARGV[3]))";
 pub(super) const LISTED_REPLICAS: &str =
     "return redis.call('ZRANGEBYSCORE', KEYS[1], '(' .. now, '+inf')";
+pub(super) const UNLISTED_REPLICAS: &str =
+    "return redis.call('ZRANGEBYSCORE', KEYS[1], '-inf', now)";
 pub(super) const RESUME: &str = "
     if redis.call('SREM', KEYS[1], ARGV[1]) == 1 then redis.call('HSET', KEYS[2], ARGV[1], now) end";

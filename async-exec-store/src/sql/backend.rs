@@ -49,7 +49,7 @@ where
     async fn check_writable(&self) -> Result<()> {
         let tables = [
             "task", "ended", "failure", "key", "limit", "start", "schedule", "job_run", "pause",
-            "replica", "step", "child", "signal",
+            "replica", "step", "child", "signal", "activity",
         ];
         let mut statements =
             Vec::from(tables.map(|table| format!("DELETE FROM async_exec_{table} WHERE 1 = 0")));

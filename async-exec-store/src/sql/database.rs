@@ -93,6 +93,16 @@ pub(crate) trait Database: Driver {
 
     const STEPS: StepStatements;
 
+    /// The type to which `CAST` makes a 64-bit integer.
+    const INTEGER: &'static str = "BIGINT";
+    /// Lets the rest of a session read whole tables, where its settings forbid that.
+    const ALLOW_SCANS: Option<&'static str> = None;
+
+    /// The condition that a column holds some text, in any letter case. `parameter` binds its `pattern`.
+    fn holds(column: &str, parameter: &str) -> String;
+
+    fn pattern(text: &str) -> String;
+
     /// Deletes the rows whose primary key begins with one of these. More conditions can follow.
     fn delete(table: &str, column: &str, ids: &[i64]) -> String {
         format!("DELETE FROM {table} WHERE {column} {}", Self::any_of(ids))
@@ -159,4 +169,20 @@ pub(crate) trait Database: Driver {
     fn listen(_pool: &Pool<Self>, _hint: Hint<'_>) -> impl Future<Output = Result<()>> + Send {
         std::future::pending()
     }
+}
+
+/// Gives each letter as a class of all its cases, since the database may know only those of ASCII.
+/// `quote` gives any other character.
+#[cfg(any(feature = "postgres", feature = "sqlite"))]
+pub(super) fn in_any_case(text: &str, quote: fn(char) -> String) -> String {
+    let class = |given: char| {
+        let lower = crate::model::keys::lower_case(&given.to_string());
+        let final_sigma = if lower == "σ" { "ς" } else { "" };
+        let cases =
+            [&lower, &lower.to_uppercase(), final_sigma].map(|case| case.parse::<char>().ok());
+        let cases =
+            std::collections::BTreeSet::from_iter(cases.into_iter().flatten().chain([given]));
+        if cases.len() > 1 { format!("[{}]", String::from_iter(cases)) } else { quote(given) }
+    };
+    text.chars().map(class).collect()
 }

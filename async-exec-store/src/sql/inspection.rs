@@ -1,17 +1,15 @@
 //! Reading stored tasks. These statements are the same on every database.
 
-use std::collections::HashMap;
-
 use async_exec_runtime::{Backlog, DeadTask};
 use async_trait::async_trait;
 
 use super::database::Database;
 use super::rows::by_name;
 use super::session::Session;
-use super::wire::{Param, params};
+use super::wire::params;
 use crate::backend::{Inspection, Transaction};
 use crate::model::units::Micros;
-use crate::model::{FailedAttempt, Progress, QueueId, Result, TaskQuery, TaskRecord, TaskState};
+use crate::model::{Progress, QueueId, Result};
 
 /// The tasks in one state are counted up to this many, and estimated beyond it.
 const MOST_COUNTED: i64 = 100_000;
@@ -19,8 +17,6 @@ const SAMPLE_SIZE: i64 = 2000;
 
 const LAST_ERROR: &str =
     "(SELECT error FROM async_exec_failure WHERE task_id = id AND number = failures)";
-
-const SHOWS_AS_WAITING: &str = "is_suspended AND waits_for IS NOT NULL";
 
 struct Count {
     total: i64,
@@ -75,74 +71,6 @@ impl<DB: Database> Session<DB> {
 
 #[async_trait]
 impl<DB: Database> Inspection for Session<DB> {
-    async fn list(&mut self, query: &TaskQuery) -> Result<Vec<TaskRecord>> {
-        let TaskQuery { after, before, limit, .. } = query;
-        let order = if query.is_newest_first { "id DESC" } else { "id" };
-        let pattern = query.name_part.as_ref().map(|part| {
-            format!("%{}%", part.replace('!', "!!").replace('%', "!%").replace('_', "!_"))
-        });
-        let (mut selects, mut params) = (Vec::new(), Vec::new());
-        let unfinished = format!(
-            "CASE WHEN {SHOWS_AS_WAITING} THEN 'waiting' ELSE state END AS state,
-             CASE WHEN waits_for IN ('children', 'undo') THEN NULL ELSE due_at END AS time"
-        );
-        for (table, state_and_time, is_ended) in [
-            ("async_exec_task", &*unfinished, false),
-            ("async_exec_ended", "state, ended_at AS time", true),
-        ] {
-            let mut conditions = vec![format!("id > {after} AND id < {before}")];
-            conditions.extend(match query.state {
-                None => None,
-                Some(state) if state.has_ended() != is_ended => continue,
-                Some(TaskState::Running) => Some(DB::IS_RUNNING.to_owned()),
-                Some(TaskState::Ready) => {
-                    Some(format!("state = 'ready' AND NOT ({SHOWS_AS_WAITING})"))
-                }
-                Some(TaskState::Waiting) => Some(format!("{} AND is_suspended", DB::IS_WAITING)),
-                Some(TaskState::Dead) => Some(DB::IS_DEAD.to_owned()),
-                Some(state) => Some(format!("state = '{}'", state.stored())),
-            });
-            conditions.extend(query.has_failed.then(|| "attempts > 0".to_owned()));
-            for (test, text, rest) in [
-                ("name =", &query.name, ""),
-                ("search_key =", &query.search_key, ""),
-                ("name LIKE", &pattern, "ESCAPE '!'"),
-            ] {
-                if text.is_some() {
-                    params.push(Param::from(text));
-                    conditions.push(format!("{test} {} {rest}", DB::parameter(params.len())));
-                }
-            }
-            selects.push(format!(
-                "SELECT * FROM (
-                     SELECT id, name, payload, attempts, crashes, dedup_key, search_key, stored_at,
-                            started_at, parent_id, progress_done, progress_total, {state_and_time}
-                     FROM {table} WHERE {} ORDER BY {order} LIMIT {limit}) AS page",
-                conditions.join(" AND ")
-            ));
-        }
-        // One statement sees a task that is moving between the tables exactly once.
-        let sql = format!("{} ORDER BY {order} LIMIT {limit}", selects.join(" UNION ALL "));
-        let mut tasks: Vec<TaskRecord> = self.query(sql, &params).await?.all()?;
-        if tasks.is_empty() {
-            return Ok(tasks);
-        }
-        let ids = DB::any_of(&Vec::from_iter(tasks.iter().map(|task| task.id)));
-        let sql = format!(
-            "SELECT task_id, attempt, failed_at, error FROM async_exec_failure WHERE task_id {ids} ORDER BY task_id, number"
-        );
-        let [failures] = self.finish([&sql]).await?;
-        let mut by_task = HashMap::<i64, Vec<FailedAttempt>>::new();
-        for (id, failure) in failures.all::<(i64, FailedAttempt)>()?.into_iter().rev() {
-            by_task.entry(id).or_default().push(failure);
-        }
-        for task in &mut tasks {
-            task.failures = by_task.remove(&task.id).unwrap_or_default();
-            task.error = task.failures.first().map(|failure| failure.error.clone());
-        }
-        Ok(tasks)
-    }
-
     async fn due_names(&mut self) -> Result<Vec<String>> {
         let sql = format!(
             "SELECT DISTINCT name FROM async_exec_task
@@ -208,15 +136,5 @@ impl<DB: Database> Inspection for Session<DB> {
         );
         let [found] = self.finish([&sql]).await?;
         found.all()
-    }
-
-    async fn dead_ids(&mut self, name: Option<&str>, after: i64, count: usize) -> Result<Vec<i64>> {
-        let sql = format!(
-            "SELECT id FROM async_exec_ended WHERE {} AND id > {after} AND name = COALESCE({}, name)
-             ORDER BY id LIMIT {count}",
-            DB::IS_DEAD,
-            DB::parameter(1)
-        );
-        self.query(sql, &[Param::Text(name)]).await?.column("id")
     }
 }

@@ -11,7 +11,7 @@ use super::wire::params;
 use crate::backend::{HEARTBEAT_RETENTION, LockSession, Transaction};
 use crate::model::units::{Micros, micros};
 use crate::model::{
-    Change, Lock, MOST_RUNS, Pausable, Replica, Result, RunEnd, StoredRun, listed_for,
+    Change, LOST_FOR, Lock, MOST_RUNS, Pausable, Replica, Result, RunEnd, StoredRun, listed_for,
 };
 
 /// The statements that differ between the databases. Each `name` is a literal already.
@@ -134,11 +134,14 @@ impl<DB: LockStatements> LockSession for Session<DB> {
         found.all()
     }
 
-    async fn replicas(&mut self) -> Result<Vec<Replica>> {
-        let sql = format!(
-            "SELECT about, heard_at FROM async_exec_replica WHERE listed_until > {}",
-            DB::NOW
-        );
+    async fn replicas(&mut self, are_lost: bool) -> Result<Vec<Replica>> {
+        let (now, lost_for) = (DB::NOW, micros(LOST_FOR));
+        let when = match are_lost {
+            true => format!("BETWEEN {now} - {lost_for} AND {now}"),
+            false => format!("> {now}"),
+        };
+        let sql =
+            format!("SELECT about, heard_at FROM async_exec_replica WHERE listed_until {when}");
         let [found] = self.finish([&sql]).await?;
         Ok(found.all::<Option<Replica>>()?.into_iter().flatten().collect())
     }

@@ -5,6 +5,7 @@
 //! statements. Users' data is always bound, a list of it as one JSON array. Numbers and names are
 //! written into a statement where that lets several share one round trip.
 
+mod activity;
 mod backend;
 mod connections;
 mod database;
@@ -19,6 +20,7 @@ mod mysql;
 #[cfg(feature = "postgres")]
 mod postgres;
 mod rows;
+mod search;
 mod session;
 mod signals;
 #[cfg(feature = "sqlite")]

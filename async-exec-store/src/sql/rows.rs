@@ -3,11 +3,13 @@
 use async_exec_runtime::DeadTask;
 use async_exec_runtime::spi::Heartbeat;
 
+use crate::model::keys::as_written;
 use crate::model::units::{Micros, date, duration};
 use crate::model::{
-    ChildOutcome, ChildRow, Claimed, EndedRow, FailedAttempt, Held, KeyRow, Lock, NewTask,
-    Progress, QueuedTask, Replica, Result, ScheduleRow, SignalRow, Starts, StepKind, StepRow,
-    StepState, StoreError, StoredRun, TaskRecord, TaskRow, TaskState, Upkeep, WaitsFor,
+    ActivityRow, ChildCount, ChildOutcome, ChildRow, Claimed, EndedRow, FailedAttempt, Held,
+    KeyRow, Lock, NewTask, Progress, QueuedTask, Replica, Result, ScheduleRow, SignalRow, Starts,
+    StepKind, StepRow, StepState, StoreError, StoredRun, TaskRecord, TaskRow, TaskState,
+    TaskStatus, Upkeep, WaitsFor, trace_id,
 };
 
 pub(crate) trait Row: Sized {
@@ -47,6 +49,7 @@ cells! {
     bool: |row, column| Some(row.flag(column)?);
     String: |row, column| row.text(column)?;
     WaitsFor: |row, column| row.text(column)?.and_then(variant);
+    TaskStatus: |row, column| row.text(column)?.and_then(variant);
     StepKind: |row, column| row.text(column)?.and_then(variant);
     StepState: |row, column| row.text(column)?.and_then(variant);
     ChildOutcome: |row, column| row.text(column)?.and_then(variant);
@@ -85,7 +88,7 @@ pub(super) const ENDED_ROW: &str = "id, name, state, dedup_key, parent_id, has_s
 pub(super) const TASK_ROW: &str = "id, name, dedup_key, limit_key, waits_for, due_at, claim_token, lease_until, \
     is_prefetched, needs_slot, is_cancel_requested, attempts, failures, crashes, misfits, awaits, \
     parent_id, has_steps, has_undo, is_pinned, is_suspended, children, signals, wakes_on, wakes_step, fate, \
-    on_dead, progress_done, progress_total";
+    on_dead, progress_done, progress_total, replica";
 /// Of `async_exec_schedule AS s`.
 pub(super) const SCHEDULE_ROW: &str = "s.name, revision, schedule, is_paused, s.due_at, next_tick, last_tick, \
     last_task, last_task_at, overlapped, missed, octet_length(payload) AS size, \
@@ -109,8 +112,10 @@ by_name! {
         id, name, dedup_key, limit_key, waits_for, due_at, claim_token, lease_until, is_prefetched,
         needs_slot, is_cancel_requested, attempts, failures, crashes, misfits, awaits, parent_id,
         has_steps, has_undo, is_pinned, is_suspended, children, signals, wakes_on, wakes_step, fate,
-        on_dead, progress_done, progress_total
+        on_dead, progress_done, progress_total, replica
     }
+    ActivityRow { since, name, done, failed, longest_wait }
+    ChildCount { step, undo_id, status, count }
     StepRow { task_id, number, name, kind, state, value, undo_call, wake_at, stored_at }
     ChildRow { task_id, child_id, step, place, digest, is_undo, outcome, value, error }
     SignalRow { number, value, sent_at }
@@ -185,6 +190,7 @@ impl FromRow for (i64, FailedAttempt) {
             attempt: row.get("attempt")?,
             at: date(row.get("failed_at")?),
             error: row.get("error")?,
+            replica: row.get("replica")?,
         };
         Ok((row.get("task_id")?, failure))
     }
@@ -196,17 +202,23 @@ impl FromRow for TaskRecord {
         let (state, time): (TaskState, Option<Micros>) = (row.get("state")?, row.get("time")?);
         let [done, total]: [Option<i64>; 2] =
             [row.get("progress_done")?, row.get("progress_total")?];
+        let arguments: String = row.get("payload")?;
+        let search_key: Option<String> = row.get("search_key")?;
         Ok(Self {
             id: row.get("id")?,
             name: row.get("name")?,
             state,
-            arguments: row.get("payload")?,
+            status: row.get("status")?,
+            search_key: search_key.map(|key| as_written(key, &arguments)),
+            arguments,
+            replica: row.get("replica")?,
+            awaited_signal: row.get("wakes_on")?,
+            trace_id: trace_id(row.get::<Option<String>>("context")?.as_deref()),
             attempts: row.get("attempts")?,
             crashes: row.get("crashes")?,
             error: None,
             failures: Vec::new(),
             dedup_key: row.get("dedup_key")?,
-            search_key: row.get("search_key")?,
             stored_at: row.get::<Option<Micros>>("stored_at")?.map(date),
             due_at: time
                 .filter(|_| matches!(state, TaskState::Ready | TaskState::Waiting))

@@ -385,6 +385,7 @@ async fn claim_first(worker: &Worker, queue: &mut QueueState, mut order: Order) 
         admits,
         is_prefetch,
         token,
+        replica: &worker.replica,
         lease,
     };
     let batch = worker.backend.tasks(Purpose::Write).await?.claim(&request).await?;

@@ -103,8 +103,17 @@ pub(super) async fn claim(worker: &Worker, queue: &mut QueueState, order: Order)
         let ids = &Vec::from_iter(chosen.iter().map(|queued| queued.id));
         let counts_for = task.admission.rate_limit.map(|rate| lease + rate.window);
         let Order { token, is_prefetch, .. } = order;
-        let request =
-            LimitedClaim { name, revision, ids, token, lease, is_prefetch, counts_for, is_by_key };
+        let request = LimitedClaim {
+            name,
+            revision,
+            ids,
+            token,
+            replica: &worker.replica,
+            lease,
+            is_prefetch,
+            counts_for,
+            is_by_key,
+        };
         tasks = worker.backend.tasks(Purpose::Write).await?.claim_limited(&request).await?;
         // Those whose rows were locked may stay so, and have had their turn too.
         keys.served(
@@ -202,6 +211,7 @@ pub(super) async fn claim_wanted(
         revision: usage.revision.unwrap_or_default(),
         ids: &Vec::from_iter(chosen.keys().copied()),
         token,
+        replica: &worker.replica,
         lease,
         is_prefetch: false,
         counts_for: task.admission.rate_limit.map(|rate| lease + rate.window),

@@ -1,4 +1,4 @@
-//! Runs durable tasks: one worker for each instance, in eight loops on one Tokio task, which share its
+//! Runs durable tasks: one worker for each instance, in nine loops on one Tokio task, which share its
 //! [`Claims`].
 //!
 //! - The **dispatcher** claims, one queue at a time: by priority, and in turn among equals. It claims
@@ -18,6 +18,7 @@
 //! - The **lender** lets a run that waits for a durable handle lend its place to the task that it waits for.
 //! - The **listener** turns announcements into hints. A hint only saves waiting for the next poll,
 //!   so losing one loses no task.
+//! - The **activity reporter** stores how many tasks have run, for an operator's charts.
 //!
 //! A claim that expires counts as a crash, apart from failed attempts, unless its task was only
 //! prefetched. After two the task is a *suspect*. A worker runs one suspect at a time, and gives it a
@@ -28,6 +29,7 @@
 //! nothing is left. A task that the drain cancels is handed back; a plain `fn` that is still running
 //! is not, and its claim expires.
 
+mod activity;
 mod claims;
 mod definition;
 mod dispatcher;
@@ -50,8 +52,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_exec_runtime::spi::Host;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
+use self::activity::{ActivityReporter, Tallies};
 use self::claims::Claims;
 pub use self::definition::{
     Attempt, DeclaredEntry, DurableDef, DurableEntry, KeySource, Output, Shape,
@@ -65,15 +68,19 @@ pub use self::payload::{Decode, Payload};
 use self::recorder::Recorder;
 pub(crate) use self::shared::{Tuning, Warner, Worker};
 use crate::backend::{Backend, Writes};
+use crate::model::units::random_id;
 use crate::steps::Journal;
 
 /// How long outcomes may take to be recorded once the drain is over.
 const FINAL_RECORDING: Duration = Duration::from_millis(1500);
+/// How long a shutdown waits for the last report of activity.
+const FINAL_ACTIVITY: Duration = Duration::from_millis(500);
 
 impl Worker {
     pub(crate) fn new(
         backend: Arc<dyn Backend>,
         tuning: Tuning,
+        replica: String,
         tasks: Vec<Task>,
         retentions: Retentions,
         host: Host,
@@ -82,7 +89,8 @@ impl Worker {
         let claims = Arc::new(Claims::new(tasks.len()));
         let journal =
             Journal::new(Arc::clone(&backend), host.clone(), writes.clone(), tuning.lease);
-        Self { backend, tuning, tasks, retentions, host, claims, writes, journal }
+        let tallies = Tallies::new(tasks.len());
+        Self { backend, tuning, replica, tasks, retentions, host, claims, tallies, writes, journal }
     }
 
     pub(crate) fn runs(&self, name: &str) -> bool {
@@ -114,7 +122,14 @@ pub(crate) async fn run(worker: Arc<Worker>) {
             drop(worker.claims.lending.lock().await);
             worker.claims.close();
         };
-        tokio::join!(biased; Recorder::new(worker).run(), dispatch)
+        let mut reporter =
+            ActivityReporter::new(&*worker.backend, &worker.tallies, &worker.tasks, random_id());
+        tokio::select! {
+            biased;
+            _ = async { tokio::join!(biased; Recorder::new(worker).run(), dispatch) } => {}
+            () = reporter.run() => {}
+        }
+        drop(timeout(FINAL_ACTIVITY, reporter.report()).await);
     };
     tokio::select! {
         biased;
@@ -125,6 +140,6 @@ pub(crate) async fn run(worker: Arc<Worker>) {
         () = unwinder::keep_unwinding(worker) => {}
         () = Lender::new(worker).run() => {}
         () = start::keep_starting(worker) => {}
-        _ = work => {}
+        () = work => {}
     }
 }

@@ -188,6 +188,7 @@ impl<'a> Recorder<'a> {
         let claims = &self.worker.claims;
         claims.recorded(stored.iter().map(|owed| owed.report.claim), counted);
         for Owed { task, report, is_counted } in stored {
+            self.worker.tallies.count_outcome(task, &report.outcome);
             match report.outcome {
                 Outcome::Rekeyed(key) => claims.hint(|hints| hints.keys.push((task, key))),
                 // It has kept its place under the limits for longer than the others.

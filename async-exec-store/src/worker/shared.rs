@@ -6,6 +6,7 @@ use std::time::Duration;
 use async_exec_runtime::spi::Host;
 use tokio::time::Instant;
 
+use super::activity::Tallies;
 use super::claims::Claims;
 use super::definition::{Retentions, Task};
 use crate::backend::{Backend, Writes};
@@ -23,10 +24,12 @@ pub(crate) struct Tuning {
 pub(crate) struct Worker {
     pub(super) backend: Arc<dyn Backend>,
     pub(super) tuning: Tuning,
+    pub(super) replica: String,
     pub(super) tasks: Vec<Task>,
     pub(super) retentions: Retentions,
     pub(super) host: Host,
     pub(super) claims: Arc<Claims>,
+    pub(super) tallies: Tallies,
     pub(super) writes: Writes,
     pub(super) journal: Arc<Journal>,
 }

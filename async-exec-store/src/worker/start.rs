@@ -172,6 +172,7 @@ pub(super) fn start(worker: &Worker, claimed: Claimed, origin: Origin, is_on_loa
         locals,
         run,
     };
+    worker.tallies.count_start(origin.task, offer.waited);
     let started = route.start(offer, body, end);
     if let Some(running) = worker.claims.state().running.get_mut(&claim) {
         running.started = started.map(Arc::new);

@@ -5,16 +5,16 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use async_exec_runtime::{Inject, current_task};
 use async_exec_store::{Signal, Steps, Store, durable_task, task_name};
-use axum::Json;
-use axum::extract::{Path, State};
+use axum::extract::Path;
 use axum::http::StatusCode;
+use axum::{Extension, Json};
 use serde::Deserialize;
 
 use crate::db::{Db, with_pool};
 use crate::http::Refusal;
 
 /// Whether the order may be shipped.
-const REVIEW: Signal<bool> = Signal::new("review");
+pub(crate) const REVIEW: Signal<bool> = Signal::new("review");
 const REVIEW_WITHIN: Duration = Duration::from_secs(3 * 86_400);
 /// A larger order waits for someone to look at it.
 const MOST_PARCELS_UNREVIEWED: u32 = 3;
@@ -26,7 +26,7 @@ fn may_pass(error: &anyhow::Error) -> bool {
 }
 
 /// If it dies or is cancelled after the payment, that is refunded.
-#[durable_task(retries = 5, retry_if = may_pass, search_by = order_id)]
+#[durable_task(retries = 5, retry_if = may_pass, search_by = order_id, retention = "30d")]
 pub(crate) async fn fulfil(
     order_id: i64,
     parcels: u32,
@@ -85,7 +85,7 @@ pub(crate) struct Review {
 
 /// The order's id is its task's key, so nothing else has to be remembered.
 pub(crate) async fn review(
-    State(store): State<Store>,
+    Extension(store): Extension<Store>,
     Path(order_id): Path<i64>,
     Json(Review { approved }): Json<Review>,
 ) -> Result<StatusCode, Refusal> {

@@ -27,6 +27,7 @@ mod http;
 mod jobs;
 mod orders;
 mod reports;
+mod statements;
 mod telemetry;
 #[cfg(test)]
 mod tests;
@@ -40,7 +41,7 @@ use async_exec_admin::Admin;
 use async_exec_runtime::{Builder, TaskLocal};
 use async_exec_store::Store;
 use axum::routing::{get, post};
-use axum::{Router, middleware};
+use axum::{Extension, Router, middleware};
 use tokio::net::TcpListener;
 
 use crate::db::Db;
@@ -83,8 +84,9 @@ fn routes(store: Store) -> Router<Db> {
     Router::new()
         .route("/orders", post(orders::place))
         .route("/orders/{id}", get(orders::show))
-        .route("/orders/{id}/review", post(fulfilment::review).with_state(store))
+        .route("/orders/{id}/review", post(fulfilment::review))
         .route("/report", get(reports::serve))
+        .layer(Extension(store))
         .layer(middleware::from_fn(http::with_request_id))
 }
 
@@ -103,7 +105,7 @@ async fn serve(builder: Builder, db: Db, store: Store) -> anyhow::Result<()> {
     };
     let app = routes(store)
         .route("/metrics", telemetry::metrics_route(prometheus, runtime.handle()))
-        .nest_service("/admin", admin.into_router())
+        .nest_service("/admin", admin.signal(fulfilment::REVIEW).into_router())
         .with_state(db);
 
     // Requests end first, since they make calls; then the background work does.

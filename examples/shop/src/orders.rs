@@ -4,16 +4,17 @@ use std::time::Duration;
 
 use async_exec_runtime::chrono::Utc;
 use async_exec_runtime::{CurrentTask, ExecutorConfig, Inject, async_task, current_task, executor};
-use async_exec_store::{Tx, durable_task};
-use axum::Json;
+use async_exec_store::{Store, Tx, durable_task};
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
+use axum::{Extension, Json};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::db::{Db, with_pool};
 use crate::fulfilment::fulfil;
 use crate::http::Refusal;
+use crate::statements;
 
 #[derive(Deserialize)]
 pub(crate) struct NewOrder {
@@ -24,6 +25,7 @@ pub(crate) struct NewOrder {
 
 pub(crate) async fn place(
     State(db): State<Db>,
+    Extension(store): Extension<Store>,
     Json(NewOrder { email, item, parcels }): Json<NewOrder>,
 ) -> Result<(StatusCode, Json<Value>), Refusal> {
     let is_line = |text: &str| (1..=254).contains(&text.len()) && !text.contains(char::is_control);
@@ -35,6 +37,7 @@ pub(crate) async fn place(
     if !(1..=100).contains(&parcels) {
         return Err(Refusal(StatusCode::UNPROCESSABLE_ENTITY, "`parcels` must be from 1 to 100"));
     }
+    statements::subscribe(&store, &email).await?;
     let insert = "INSERT INTO orders (email, item, placed_at) VALUES ($1, $2, $3) RETURNING id";
     let id = with_pool!(db, |pool| {
         let mut tx = Tx::begin(pool).await?;
@@ -78,6 +81,9 @@ fn mail() -> ExecutorConfig {
     // The mail provider's quota is for the whole shop, however many replicas it has.
     rate_limit = "600/1m",
     on_dead = tell_support,
+    // Support finds a receipt on the admin page by its order, for as long as that can be returned.
+    search_by = order_id,
+    retention = "30d",
     // Receipts that an earlier release has stored have it.
     ignore_args = ["request_id"],
 )]

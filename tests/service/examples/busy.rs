@@ -1,11 +1,11 @@
 //! A made-up busy service of two replicas, for working on the admin page and for `docs/admin.png`.
-//! The charts are full after five minutes.
+//! The executors' charts are full after five minutes.
 
 use std::time::Duration;
 
 use async_exec_runtime::{ExecutorConfig, Job, Schedule, TaskExecutor, Zone};
-use async_exec_service_tests::{Service, TOKEN};
-use async_exec_store::{Store, durable_task};
+use async_exec_service_tests::{Database, Service, TOKEN};
+use async_exec_store::{Activity, Store, durable_task};
 use tokio::time::{Instant, sleep};
 
 fn jobs() -> anyhow::Result<[Job; 5]> {
@@ -40,7 +40,7 @@ async fn load(executor: TaskExecutor, per_second: f64, work: Duration, period: f
     }
 }
 
-#[durable_task(retries = 1, report_args)]
+#[durable_task(retries = 1, report_args, search_by = email)]
 async fn send_receipt(email: &str) -> anyhow::Result<()> {
     sleep(Duration::from_millis(900)).await;
     anyhow::ensure!(!email.starts_with("gone"), "550 5.1.1 <{email}>: mailbox unavailable");
@@ -77,11 +77,31 @@ fn replica(store: Store) -> anyhow::Result<Service> {
     Ok(Service::start(jobs()?.into_iter().fold(builder, |builder, job| builder.job(job))))
 }
 
+/// Twelve hours in which the mail server began to fail after nine.
+fn make_up_a_past(database: &Database) {
+    let period = Activity::PERIOD.as_micros() as i64;
+    let now = async_exec_store::chrono::Utc::now().timestamp_micros() / period;
+    let rows = (1..144).map(|age| {
+        let done = 4000 - (age - 60_i64).abs() * 35 + fastrand::i64(0..300);
+        let (failed, wait) = if age < 36 {
+            (fastrand::i64(150..400), 90_000_000 / (age / 4 + 2))
+        } else {
+            (0, 300_000)
+        };
+        format!("({}, 0, 'send_receipt', {done}, {failed}, {wait})", (now - age) * period)
+    });
+    database.execute(format!(
+        "INSERT INTO async_exec_activity (since, worker, name, done, failed, longest_wait) VALUES {}",
+        Vec::from_iter(rows).join(", ")
+    ));
+}
+
 fn main() -> anyhow::Result<()> {
-    let store = Store::in_memory();
-    let service = replica(store.clone().replica_name("web-1"))?;
-    let _other = replica(store.clone().replica_name("web-2"))?;
-    service.tokio.spawn(use_store(store));
+    let database = Database::new(async_exec_store_tests::Kind::Sqlite);
+    make_up_a_past(&database);
+    let service = replica(database.replica("web-1"))?;
+    let _other = replica(database.replica("web-2"))?;
+    service.tokio.spawn(use_store(database.store.clone()));
     let loads =
         [("blocking", 24., 110, 110.), ("reports", 2.7, 1800, 190.), ("tokio", 70., 800, 240.)];
     for (name, per_second, work, period) in loads {

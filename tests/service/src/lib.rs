@@ -37,3 +37,7 @@ pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/operations.md")]
 struct OperationsManual;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/admin.md")]
+struct AdminManual;

@@ -93,8 +93,18 @@ impl Limits for Session {
     }
 
     async fn claim_limited(&mut self, request: &LimitedClaim<'_>) -> Result<Vec<Claimed>> {
-        let LimitedClaim { name, revision, ids, token, lease, is_prefetch, counts_for, is_by_key } =
-            request;
+        let LimitedClaim {
+            name,
+            revision,
+            ids,
+            token,
+            replica,
+            lease,
+            is_prefetch,
+            counts_for,
+            is_by_key,
+        } = request;
+        let replica = literal(replica);
         let (name, count, ids, lease) =
             (literal(name), ids.len(), numbers(ids.iter().copied()), micros(*lease));
         let ours = format!(
@@ -108,7 +118,7 @@ impl Limits for Session {
                          WHERE @has_turn AND id IN ({ids}) AND section = 'ready' LIMIT {count} FOR UPDATE SKIP LOCKED) AS free
                  STRAIGHT_JOIN async_exec_task t FORCE INDEX (PRIMARY) ON t.id = free.id
                  SET t.state = 'running', t.claim_token = {token}, t.is_prefetched = {is_prefetch},
-                     t.started_at = @now, t.lease_until = @now + {lease}"
+                     t.replica = {replica}, t.started_at = @now, t.lease_until = @now + {lease}"
             ),
         ];
         if let Some(counts_for) = counts_for.map(micros) {

@@ -77,6 +77,18 @@ impl Database for MySql {
 
     const STEPS: StepStatements = steps::STATEMENTS;
 
+    const INTEGER: &str = "SIGNED";
+
+    /// Bytes are compared, since a collation would also ignore accents.
+    fn holds(column: &str, parameter: &str) -> String {
+        let lower = |text| format!("CAST(LOWER(UPPER(CONVERT({text} USING utf8mb4))) AS BINARY)");
+        format!("INSTR({}, {}) > 0", lower(column), lower(parameter))
+    }
+
+    fn pattern(text: &str) -> String {
+        text.to_owned()
+    }
+
     fn begin(mode: Mode) -> &'static [&'static str] {
         const SETTINGS: &str = "
             SET time_zone = '+00:00', autocommit = 1, innodb_lock_wait_timeout = 2, lock_wait_timeout = 2,

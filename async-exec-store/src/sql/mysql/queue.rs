@@ -117,10 +117,12 @@ impl Queues for Session {
             admits,
             is_prefetch,
             token,
+            replica,
             lease,
         } = request;
         let (in_queue, lease) = (in_queue(queue, *from), micros(*lease));
         let order = in_order(queue.has_priority);
+        let replica = literal(replica);
         let (rescued, most_crashes) = admits.rescued_and_crashes();
         let bound = if queue.has_priority {
             format!("negated_priority <= {}", -least_priority)
@@ -135,7 +137,7 @@ impl Queues for Session {
                          ORDER BY {order} LIMIT {count} FOR UPDATE SKIP LOCKED) AS first) AS sized
              STRAIGHT_JOIN async_exec_task t FORCE INDEX (PRIMARY) ON t.id = sized.id AND bytes_before < {bytes}
              SET t.state = 'running', t.claim_token = {token}, t.is_prefetched = {is_prefetch},
-                 t.started_at = @now, t.lease_until = @now + {lease}"
+                 t.replica = {replica}, t.started_at = @now, t.lease_until = @now + {lease}"
         );
         let claimed = format!(
             "SELECT {CLAIMED} FROM {BY_QUEUE} WHERE section = 'running' AND {in_queue} AND claim_token = {token}"

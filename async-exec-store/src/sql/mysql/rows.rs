@@ -54,10 +54,11 @@ impl Rows for Session {
 
     async fn apply(&mut self, changes: &Changes) -> Result<()> {
         let add_failures = "
-            INSERT INTO async_exec_failure (task_id, number, attempt, failed_at, error)
+            INSERT INTO async_exec_failure (task_id, number, attempt, failed_at, error, replica)
             SELECT * FROM JSON_TABLE(?, '$[*]' COLUMNS (
                 task_id BIGINT PATH '$.task_id', number INTEGER PATH '$.number', attempt INTEGER PATH '$.attempt',
-                failed_at BIGINT PATH '$.failed_at', error MEDIUMTEXT CHARACTER SET utf8mb4 PATH '$.error')) AS given";
+                failed_at BIGINT PATH '$.failed_at', error MEDIUMTEXT CHARACTER SET utf8mb4 PATH '$.error',
+                replica VARCHAR(255) CHARACTER SET utf8mb4 PATH '$.replica')) AS given";
         self.for_list(add_failures, &changes.failures, &[]).await?;
 
         let update = "
@@ -90,10 +91,10 @@ impl Rows for Session {
         let end = "
             INSERT INTO async_exec_ended (id, name, state, priority, limit_key, dedup_key, search_key, stored_at, started_at,
                                           ended_at, kept_until, attempts, failures, crashes, payload, value, value_error,
-                                          parent_id, has_steps, signals, progress_done, progress_total, context)
+                                          parent_id, has_steps, signals, progress_done, progress_total, context, replica)
             SELECT t.id, name, given.state, priority, limit_key, dedup_key, search_key, stored_at, started_at,
                    ended_at, kept_until, given.attempts, given.failures, crashes, payload, value, value_error,
-                   parent_id, has_steps, signals, given.progress_done, given.progress_total, context
+                   parent_id, has_steps, signals, given.progress_done, given.progress_total, context, replica
             FROM JSON_TABLE(?, '$[*]' COLUMNS (
                 id BIGINT PATH '$.id', state VARCHAR(16) CHARACTER SET utf8mb4 PATH '$.state',
                 ended_at BIGINT PATH '$.ended_at', kept_until BIGINT PATH '$.kept_until',
@@ -145,9 +146,9 @@ impl Rows for Session {
         let insert = format!(
             "INSERT INTO async_exec_task
                  (id, name, payload, priority, limit_key, dedup_key, search_key, stored_at, started_at, failures,
-                  has_steps, signals, context, due_at)
+                  has_steps, signals, context, replica, due_at)
              SELECT id, name, payload, priority, limit_key, dedup_key, search_key, stored_at, started_at, failures,
-                  has_steps, signals, context, @now
+                  has_steps, signals, context, replica, @now
              FROM async_exec_ended WHERE id IN ({ids})"
         );
         self.script([&insert, &delete("async_exec_ended", "id", &ids)]).await.map(drop)

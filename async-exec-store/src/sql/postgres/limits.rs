@@ -96,8 +96,18 @@ impl Limits for Session {
     }
 
     async fn claim_limited(&mut self, request: &LimitedClaim<'_>) -> Result<Vec<Claimed>> {
-        let LimitedClaim { name, revision, ids, token, lease, is_prefetch, counts_for, is_by_key } =
-            request;
+        let LimitedClaim {
+            name,
+            revision,
+            ids,
+            token,
+            replica,
+            lease,
+            is_prefetch,
+            counts_for,
+            is_by_key,
+        } = request;
+        let replica = literal(replica);
         let (name, ids, lease) = (literal(name), array(ids.iter().copied()), micros(*lease));
         let (has_rate, counts_for) = (counts_for.is_some(), counts_for.map_or(0, micros));
         // No index has `num_nulls(waits_for)`, which leaves the primary key.
@@ -110,7 +120,7 @@ impl Limits for Session {
              ), claimed AS (
                  UPDATE async_exec_task
                  SET state = 'running', claim_token = {token}, is_prefetched = {is_prefetch},
-                     started_at = (SELECT {NOW}), lease_until = (SELECT {NOW} + {lease})
+                     replica = {replica}, started_at = (SELECT {NOW}), lease_until = (SELECT {NOW} + {lease})
                  WHERE ctid = ANY (ARRAY(
                      SELECT ctid FROM async_exec_task
                      WHERE EXISTS (SELECT FROM turn) AND id = ANY ({ids}) AND state = 'ready' AND num_nulls(waits_for) = 1

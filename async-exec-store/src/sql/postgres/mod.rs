@@ -16,7 +16,7 @@ mod steps;
 use sqlx::postgres::PgConnectOptions;
 use sqlx::{Connection, PgConnection, PgPool, Postgres};
 
-use super::database::{Database, Migration, Mode, StepStatements, migrations};
+use super::database::{Database, Migration, Mode, StepStatements, in_any_case, migrations};
 use super::wire::{Wire, driver, numbers};
 use crate::backend::Hint;
 use crate::model::{NewTask, Result, StoreError};
@@ -82,6 +82,22 @@ impl Database for Postgres {
             ORDER BY due_at LIMIT 1) AS head";
 
     const STEPS: StepStatements = steps::STATEMENTS;
+
+    const ALLOW_SCANS: Option<&str> = Some(
+        "SELECT set_config('enable_seqscan', 'on', true), set_config('enable_bitmapscan', 'on', true),
+                set_config('enable_sort', 'on', true)",
+    );
+
+    fn holds(column: &str, parameter: &str) -> String {
+        format!("{column} ~ {parameter}")
+    }
+
+    fn pattern(text: &str) -> String {
+        in_any_case(
+            text,
+            |it| if it.is_ascii_punctuation() { format!("\\{it}") } else { it.into() },
+        )
+    }
 
     fn begin(mode: Mode) -> &'static [&'static str] {
         const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED";

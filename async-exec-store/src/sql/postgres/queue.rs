@@ -106,10 +106,12 @@ impl Queues for Session {
             admits,
             is_prefetch,
             token,
+            replica,
             lease,
         } = request;
         let (in_queue, lease, name) =
             (in_queue(queue, *from), micros(*lease), literal(&queue.name));
+        let replica = literal(replica);
         let (rescued, most_crashes) = admits.rescued_and_crashes();
         let and_priority = if queue.has_priority {
             format!("AND -priority <= {}", -least_priority)
@@ -125,7 +127,7 @@ impl Queues for Session {
              ), claimed AS (
                  UPDATE async_exec_task
                  SET state = 'running', claim_token = {token}, is_prefetched = {is_prefetch},
-                     started_at = (SELECT {NOW}), lease_until = (SELECT {NOW} + {lease})
+                     replica = {replica}, started_at = (SELECT {NOW}), lease_until = (SELECT {NOW} + {lease})
                  WHERE ctid = ANY (ARRAY(
                      SELECT ctid FROM (SELECT ctid, sum(size) OVER (ROWS UNBOUNDED PRECEDING) - size AS before FROM first) AS sized
                      WHERE before < {bytes}))
@@ -152,12 +154,12 @@ impl Queues for Session {
             "WITH done AS (
                  DELETE FROM async_exec_task WHERE {ours} AND {is_plain}
                  RETURNING id, has_steps, stored_at, started_at, attempts, crashes, priority, name, limit_key, search_key,
-                           payload, context, claim_token
+                           payload, context, replica, claim_token
              ), kept AS (
                  INSERT INTO async_exec_ended (id, has_steps, stored_at, started_at, ended_at, kept_until, attempts, crashes,
-                                               failures, priority, state, name, limit_key, search_key, payload, context)
+                                               failures, priority, state, name, limit_key, search_key, payload, context, replica)
                  SELECT id, has_steps, stored_at, started_at, (SELECT {NOW}), (SELECT {NOW} + {kept_for}), attempts, crashes,
-                        0, priority, 'done', name, limit_key, search_key, payload, context
+                        0, priority, 'done', name, limit_key, search_key, payload, context, replica
                  FROM done WHERE {is_kept}
              ), counts AS MATERIALIZED (
                  SELECT (SELECT ctid FROM async_exec_claim WHERE name = done.name AND token = claim_token) AS claim, count(*)

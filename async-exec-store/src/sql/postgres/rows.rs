@@ -82,7 +82,7 @@ impl Rows for Session {
                 RETURNING t.id, t.stored_at, t.started_at, given.ended_at, given.kept_until, given.attempts, t.crashes,
                           given.failures, t.priority, given.state, t.name, t.limit_key, t.dedup_key, t.search_key,
                           t.payload, given.value, given.value_error, t.parent_id, t.has_steps, t.signals,
-                          given.progress_done, given.progress_total, t.context
+                          given.progress_done, given.progress_total, t.context, t.replica
             )
             INSERT INTO async_exec_ended SELECT * FROM moved";
         self.for_list(end, &changes.ended, &[]).await?;
@@ -121,9 +121,9 @@ impl Rows for Session {
             "WITH moved AS (DELETE FROM async_exec_ended WHERE id = ANY ({}) RETURNING *)
              INSERT INTO async_exec_task
                  (id, name, payload, priority, limit_key, dedup_key, search_key, stored_at, started_at, failures,
-                  has_steps, signals, context, due_at)
+                  has_steps, signals, context, replica, due_at)
              SELECT id, name, payload, priority, limit_key, dedup_key, search_key, stored_at, started_at, failures,
-                  has_steps, signals, context, {NOW}
+                  has_steps, signals, context, replica, {NOW}
              FROM moved",
             array(ids.iter().copied())
         );

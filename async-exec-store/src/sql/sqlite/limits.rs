@@ -80,8 +80,17 @@ impl Limits for Session {
     }
 
     async fn claim_limited(&mut self, request: &LimitedClaim<'_>) -> Result<Vec<Claimed>> {
-        let LimitedClaim { name, revision, ids, token, lease, is_prefetch, counts_for, is_by_key } =
-            *request;
+        let LimitedClaim {
+            name,
+            revision,
+            ids,
+            token,
+            replica,
+            lease,
+            is_prefetch,
+            counts_for,
+            is_by_key,
+        } = *request;
         let turn =
             "UPDATE async_exec_limit SET revision = revision + 1 WHERE name = $1 AND revision = $2";
         if self.query(turn, params![name, revision]).await?.changed == 0 {
@@ -90,11 +99,13 @@ impl Limits for Session {
         let (now, ids) = (self.now, json(ids.iter().copied()));
         let claim = format!(
             "UPDATE async_exec_task NOT INDEXED
-             SET state = 'running', claim_token = $2, is_prefetched = {is_prefetch}, started_at = $3, lease_until = $3 + $4
+             SET state = 'running', claim_token = $2, is_prefetched = {is_prefetch}, started_at = $3,
+                 lease_until = $3 + $4, replica = $5
              WHERE id IN (SELECT value FROM json_each($1)) AND state = 'ready' AND waits_for IS NULL
              RETURNING {CLAIMED}"
         );
-        let claimed = self.query(claim, params![&ids, token, now, micros(lease)]).await?.all()?;
+        let claimed =
+            self.query(claim, params![&ids, token, now, micros(lease), replica]).await?.all()?;
         if let Some(counts_for) = counts_for {
             self.query(
                 "DELETE FROM async_exec_start WHERE name = $1 AND free_at <= $2",

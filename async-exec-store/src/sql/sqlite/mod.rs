@@ -18,7 +18,9 @@ use sqlx::{Sqlite, SqlitePool};
 use self::file::File;
 #[cfg(feature = "test-kit")]
 pub(crate) use self::kit::KitDatabase;
-use super::database::{Database, Migration, Mode, StepStatements, WriteCheck, migrations};
+use super::database::{
+    Database, Migration, Mode, StepStatements, WriteCheck, in_any_case, migrations,
+};
 use super::wire::{Wire, driver};
 use crate::backend::DEADLINE;
 use crate::model::statements::sqlite_now;
@@ -60,6 +62,15 @@ impl Database for Sqlite {
         FROM levels";
 
     const STEPS: StepStatements = steps::STATEMENTS;
+
+    fn holds(column: &str, parameter: &str) -> String {
+        format!("{column} GLOB {parameter}")
+    }
+
+    fn pattern(text: &str) -> String {
+        let quote = |it| if "*?[".contains(it) { format!("[{it}]") } else { String::from(it) };
+        format!("*{}*", in_any_case(text, quote))
+    }
 
     fn begin(mode: Mode) -> &'static [&'static str] {
         const FACTS: &str = concat!(

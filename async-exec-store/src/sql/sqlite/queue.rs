@@ -84,6 +84,7 @@ impl Queues for Session {
             admits,
             is_prefetch,
             token,
+            replica,
             lease,
             ..
         } = request;
@@ -97,7 +98,7 @@ impl Queues for Session {
         let claim = format!(
             "UPDATE async_exec_task
              SET state = 'running', claim_token = {token}, is_prefetched = {is_prefetch}, started_at = {now},
-                 lease_until = {now} + {}
+                 replica = $2, lease_until = {now} + {}
              WHERE id IN (SELECT id FROM (
                  SELECT id, sum(size) OVER (ROWS UNBOUNDED PRECEDING) - size AS bytes_before FROM (
                      SELECT id, octet_length(payload) AS size FROM {queue} AND {bound} AND due_at <= {now}
@@ -107,7 +108,7 @@ impl Queues for Session {
              RETURNING {CLAIMED}",
             micros(*lease)
         );
-        let tasks = self.query(claim, params![&id.name]).await?.all()?;
+        let tasks = self.query(claim, params![&id.name, *replica]).await?.all()?;
         let head =
             format!("SELECT {QUEUED} FROM {queue} ORDER BY priority DESC, due_at, id LIMIT 1");
         let head = self.query(head, params![&id.name]).await?.first()?;
@@ -125,9 +126,9 @@ impl Queues for Session {
               AND {}", is_plain(is_kept));
         let keep = format!(
             "INSERT INTO async_exec_ended (id, name, state, has_steps, priority, limit_key, search_key, stored_at, started_at,
-                                           ended_at, kept_until, attempts, failures, crashes, payload, context)
+                                           ended_at, kept_until, attempts, failures, crashes, payload, context, replica)
              SELECT id, name, 'done', has_steps, priority, limit_key, search_key, stored_at, started_at,
-                    $3, $3 + $4, attempts, 0, crashes, payload, context
+                    $3, $3 + $4, attempts, 0, crashes, payload, context, replica
              FROM {ours}"
         );
         if is_kept {

@@ -31,8 +31,9 @@ impl Rows for Session {
 
     async fn apply(&mut self, changes: &Changes) -> Result<()> {
         let add_failures = "
-            INSERT INTO async_exec_failure (task_id, number, attempt, failed_at, error)
-            SELECT value ->> 'task_id', value ->> 'number', value ->> 'attempt', value ->> 'failed_at', value ->> 'error'
+            INSERT INTO async_exec_failure (task_id, number, attempt, failed_at, error, replica)
+            SELECT value ->> 'task_id', value ->> 'number', value ->> 'attempt', value ->> 'failed_at', value ->> 'error',
+                   value ->> 'replica'
             FROM json_each($1)";
         self.for_list(add_failures, &changes.failures, &[]).await?;
         for failure in changes.failures.iter().filter(|failure| failure.number > MOST_FAILURES) {
@@ -65,11 +66,11 @@ impl Rows for Session {
         let end = "
             INSERT INTO async_exec_ended (id, name, state, priority, limit_key, dedup_key, search_key, stored_at, started_at,
                                           ended_at, kept_until, attempts, failures, crashes, payload, value, value_error,
-                                          parent_id, has_steps, signals, progress_done, progress_total, context)
+                                          parent_id, has_steps, signals, progress_done, progress_total, context, replica)
             SELECT t.id, name, value ->> 'state', priority, limit_key, dedup_key, search_key, stored_at, started_at,
                    value ->> 'ended_at', value ->> 'kept_until', value ->> 'attempts', value ->> 'failures', crashes,
                    payload, value ->> 'value', value ->> 'value_error', parent_id, has_steps, signals,
-                   value ->> 'progress_done', value ->> 'progress_total', context
+                   value ->> 'progress_done', value ->> 'progress_total', context, replica
             FROM json_each($1) CROSS JOIN async_exec_task t ON t.id = value ->> 'id'";
         self.for_list(end, &changes.ended, &[]).await?;
 
@@ -113,9 +114,9 @@ impl Rows for Session {
         let insert = "
             INSERT INTO async_exec_task
                 (id, name, payload, priority, limit_key, dedup_key, search_key, stored_at, started_at, failures,
-                 has_steps, signals, context)
+                 has_steps, signals, context, replica)
             SELECT id, name, payload, priority, limit_key, dedup_key, search_key, stored_at, started_at, failures,
-                   has_steps, signals, context
+                   has_steps, signals, context, replica
             FROM async_exec_ended WHERE id IN (SELECT given.value FROM json_each($1) AS given)";
         self.for_list(insert, ids, &[]).await?;
         self.for_list(

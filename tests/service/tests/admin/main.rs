@@ -23,11 +23,14 @@ macro_rules! on_stores {
 }
 
 mod access;
+mod attention;
 mod control;
 mod health;
 mod json;
+mod outages;
 mod page;
 mod replicas;
+mod support;
 mod tasks;
 
 use async_exec_runtime::{Builder, Job};

@@ -23,11 +23,19 @@ fn markup_in_any_name_or_message_is_escaped() {
     let service = Service::start(builder);
     service.run(MARKUP);
     let text = "%22%3E%3Cxmp%3E";
-    let page =
-        service.http.get(&format!("/admin?q={text}&name={text}&schedule={text}&task=1")).text;
-    assert!(page.contains("data-schedule=\"&quot;&gt;") && page.contains("id=\"task\""), "{page}");
-    assert!(page.contains("data-job=\"&quot;&gt;&lt;xmp&gt;&amp;amp;\""), "{page}");
-    assert!(!page.contains("<xmp"), "{page}");
+    let whole = "%22%3E%3Cxmp%3E%26amp%3B";
+    for (query, mark) in [
+        (
+            format!("q={text}&name={whole}&error={text}&schedule={text}"),
+            "data-schedule=\"&quot;&gt;",
+        ),
+        (format!("key={text}"), "data-job=\"&quot;&gt;&lt;xmp&gt;&amp;amp;\""),
+        (format!("job={whole}"), "id=\"runs\""),
+        ("task=1".to_owned(), "id=\"attempts\""),
+    ] {
+        let page = service.http.get(&format!("/admin?{query}")).text;
+        assert!(page.contains(mark) && !page.contains("<xmp"), "{page}");
+    }
 }
 
 #[test]

@@ -51,11 +51,16 @@ fn tasks_are_searched_and_paged(kind: Kind) {
     service.http.get("/admin/durable/tasks?state=asleep").assert_refused(400, "asleep");
     service.http.get("/admin/durable/tasks?q=%00").assert_refused(400, "NUL");
     let page = |query: &str| service.http.get(&format!("/admin?{query}")).text;
-    assert!(page("").contains("href=\"?before=107\"") && !page("").contains("send_mail #106"));
     assert!(
-        page("before=107").contains("send_mail #106")
-            && page("name=%00").contains("No dead task matches")
+        page("").contains("href=\"?before=107#found\"") && !page("").contains("send_mail #106")
     );
+    assert!(page("before=107").contains("send_mail #106") && page("name=%00").contains("NUL"));
+    assert!(
+        page("after=102").contains("send_mail #127")
+            && !page("after=102").contains("send_mail #128")
+    );
+    let emptied = page("before=101");
+    assert!(emptied.contains("send_mail #101") && emptied.contains("send_mail #125"), "{emptied}");
 }
 
 fn one_or_many_are_retried_cancelled_and_deleted(kind: Kind) {
@@ -70,8 +75,9 @@ fn one_or_many_are_retried_cancelled_and_deleted(kind: Kind) {
     control("dead/1/retry").assert_refused(404, "no dead task 1");
     assert_eq!(
         control("tasks/1,2,3/retry").json(),
-        json!({ "changed": [2, 3], "refusals": ["there is no dead task 1"] })
+        json!({ "changed": [2, 3], "stopping": [], "refusals": ["there is no dead task 1"] })
     );
+    control("tasks/2/delete").assert_refused(409, "no ended task 2");
     assert_eq!(control("tasks/1,2/cancel").json()["changed"], json!([1, 2]));
     control("tasks/1/cancel").assert_refused(409, "no waiting or running task 1");
     assert_eq!(control("tasks/1,4/delete").json()["changed"], json!([1, 4]));
@@ -98,7 +104,7 @@ fn a_retrying_task_shows_why_and_only_reported_arguments(kind: Kind) {
     let page = |id| service.http.get(&format!("/admin?state=retrying&task={id}")).text;
     let task = |id| service.http.get(&format!("/admin/durable/tasks/{id}"));
     assert!(
-        ["mailbox full", "declined", "ada@example.com", "Attempt 1"]
+        ["mailbox full", "worker", "ada@example.com", "Attempt 1"]
             .iter()
             .all(|text| page(shown).contains(text))
     );
@@ -162,7 +168,7 @@ fn stored_schedules_are_listed_paused_and_run(kind: Kind) {
     let rows = |query: &str| {
         service.http.get(&format!("/admin?{query}")).text.matches("data-schedule=").count()
     };
-    assert_eq!([rows(""), rows("from=tenant/25"), rows("schedule=tenant/1")], [25, 5, 10]);
+    assert_eq!([rows(""), rows("from=tenant/24"), rows("schedule=ANT/1")], [25, 5, 10]);
 }
 
 fn a_schedule_that_no_replica_ticks_is_a_warning(kind: Kind) {

@@ -89,6 +89,20 @@ impl Chromium {
         wait_until(&format!("a click on `{selector}`"), || self.tokio.block_on(click()).is_ok());
     }
 
+    pub(crate) fn tap(&self, selector: &str) {
+        let element = format!("document.querySelector({})", json!(selector));
+        self.evaluate(&format!("{element}.scrollIntoView({{ block: 'center' }})"));
+        let place = self.evaluate(&format!("{element}.getBoundingClientRect().toJSON()"));
+        let [x, y] = ["x", "y"].map(|axis| place[axis].as_f64().unwrap() + 12.0);
+        for (kind, points) in [("touchStart", json!([{ "x": x, "y": y }])), ("touchEnd", json!([]))]
+        {
+            self.devtools(
+                "Input.dispatchTouchEvent",
+                json!({ "type": kind, "touchPoints": points }),
+            );
+        }
+    }
+
     /// With the mouse staying where the element was, and `between` the two clicks.
     pub(crate) fn double_click(&self, selector: &str, between: impl FnOnce()) {
         let element = format!("document.querySelector({})", json!(selector));
@@ -118,6 +132,51 @@ impl Chromium {
         let field = self.tokio.block_on(self.client.find(Locator::Css(selector))).unwrap();
         self.tokio.block_on(field.clear()).unwrap();
         self.tokio.block_on(field.send_keys(text)).unwrap();
+    }
+
+    pub(crate) fn sign_in(&self) {
+        self.fill("#token", async_exec_service_tests::TOKEN);
+        self.press("Enter");
+        self.wait_for_text("#notice", "Signed in");
+    }
+
+    /// Presses `Tab` or `Enter` wherever the focus is.
+    pub(crate) fn press(&self, key: &str) {
+        let (code, text) = if key == "Tab" { (9, "") } else { (13, "\r") };
+        for kind in ["keyDown", "keyUp"] {
+            let event = json!({ "type": kind, "key": key, "code": key, "windowsVirtualKeyCode": code, "text": text });
+            self.devtools("Input.dispatchKeyEvent", event);
+        }
+    }
+
+    pub(crate) fn type_text(&self, text: &str) {
+        self.devtools("Input.insertText", json!({ "text": text }));
+    }
+
+    pub(crate) fn has_focus(&self, selector: &str) -> bool {
+        self.evaluate(&format!("document.activeElement.matches({})", json!(selector))) == true
+    }
+
+    #[track_caller]
+    pub(crate) fn tab_to(&self, selector: &str, most_presses: usize) {
+        let is_reached = (0..most_presses).any(|_| {
+            self.press("Tab");
+            self.has_focus(selector)
+        });
+        assert!(is_reached, "`{selector}` is more than {most_presses} presses away");
+    }
+
+    /// Answers each question from now on, and keeps the last in `window.asked`.
+    pub(crate) fn answer(&self, is_sure: bool) {
+        self.evaluate(&format!(
+            "window.confirm = (question) => (window.asked = question, {is_sure})"
+        ));
+    }
+
+    pub(crate) fn top_of(&self, selector: &str) -> f64 {
+        let top =
+            format!("document.querySelector({}).getBoundingClientRect().top", json!(selector));
+        self.evaluate(&top).as_f64().unwrap().round()
     }
 
     pub(crate) fn set_screen(&self, width: u32, height: u32) {

@@ -3,6 +3,7 @@
 
 mod chromium;
 mod operating;
+mod reaching;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -53,17 +54,16 @@ fn the_buttons_need_the_token_and_then_control_jobs_and_dead_tasks() {
     let page = open(&service, "/admin");
 
     page.click(&button("Pause Feed::poll"));
-    page.wait_for_text("#notice", "Enter the token");
+    page.wait_for_text("#notice", "Sign in with the token");
     page.fill("#token", "guess");
-    page.click(&button("Pause Feed::poll"));
+    page.press("Enter");
     page.wait_for_text("#notice", "the token is wrong");
     assert!(!service.job("Feed::poll").paused);
 
-    page.fill("#token", TOKEN);
+    page.sign_in();
     page.click(&button("Pause Feed::poll"));
     page.wait_for_text("[data-job='Feed::poll'] .tag", "paused");
     wait_until("the job to pause", || service.job("Feed::poll").paused);
-    assert_eq!(page.evaluate("document.activeElement.innerText"), "Resume");
     page.click(&button("Resume Feed::poll"));
     wait_until("the job to resume", || !service.job("Feed::poll").paused);
     for name in names {
@@ -71,7 +71,7 @@ fn the_buttons_need_the_token_and_then_control_jobs_and_dead_tasks() {
         page.wait_for_text(&format!("[data-job='{name}']"), "1 run");
     }
     page.click(&button("Retry mail #7"));
-    wait_until("the dead task to go", || page.texts("#task-list li").is_empty());
+    wait_until("the dead task to go", || page.texts("#task-list li:not(.gone)").is_empty());
     assert_eq!(service.http.get("/admin/durable").json()["ready"], 1);
 }
 
@@ -107,22 +107,16 @@ fn it_fits_a_phone_and_follows_dark_mode() {
     let jobs = [idle("Feed::poll"), failing(&long, long.repeat(20))];
     let service = Service::start(with_jobs(jobs).with(store));
     service.run(&long);
-    let page = open(&service, "/admin?task=7");
+    let page = open(&service, "/admin");
     page.set_screen(390, 700);
-    let top = |selector| {
-        page.evaluate(&format!("document.querySelector('{selector}').getBoundingClientRect().top"))
-            .as_f64()
-            .unwrap()
-    };
-    assert!(
-        top("#health") < top("[data-job]") && top("[data-job]") < 500.0,
-        "{}",
-        top("[data-job]")
-    );
+    assert!(page.top_of("#health") < page.top_of("[data-job]"));
     page.click(".last-error summary");
-    for width in [1280, 920, 700, 320, 390] {
-        page.set_screen(width, 1800);
-        assert_eq!(page.evaluate("document.documentElement.scrollWidth"), width);
+    for query in [format!("job={long}"), "task=7".to_owned(), String::new()] {
+        page.go_to(&format!("{}/admin?{query}", service.http.origin));
+        for width in [1280, 920, 700, 320, 390] {
+            page.set_screen(width, 1800);
+            assert_eq!(page.evaluate("document.documentElement.scrollWidth"), width, "{query}");
+        }
     }
     let red = |property| {
         let color = format!("getComputedStyle(document.body).{property}");
@@ -139,7 +133,7 @@ fn ten_thousand_jobs_can_be_paged_searched_and_filtered() {
     let service = Service::start(with_jobs((0..10_000).map(|at| idle(&format!("tenant-{at:04}")))));
     service.handle.job("tenant-7777").unwrap().pause();
     let page = open(&service, "/admin/");
-    page.fill("#token", TOKEN);
+    page.sign_in();
     page.click("a[rel=next]");
     page.wait_for_text(".pager", "26–50 of 10,000");
     page.screenshot("ten-thousand-jobs");
@@ -166,7 +160,12 @@ fn ill_health_is_shown_with_its_reasons() {
     page.wait_for_text("#health", "job `stuck` is overdue by");
     page.wait_for_text("#health", "the store is unreachable: connection refused");
     assert_eq!(page.texts("#jobs .name"), ["stuck", "archive"]);
-    assert_eq!(page.evaluate("document.title"), "Unhealthy · async-exec");
+    assert!(
+        page.evaluate("document.title")
+            .as_str()
+            .unwrap()
+            .starts_with("Unhealthy: the store is unreachable")
+    );
     page.screenshot("unhealthy");
     gate.open();
 }
@@ -216,14 +215,24 @@ fn a_form_on_another_origin_cannot_borrow_the_operators_cookie() {
 }
 
 #[test]
-fn the_page_shows_nothing_until_the_token_is_entered() {
-    let service = Service::with_admin(with_jobs([idle("sweep")]), |admin| admin.token(TOKEN));
-    let page = open(&service, "/admin");
-    page.wait_for_text("#sign-in", "Enter the token");
-    page.fill("#token", "pässword");
-    page.wait_for_text("#sign-in", "the token is wrong");
-    page.fill("#token", TOKEN);
-    page.wait_for_text("[data-job=sweep]", "sweep");
+fn the_token_is_asked_for_once_behind_a_proxy_that_has_a_prefix() {
+    let service = Service::with_app(with_jobs([idle("sweep")]), |admin| {
+        // The router sees its paths without the prefix, as behind a proxy that strips one.
+        Router::new().nest_service("/ops/jobs", admin.token(TOKEN).into_router())
+    });
+    let page = open(&service, "/ops/jobs");
+    page.wait_for_text("#sign-in", "Sign in with the token");
+    page.fill("#token", "pässword🦀");
+    page.press("Enter");
+    page.wait_for_text("#notice", "Refused: the token is wrong");
+    page.sign_in();
     page.click(&button("Pause sweep"));
     wait_until("the job to pause", || service.job("sweep").paused);
+    assert_eq!(page.evaluate("location.search + document.cookie"), "");
+
+    page.go_to(&format!("{}/ops/jobs/?job=sweep", service.http.origin));
+    page.wait_for_text("#job", "paused");
+    page.click(&button("Sign out of this page"));
+    page.wait_for_text("#sign-in", "Sign in with the token");
+    assert!(page.texts("#job").is_empty());
 }

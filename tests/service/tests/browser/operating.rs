@@ -1,6 +1,6 @@
 //! What an operator does on the page.
 
-use async_exec_service_tests::{Database, Service, TOKEN, wait_until};
+use async_exec_service_tests::{Database, Service, wait_until};
 use async_exec_store_tests::Kind;
 use axum::extract::Request;
 use axum::http::{Method, StatusCode};
@@ -15,9 +15,9 @@ fn a_double_click_is_one_action() {
     database.add_dead(1..=3, "mail", "bounced");
     let service = Service::start(with_jobs([idle("sweep")]).with(database.replica("web")));
     let page = open(&service, "/admin");
-    page.fill("#token", TOKEN);
+    page.sign_in();
     page.double_click(&button("Retry mail #3"), || {
-        wait_until("the row to go", || page.texts("#task-list li").len() == 2)
+        wait_until("the row to go", || page.texts("#task-list li:not(.gone)").len() == 2)
     });
     page.double_click(&button("Pause sweep"), || {
         page.wait_for_text("[data-job=sweep] .actions", "Resume")
@@ -32,36 +32,62 @@ fn a_double_click_is_one_action() {
 }
 
 #[test]
-fn tasks_are_found_opened_and_changed_together() {
+fn all_the_dead_of_one_name_are_retried_at_once() {
     let database = Database::new(Kind::Sqlite);
-    database.add_dead(1..=30, "mail", "bounced");
-    database.add_dead(31..=33, "sms", "no signal");
+    database.add_dead(1..=3000, "mail", "bounced");
+    database.add_dead(3001..=3045, "sms", "no signal");
     let service = Service::start(with_jobs([]).with(database.replica("web")));
     let page = open(&service, "/admin");
-    page.fill("#token", TOKEN);
-    page.click("#durable a[rel=next]");
-    wait_until("the second page", || page.texts("#task-list li").len() == 8);
-    page.fill("#task-search", "sm");
-    wait_until("the search", || {
-        page.texts("#task-list .name") == ["sms #33", "sms #32", "sms #31"]
-    });
-    page.click("[data-key='open 32']");
-    page.wait_for_text("#task", "no signal");
-
-    page.click("#select-all");
-    page.click("[aria-label='Select sms #33']");
-    page.wait_for_refresh();
+    page.sign_in();
+    page.fill("#error-search", "SIGNAL");
+    page.wait_for_text("#task-filters [aria-current]", "All 45");
+    page.click("#health a[href*='name=mail']");
+    page.wait_for_text("#task-filters [aria-current]", "3,000");
     page.screenshot("tasks");
-    page.click(&button("Retry the selected tasks"));
-    wait_until("two to go", || page.texts("#task-list .name") == ["sms #33"]);
-    assert_eq!(database.count("state = 'ready' AND id IN (31, 32)"), 2);
-
     for is_sure in [false, true] {
-        page.evaluate(&format!("window.confirm = () => {is_sure}"));
-        page.click(&button("Delete sms #33"));
+        assert_eq!(database.count("state = 'dead'"), 3045);
+        page.answer(is_sure);
+        page.click("[data-key='durable/found/retry']");
+        assert_eq!(page.evaluate("window.asked"), "Retry 3,000 dead tasks?\n3,000 × mail");
         page.wait_for_refresh();
-        wait_until("the answer to count", || database.count("id = 33") == i64::from(!is_sure));
     }
+    page.wait_for_text("#notice.good", "3,000 tasks queued again.");
+    assert_eq!(database.count("state = 'dead'"), 45);
+}
+
+#[test]
+fn ticked_rows_stay_ticked_when_others_push_them_off_the_page_and_no_waiting_task_is_deleted() {
+    let database = Database::new(Kind::Sqlite);
+    database.add_dead(1..=3, "mail", "bounced");
+    let service = Service::start(with_jobs([]).with(database.replica("web")));
+    let page = open(&service, "/admin");
+    page.sign_in();
+    page.click("#select-all");
+    database.add_dead(11..=50, "sms", "no signal");
+    database.tokio.block_on(database.store.retry_dead(2)).unwrap();
+    page.wait_for_text("#task-list", "sms #50");
+    page.answer(true);
+    page.click(&button("Delete the selected tasks"));
+    page.wait_for_text(
+        "#notice.warn",
+        "2 tasks deleted. 1 task not changed: there is no ended task 2.",
+    );
+    assert_eq!(page.evaluate("window.asked"), "Delete the 3 tasks selected?\n3 × mail");
+    assert_eq!((database.count("name = 'mail'"), database.count("id = 2")), (1, 1));
+}
+
+#[test]
+fn no_row_moves_under_the_pointer_after_an_action() {
+    let database = Database::new(Kind::Sqlite);
+    database.add_dead(1..=2, "mail", "bounced");
+    database.add_dead([3], "sms", "no signal");
+    let service = Service::start(with_jobs([]).with(database.replica("web")));
+    let page = open(&service, "/admin");
+    page.sign_in();
+    let before = page.top_of(&button("Retry mail #2"));
+    page.click(&button("Retry sms #3"));
+    wait_until("the banner to lose a line", || page.texts("#health li").len() == 1);
+    assert_eq!(page.top_of(&button("Retry mail #2")), before);
 }
 
 #[test]

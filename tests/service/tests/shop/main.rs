@@ -185,6 +185,14 @@ fn a_dead_receipt_is_retried_through_the_admin_routes() {
     site.execute("DROP TRIGGER jam");
     assert_eq!(shop.http.control(&format!("/admin/durable/dead/{}/retry", dead["id"])).status, 202);
     wait_until("the receipt", || shop.has_receipt(order));
+    let receipts = format!("/admin/durable/tasks?name=send_receipt&key={order}&state=done");
+    wait_until("support to see it", || {
+        shop.http.get(&receipts).json()["tasks"][0]["id"] == dead["id"]
+    });
+    assert_eq!(
+        shop.http.get("/admin/schedules?q=SHOP").json()["schedules"][0]["task"],
+        "send_statement"
+    );
 }
 
 #[test]

@@ -51,7 +51,7 @@ async fn any_text_is_a_search_key(kind: Kind) {
     let bed = Bed::new(kind).await;
     let store = bed.store().await;
     let long = "é".repeat(300);
-    let texts = ["a", "A", "a ", "", "'%_\\\"\n🦀", "nul\0", &long, &format!("{long}!")];
+    let texts = ["a", "Ünï", "a ", "", "'%_\\\"\n🦀", "nul\0", &long, &format!("{long}!")];
     let stored = store.enqueue_all(texts.map(write_to)).await.unwrap();
     for (text, id) in texts.into_iter().zip(stored) {
         assert_eq!(ids(&store, key(text)).await, [id], "{text:?}");

@@ -10,6 +10,7 @@ macro_rules! says {
 mod children;
 mod deploys;
 mod misuse;
+mod operators;
 mod options;
 mod runs;
 mod signals;

@@ -20,7 +20,7 @@ pub(crate) fn span(duration: Duration) -> String {
     }
 }
 
-pub(super) fn relative(time: DateTime<Utc>, now: DateTime<Utc>) -> String {
+pub(crate) fn relative(time: DateTime<Utc>, now: DateTime<Utc>) -> String {
     let seconds = (time - now).num_seconds();
     let distance = span(Duration::from_secs(seconds.unsigned_abs()));
     match seconds {
@@ -31,7 +31,7 @@ pub(super) fn relative(time: DateTime<Utc>, now: DateTime<Utc>) -> String {
 }
 
 /// With commas between the thousands.
-pub(super) fn number(value: impl Into<u64>) -> String {
+pub(crate) fn number(value: impl Into<u64>) -> String {
     let mut digits = value.into().to_string();
     for at in (1..digits.len()).rev().skip(2).step_by(3) {
         digits.insert(at, ',');
@@ -39,11 +39,11 @@ pub(super) fn number(value: impl Into<u64>) -> String {
     digits
 }
 
-pub(super) fn size(value: usize) -> String {
+pub(crate) fn size(value: usize) -> String {
     number(value as u64)
 }
 
-pub(super) fn counted(count: u64, noun: &str) -> String {
+pub(crate) fn counted(count: u64, noun: &str) -> String {
     format!("{} {noun}{}", number(count), if count == 1 { "" } else { "s" })
 }
 
