@@ -32,12 +32,17 @@ pub use crate::server::{Kind, PoolMode, Server};
 pub use crate::setup::Setup;
 
 #[cfg(doctest)]
+#[doc = include_str!("../../../docs/tutorial.md")]
 #[doc = include_str!("../../../docs/store.md")]
 #[doc = include_str!("../../../docs/locks.md")]
 #[doc = include_str!("../../../docs/durable-tasks.md")]
+#[doc = include_str!("../../../docs/duplicates.md")]
+#[doc = include_str!("../../../docs/priorities-and-limits.md")]
+#[doc = include_str!("../../../docs/managing-tasks.md")]
 #[doc = include_str!("../../../docs/changing-arguments.md")]
 #[doc = include_str!("../../../docs/outbox.md")]
 #[doc = include_str!("../../../docs/replicas.md")]
+#[doc = include_str!("../../../docs/stored-schedules.md")]
 #[doc = include_str!("../../../docs/steps.md")]
 #[doc = include_str!("../../../docs/context.md")]
 #[doc = include_str!("../../../docs/testing-durable-tasks.md")]
