@@ -55,6 +55,14 @@ impl Series<'_> {
         }
     }
 
+    /// The first tick after any time on the wall clock, where a fixed rate ticks at the multiples of its period.
+    pub fn first_after(self, time: Duration) -> Option<Duration> {
+        match self {
+            Self::Every(period) => Some(next_multiple(period, time)),
+            series => series.after(time),
+        }
+    }
+
     /// The ticks from `first`, which is one, up to `now`.
     pub fn due(self, first: Duration, now: Duration) -> Ticks {
         let now = now.max(first);

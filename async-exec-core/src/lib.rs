@@ -17,6 +17,8 @@ pub mod agenda;
 #[doc(hidden)]
 pub mod growth;
 #[doc(hidden)]
+pub mod job;
+#[doc(hidden)]
 pub mod options;
 #[doc(hidden)]
 pub mod placeholder;

@@ -41,7 +41,10 @@ fn the_manual_lists_every_option() {
         format!("| `{}` | {} | {} |\n", spec.name, marks.join(" | "), spec.meaning)
     };
     let head = "| option | task | job | durable | meaning |\n|---|---|---|---|---|\n";
-    check("docs/options.md", &format!("{head}{}", TABLE.iter().map(row).collect::<String>()));
+    check(
+        "docs/reference/options.md",
+        &format!("{head}{}", TABLE.iter().map(row).collect::<String>()),
+    );
 }
 
 #[tokio::test]

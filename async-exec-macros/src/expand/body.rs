@@ -23,11 +23,11 @@ pub(super) fn is_blocking(sig: &Signature, private: &TokenStream) -> TokenStream
 }
 
 /// A `Body` that runs `bindings`, makes `call`, and awaits the future that this may return.
-/// `look` is a statement that may read the `__value`.
+/// `inspect` is a statement that may read the `__value`.
 pub(super) fn run(
     sig: &Signature,
     (bindings, call): (TokenStream, TokenStream),
-    look: &TokenStream,
+    inspect: &TokenStream,
     options: &Options,
     private: &TokenStream,
 ) -> TokenStream {
@@ -41,7 +41,7 @@ pub(super) fn run(
             let __value = #call #awaited;
             #private::shape(&__value).finisher().finish(__value, |__value| {
                 #private::is_done(#private::shape(&__value).deep_verdict());
-                #look
+                #inspect
                 let (__next, __describer) = (#next_try, #private::probe(&__value).describer());
                 #private::to_result(__describer, __value, __next)
             })

@@ -1,181 +1,202 @@
-//! Whether a call gets in.
+//! Whether a call gets in, and what becomes of one that finds no room.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use async_exec_core::growth::{Admission, Bounds};
-
-use super::config::check_bounds;
-use super::rejection::{FULL, Overflow};
+use super::config::Kind;
+use super::entry::{Entry, TaskId};
+use super::frame;
+use super::inline::{InCaller, run_inline, run_to_its_end};
+use super::queue::TaskQueue;
+use super::rejection::{CANNOT_BLOCK, DISCARDED, EVICTED, FULL, RejectedTask, Rejection};
+use super::shared::Executor;
 use super::state::State;
 use super::workers::Group;
-use super::{Entry, Executor, Kind, Submission, Task, TaskId, frame};
 use crate::report::Cause;
-use crate::util::sync::atomic::Ordering::{Relaxed, SeqCst};
+use crate::util::sync::atomic::Ordering::SeqCst;
+use crate::util::{blocking, unwind};
 
-impl Executor {
-    #[inline(always)]
-    pub(crate) fn submit<O>(self: Arc<Self>, entry: Entry, task: Task<O>) -> Submission<O> {
-        task.metadata().has_handle.store(true, Relaxed);
-        let mut submission = Submission::new(self, task, &entry);
-        match submission.executor.put_in_inbox(entry) {
-            Ok(id) => submission.id = id,
-            Err(entry) => Self::submit_under_lock(entry, &mut submission),
+/// What is left to do, after the lock is released, about a call that was not queued.
+pub(super) enum Overflow {
+    Refuse(Entry, Cause),
+    Replaced,
+    Inline(InCaller),
+    CallerRuns(Entry),
+    Custom(Entry),
+    Waiting(Option<Duration>),
+}
+
+/// Returns the call's id, whether it is a plain `fn` that a worker is about to take, and what is
+/// left to do if it was not admitted.
+pub(super) fn decide(
+    executor: &Arc<Executor>,
+    mut entry: Entry,
+) -> (TaskId, bool, Option<Overflow>) {
+    let mut state = executor.whole_state();
+    let (blocking, mut id) = (entry.blocking, 0);
+    // A refused call gets no id, which a drain would take for work that came and went.
+    let overflow = match closed_to(executor, &state, &entry, || is_called_from_inside(executor)) {
+        Some(cause) => Some(Overflow::Refuse(entry, cause)),
+        None => {
+            id = state.number(&mut entry);
+            if state.places.kind == Kind::Inline && state.places.limits.has_permit_for(&entry) {
+                Some(Overflow::Inline(InCaller::start(&mut state, entry)))
+            } else {
+                state.admit(entry).err().map(|entry| overflow(executor, &mut state, entry))
+            }
         }
-        submission
-    }
+    };
+    state.rebalance();
+    let is_next = blocking && state.places.workers.ready(Group::Threads).oldest() == Some(id);
+    executor.inbox.open(&mut state, blocking);
+    executor.unlock(state);
+    (id, is_next, overflow)
+}
 
-    fn submit_under_lock<O>(entry: Entry, submission: &mut Submission<O>) {
-        let (id, is_next, overflow) = submission.executor.decide(entry);
-        (submission.id, submission.is_worth_a_spin) = (id, is_next);
-        if let Some(Overflow::Waiting(limit)) =
-            overflow.and_then(|rest| submission.executor.resolve(rest))
-        {
-            submission.begin_waiting_for_room(limit);
-        }
-    }
-
-    /// Returns the call's id, whether it is a plain `fn` that a worker is about to take, and what is
-    /// left to do if it was not admitted.
-    fn decide(self: &Arc<Self>, mut entry: Entry) -> (TaskId, bool, Option<Overflow>) {
-        let mut state = self.whole_state();
-        let (blocking, mut id) = (entry.blocking, 0);
-        // A refused call gets no id, which a drain would take for work that came and went.
-        let overflow = match self.closed_to(&state, &entry, || self.is_called_from_inside()) {
-            Some(cause) => Some(Overflow::Refuse(entry, cause)),
+/// Submits without the rejection policy, which could block or run user code. If the queue is
+/// full, `has_room` may still admit it, given a way to ask whether a task is running.
+pub(crate) fn offer(
+    executor: &Arc<Executor>,
+    entry: Entry,
+    has_room: impl FnOnce(&dyn Fn(TaskId) -> bool) -> bool,
+) -> Result<TaskId, (Entry, Cause)> {
+    executor.inbox.put(entry, &executor.env).or_else(|mut entry| {
+        let (mut state, blocking) = (executor.whole_state(), entry.blocking);
+        let offered = match closed_to(executor, &state, &entry, || false) {
+            Some(cause) => Err((entry, cause)),
             None => {
-                id = state.number(&mut entry);
-                if state.kind == Kind::Inline && state.limits.has_permit_for(&entry) {
-                    Some(Overflow::Inline(state.start_in_caller(entry)))
-                } else {
-                    state.admit(entry).err().map(|entry| self.overflow(&mut state, entry))
+                let id = state.number(&mut entry);
+                let admitted = state.admit(entry);
+                if admitted.is_err() {
+                    state.places.running.update_index();
+                }
+                match admitted {
+                    Err(entry) if !has_room(&|id| state.places.running.get(&id).is_some()) => {
+                        Err((entry, FULL))
+                    }
+                    admitted => {
+                        admitted.unwrap_or_else(|entry| state.enqueue(entry));
+                        Ok(id)
+                    }
                 }
             }
         };
         state.rebalance();
-        let is_next = blocking && state.workers[Group::Threads].ready.oldest() == Some(id);
-        self.open_inbox(&mut state, blocking);
-        self.unlock(state);
-        (id, is_next, overflow)
-    }
+        executor.inbox.open(&mut state, blocking);
+        executor.unlock(state);
+        offered
+    })
+}
 
-    /// Submits without the rejection policy, which could block or run user code. If the queue is
-    /// full, `has_room` may still admit it, given a way to ask whether a task is running.
-    pub(crate) fn offer(
-        self: &Arc<Self>,
-        entry: Entry,
-        has_room: impl FnOnce(&dyn Fn(TaskId) -> bool) -> bool,
-    ) -> Result<TaskId, (Entry, Cause)> {
-        self.put_in_inbox(entry).or_else(|mut entry| {
-            let (mut state, blocking) = (self.whole_state(), entry.blocking);
-            let offered = match self.closed_to(&state, &entry, || false) {
-                Some(cause) => Err((entry, cause)),
-                None => {
-                    let id = state.number(&mut entry);
-                    let admitted = state.admit(entry);
-                    if admitted.is_err() {
-                        state.running.update_index();
-                    }
-                    match admitted {
-                        Err(entry) if !has_room(&|id| state.running.get(&id).is_some()) => {
-                            Err((entry, FULL))
-                        }
-                        admitted => {
-                            admitted.unwrap_or_else(|entry| state.enqueue(entry));
-                            Ok(id)
-                        }
-                    }
-                }
-            };
-            state.rebalance();
-            self.open_inbox(&mut state, blocking);
-            self.unlock(state);
-            offered
-        })
-    }
+#[inline]
+fn closed_to(
+    executor: &Executor,
+    state: &State,
+    entry: &Entry,
+    from_inside: impl FnOnce() -> bool,
+) -> Option<Cause> {
+    let closed = state.is_closed
+        || (executor.env.draining.load(SeqCst) && !from_inside())
+        || (!entry.blocking && executor.env.tokio_lost.is_raised());
+    closed.then_some(Cause::ShuttingDown)
+}
 
-    #[inline]
-    pub(super) fn closed_to(
-        &self,
-        state: &State,
-        entry: &Entry,
-        from_inside: impl FnOnce() -> bool,
-    ) -> Option<Cause> {
-        let closed = state.is_closed
-            || (self.env.draining.load(SeqCst) && !from_inside())
-            || (!entry.blocking && self.env.tokio_lost.is_raised());
-        closed.then_some(Cause::ShuttingDown)
-    }
+fn is_called_from_inside(executor: &Executor) -> bool {
+    frame::try_with(|frame| Arc::ptr_eq(&frame.executor.env, &executor.env)).unwrap_or(false)
+}
 
-    fn is_called_from_inside(&self) -> bool {
-        frame::try_with(|frame| Arc::ptr_eq(&frame.executor.env, &self.env)).unwrap_or(false)
-    }
-
-    pub(crate) fn change_bounds(
-        self: &Arc<Self>,
-        change: impl FnOnce(Bounds) -> Bounds,
-    ) -> Result<(), String> {
-        self.update(|state| {
-            let (old, new) = (state.bounds, change(state.bounds));
-            check_bounds(state.kind, new)?;
-            state.bounds = new;
-            if new.core < old.core || new.max < old.max {
-                state.rouse_all();
-            }
-            Ok(())
-        })
+#[cold]
+fn overflow(executor: &Executor, state: &mut State, entry: Entry) -> Overflow {
+    match executor.config.rejection {
+        Rejection::Abort if executor.config.on_rejected.is_some() => Overflow::Custom(entry),
+        Rejection::Abort => Overflow::Refuse(entry, FULL),
+        Rejection::CallerRuns => Overflow::CallerRuns(entry),
+        Rejection::Discard => Overflow::Refuse(entry, DISCARDED),
+        Rejection::DiscardOldest => evict_for(state, entry),
+        Rejection::Wait => wait_for_room(state, entry, None),
+        Rejection::WaitFor(limit) => wait_for_room(state, entry, Some(limit)),
     }
 }
 
-impl State {
-    #[inline]
-    fn number(&mut self, entry: &mut Entry) -> TaskId {
-        self.last_id += 1;
-        entry.id = self.last_id;
-        entry.id
-    }
-
-    /// Hands the call back if there is no room for it.
-    #[inline]
-    fn admit(&mut self, entry: Entry) -> Result<(), Entry> {
-        match self.judge(&entry) {
-            Admission::Reject => return Err(entry),
-            Admission::NewWorker if !self.workers.is_short_of_threads => {
-                self.add_worker(Group::Threads);
-                if self.slots.taken < self.slot_count() {
-                    self.limits.take_permit(&entry);
-                    self.give_slot(entry);
-                } else {
-                    self.enqueue(entry);
-                }
-            }
-            _ => self.enqueue(entry),
+/// Returns only what is left to the caller's handle: waiting for room.
+#[cold]
+pub(super) fn resolve(executor: &Arc<Executor>, overflow: Overflow) -> Option<Overflow> {
+    match overflow {
+        Overflow::Refuse(entry, cause) => {
+            entry.mark_refused();
+            executor.refuse(entry, cause);
         }
-        Ok(())
+        Overflow::Replaced => {}
+        Overflow::Inline(task) => run_inline(executor, task),
+        Overflow::CallerRuns(entry) => {
+            let at_limit = |state: &mut State, entry| wait_for_room(state, entry, None);
+            return resolve(executor, run_in_caller(executor, entry, at_limit)?);
+        }
+        Overflow::Custom(entry) => {
+            let task = rejected_task(Arc::clone(executor), entry);
+            let handler =
+                executor.config.on_rejected.as_ref().expect("chosen because there is one");
+            unwind::contain(|| handler(task));
+        }
+        Overflow::Waiting(_) => return Some(overflow),
     }
+    None
+}
 
-    #[inline]
-    fn judge(&self, entry: &Entry) -> Admission {
-        let runnable = self.slots.taken + self.queue.len();
-        let workers = match self.kind {
-            Kind::ThreadPool => self.workers[Group::Threads].size,
-            _ => self.bounds.max,
+/// Runs the task outside the executor's bound. `at_limit` decides about a task that its
+/// function's limit holds back.
+fn run_in_caller(
+    executor: &Arc<Executor>,
+    entry: Entry,
+    at_limit: fn(&mut State, Entry) -> Overflow,
+) -> Option<Overflow> {
+    let is_plain_fn = entry.blocking;
+    let mut entry = Some(entry);
+    let run = || {
+        let entry = entry.take()?;
+        let task = executor.update(|state| match closed_to(executor, state, &entry, || true) {
+            Some(cause) => Err(Overflow::Refuse(entry, cause)),
+            None if state.places.limits.has_permit_for(&entry) => Ok(InCaller::start(state, entry)),
+            None => Err(at_limit(state, entry)),
+        });
+        task.map(|task| run_to_its_end(executor, task)).err()
+    };
+    match blocking::step_aside(run) {
+        Ok(overflow) => overflow,
+        Err(mut run) if is_plain_fn => run(),
+        Err(_) => entry.map(|entry| Overflow::Refuse(entry, CANNOT_BLOCK)),
+    }
+}
+
+fn wait_for_room(state: &mut State, entry: Entry, limit: Option<Duration>) -> Overflow {
+    state.places.waiters.push(entry);
+    Overflow::Waiting(limit)
+}
+
+fn evict_for(state: &mut State, entry: Entry) -> Overflow {
+    let oldest = state
+        .places
+        .limits
+        .lines()
+        .chain([&state.places.queue])
+        .filter_map(TaskQueue::oldest)
+        .min();
+    let Some(oldest) = oldest else { return Overflow::Refuse(entry, DISCARDED) };
+    state.turn_out(oldest, &EVICTED);
+    state.enqueue(entry);
+    Overflow::Replaced
+}
+
+fn rejected_task(executor: Arc<Executor>, entry: Entry) -> RejectedTask {
+    let label = entry.label.clone();
+    let decide = move |refusal| {
+        let rest = match refusal {
+            Some(cause) => Some(Overflow::Refuse(entry, cause)),
+            None => run_in_caller(&executor, entry, |_, entry| Overflow::Refuse(entry, FULL)),
         };
-        match self.bounds.admit(workers, runnable + self.held()) {
-            Admission::Reject => Admission::Reject,
-            _ if !self.limits.has_permit_for(entry) => {
-                let waiting = self.held() + runnable.saturating_sub(self.slot_count());
-                if waiting < self.bounds.queue { Admission::Queue } else { Admission::Reject }
-            }
-            // Held tasks take up room, but leave workers free.
-            _ if runnable < workers && workers >= self.bounds.core => Admission::Queue,
-            admission => admission,
+        if let Some(rest) = rest {
+            resolve(&executor, rest);
         }
-    }
-
-    /// Admits the oldest waiter for which there is room. Returns whether there was one.
-    pub(super) fn admit_a_waiter(&mut self) -> bool {
-        let fitting = self.waiters.heads().filter(|entry| self.judge(entry) != Admission::Reject);
-        let oldest = fitting.map(|entry| entry.id).min();
-        oldest.and_then(|id| self.take_waiter(id)).is_some_and(|entry| self.admit(entry).is_ok())
-    }
+    };
+    RejectedTask::new(label, Box::new(decide))
 }

@@ -7,9 +7,10 @@ use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::entry::{LimitId, TaskId};
+use super::shared::Executor;
 use super::state::State;
 use super::waits::Call;
-use super::{Executor, LimitId, TaskId};
 
 /// A task of any executor.
 #[derive(Clone)]
@@ -116,7 +117,7 @@ impl<W> Chains<W> {
         let entered = FxHashSet::from_iter(links.map(|link| address(&link.task.executor)));
         let mut found = None::<Vec<_>>;
         for (executor, own) in by_executor {
-            if self.waits[own[0]].0.executor.update(|state| state.holds_any_up()) {
+            if self.waits[own[0]].0.executor.update(|state| holds_any_up(state)) {
                 let found = found.get_or_insert_default();
                 if entered.contains(&executor) {
                     found.extend(own.iter().map(|&at| &self.waits[at].2).zip(self.assign(&own)));
@@ -129,13 +130,13 @@ impl<W> Chains<W> {
     /// `own` are the waits of one executor's tasks. A call goes first to one that has what it needs.
     fn assign(&self, own: &[usize]) -> Vec<Vec<Call>> {
         let executor = &self.waits[own[0]].0.executor;
-        let (lenders, limits) =
-            executor.update(|state| (state.slots.working_lenders(), state.limits.ids()));
+        let (lenders, limits) = executor
+            .update(|state| (state.lending.slots().working_lenders(), state.places.limits.ids()));
         let turns = lenders.into_iter().map(Need::Turn);
         let (mut calls, mut assigned) = (vec![Vec::new(); own.len()], FxHashSet::default());
         for need in turns.chain(limits.map(Need::Permit)).chain([Need::Slot, Need::Any]) {
             let can_lend = executor.update(|state| {
-                Vec::from_iter(own.iter().map(|&at| state.has(need, self.waits[at].0.id)))
+                Vec::from_iter(own.iter().map(|&at| has(state, need, self.waits[at].0.id)))
             });
             for reach in [Reach::Descendants, Reach::Holders] {
                 let (mut search, mut found) = (self.search(reach), Vec::new());
@@ -149,7 +150,7 @@ impl<W> Chains<W> {
                 }
                 executor.update(|state| {
                     for (place, id) in found {
-                        let call = state.call(need, id, reach).filter(|_| assigned.insert(id));
+                        let call = call(state, need, id, reach).filter(|_| assigned.insert(id));
                         calls[place].extend(call);
                     }
                 });
@@ -174,12 +175,14 @@ impl<'a, W> Search<'a, W> {
             }
             let (by_parent, (own, id)) = (&self.chains.by_parent, task.key());
             let awaited = task.executor.update(|state| {
-                let mut awaited = Vec::from_iter(state.waits.descendants(id));
+                let mut awaited = Vec::from_iter(state.lending.waits().descendants(id));
                 if self.reach == Reach::Holders {
-                    let lacking = state.limits.ids().filter(|&limit| state.lacks(limit, id));
-                    awaited.extend(lacking.flat_map(|limit| &state.limits[limit].holders));
-                    if state.lacks_slot(id) && self.seen_slots.insert(own) {
-                        awaited.extend(state.idle_holders(|id| by_parent.contains_key(&(own, id))));
+                    let lacking =
+                        state.places.limits.ids().filter(|&limit| state.places.lacks(limit, id));
+                    awaited.extend(lacking.flat_map(|limit| &state.places.limits[limit].holders));
+                    if lacks_slot(state, id) && self.seen_slots.insert(own) {
+                        awaited
+                            .extend(idle_holders(state, |id| by_parent.contains_key(&(own, id))));
                     }
                 }
                 awaited
@@ -192,47 +195,49 @@ impl<'a, W> Search<'a, W> {
     }
 }
 
-impl State {
-    fn holds_any_up(&self) -> bool {
-        !self.waits.is_empty() || self.entries().any(|entry| !self.delayed.contains_key(&entry.id))
-    }
+fn holds_any_up(state: &State) -> bool {
+    !state.lending.waits().is_empty()
+        || state.places.entries().any(|entry| !state.places.delayed.contains_key(&entry.id))
+}
 
-    fn lacks_slot(&self, id: TaskId) -> bool {
-        self.queue.get(id).is_some()
-            || self.waiters.get(id).is_some()
-            || self.workers.ready().any(|ready| ready.get(id).is_some())
-            || self.slots.shared_by(id).is_some_and(|slot| slot.resuming.contains_key(&id))
-    }
+fn lacks_slot(state: &State, id: TaskId) -> bool {
+    state.places.queue.get(id).is_some()
+        || state.places.waiters.get(id).is_some()
+        || state.places.workers.all_ready().any(|ready| ready.get(id).is_some())
+        || state.lending.slots().shared_by(id).is_some_and(|slot| slot.resuming.contains_key(&id))
+}
 
-    /// The running tasks, if none of them is at work.
-    fn idle_holders(&self, waits_outside: impl Fn(TaskId) -> bool) -> Vec<TaskId> {
-        let running = Vec::from_iter(self.running.values().map(|task| task.id));
-        let is_jammed = running.iter().all(|&id| self.waits.is_waiting(id) || waits_outside(id));
-        if is_jammed { running } else { Vec::new() }
-    }
+/// The running tasks, if none of them is at work.
+fn idle_holders(state: &State, waits_outside: impl Fn(TaskId) -> bool) -> Vec<TaskId> {
+    let running = Vec::from_iter(state.places.running.values().map(|task| task.id));
+    let is_jammed =
+        running.iter().all(|&id| state.lending.waits().is_waiting(id) || waits_outside(id));
+    if is_jammed { running } else { Vec::new() }
+}
 
-    fn has(&self, need: Need, id: TaskId) -> bool {
-        let is_running = self.running.get(&id).is_some_and(|task| !task.has_ended);
-        is_running
-            && match need {
-                Need::Turn(lender) => lender == id,
-                Need::Permit(limit) => self.limits[limit].holders.contains(&id),
-                Need::Slot => self.can_lend_slot(id) && !self.lacks_slot(id),
-                Need::Any => true,
-            }
-    }
+fn has(state: &State, need: Need, id: TaskId) -> bool {
+    let is_running = state.places.running.get(&id).is_some_and(|task| !task.has_ended);
+    is_running
+        && match need {
+            Need::Turn(lender) => lender == id,
+            Need::Permit(limit) => state.places.limits[limit].holders.contains(&id),
+            Need::Slot => state.lending.can_lend_slot(&state.places, id) && !lacks_slot(state, id),
+            Need::Any => true,
+        }
+}
 
-    /// `None` unless the call is unfinished, and has this need.
-    fn call(&self, need: Need, id: TaskId, reach: Reach) -> Option<Call> {
-        let limit = self.limits.ids().find(|&limit| self.lacks(limit, id));
-        let is_wanted = match need {
-            Need::Turn(lender) => {
-                self.slots.shared_by(id).is_some_and(|slot| slot.working_lender == Some(lender))
-            }
-            Need::Permit(wanted) => limit == Some(wanted),
-            Need::Slot | Need::Any => true,
-        };
-        let call = Call { id, limit, is_unrelated: reach == Reach::Holders };
-        (is_wanted && self.is_unfinished(id)).then_some(call)
-    }
+/// `None` unless the call is unfinished, and has this need.
+fn call(state: &State, need: Need, id: TaskId, reach: Reach) -> Option<Call> {
+    let limit = state.places.limits.ids().find(|&limit| state.places.lacks(limit, id));
+    let is_wanted = match need {
+        Need::Turn(lender) => state
+            .lending
+            .slots()
+            .shared_by(id)
+            .is_some_and(|slot| slot.working_lender == Some(lender)),
+        Need::Permit(wanted) => limit == Some(wanted),
+        Need::Slot | Need::Any => true,
+    };
+    let call = Call { id, limit, is_unrelated: reach == Reach::Holders };
+    (is_wanted && state.places.is_unfinished(id)).then_some(call)
 }

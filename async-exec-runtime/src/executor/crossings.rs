@@ -10,9 +10,11 @@ use slab::Slab;
 use tokio::sync::Notify;
 
 use super::chains::{Chains, Link, TaskRef};
+use super::entry::TaskId;
+use super::env::Env;
+use super::frame;
 use super::parent::Parent;
 use super::waits::Call;
-use super::{Env, TaskId, frame};
 use crate::time::Alarm;
 use crate::util::Mutex;
 
@@ -72,11 +74,17 @@ pub(crate) enum Stage {
 }
 
 impl Crossings {
+    #[inline]
+    pub(crate) fn of(env: &Env) -> &Self {
+        let crossings = env.crossings.get_or_init(|| Box::new(Self::default()));
+        crossings.downcast_ref().expect("nothing else is kept there")
+    }
+
     /// Some task has begun to wait, which may have closed a chain.
     #[inline]
     pub(super) fn note_wait(env: &Arc<Env>) {
-        if env.crossings.has_any.load(SeqCst) {
-            env.crossings.list.lock().search_within(PAUSES[1], env);
+        if Crossings::of(env).has_any.load(SeqCst) {
+            Crossings::of(env).list.lock().search_within(PAUSES[1], env);
         }
     }
 
@@ -116,7 +124,7 @@ struct Search(Arc<Env>);
 
 impl Wake for Search {
     fn wake(self: Arc<Self>) {
-        let (env, crossings) = (&self.0, &self.0.crossings);
+        let (env, crossings) = (&self.0, Crossings::of(&self.0));
         crossings.list.lock().next_search = None;
         let chains = crossings.chains();
         let found = chains.back_to_their_executors();
@@ -157,7 +165,7 @@ impl Crossing {
         let known = std::mem::replace(&mut self.state.lock().links, links.clone());
         if links.iter().any(|link| !known.contains(link)) {
             let env = &self.parent.executor.env;
-            env.crossings.list.lock().search_within(PAUSES[0], env);
+            Crossings::of(env).list.lock().search_within(PAUSES[0], env);
         }
     }
 
@@ -215,9 +223,9 @@ impl OutsideWait {
         let state = Mutex::new(State { links, is_blocked, ..State::default() });
         let crossing = Arc::new(Crossing { parent, stored, state });
         let env = &crossing.parent.executor.env;
-        let mut list = env.crossings.list.lock();
+        let mut list = Crossings::of(env).list.lock();
         let key = list.crossings.insert(Arc::clone(&crossing));
-        env.crossings.has_any.store(true, SeqCst);
+        Crossings::of(env).has_any.store(true, SeqCst);
         list.search_within(PAUSES[1], env);
         drop(list);
         Some(Self { crossing, key })
@@ -258,7 +266,7 @@ impl OutsideWait {
 
     /// Whether a task may go on from the handle of a durable task. The error says why it waits in vain.
     pub(crate) fn poll_stage(&self, has_outcome: bool) -> Poll<Result<(), &'static str>> {
-        let crossings = &self.crossing.parent.executor.env.crossings;
+        let crossings = Crossings::of(&self.crossing.parent.executor.env);
         let mut state = self.crossing.state.lock();
         if has_outcome && state.stage == Stage::Waiting {
             let is_gated = crossings.is_gated.load(SeqCst);
@@ -287,12 +295,12 @@ impl Drop for OutsideWait {
     fn drop(&mut self) {
         let executor = &self.crossing.parent.executor;
         {
-            let mut list = executor.env.crossings.list.lock();
+            let mut list = Crossings::of(&executor.env).list.lock();
             list.crossings.remove(self.key);
-            executor.env.crossings.has_any.store(!list.crossings.is_empty(), SeqCst);
+            Crossings::of(&executor.env).has_any.store(!list.crossings.is_empty(), SeqCst);
         }
         if self.crossing.stored.is_some() {
-            executor.env.crossings.stored_changed.notify_one();
+            Crossings::of(&executor.env).stored_changed.notify_one();
         }
         let (was_blocked, listed) = {
             let mut state = self.crossing.state.lock();

@@ -8,7 +8,6 @@ use slab::Slab;
 use tokio::runtime::Handle;
 use tokio::sync::{Notify, watch};
 
-use super::crossings::Crossings;
 use crate::report::meters::Naming;
 use crate::report::{ErrorHandler, Label, Reporter};
 use crate::time::{Clock, Timer};
@@ -26,7 +25,8 @@ pub(crate) struct Env {
     /// The jobs and durable tasks that are running past their timeout, each with the time from which
     /// that counts as stuck.
     pub(crate) overruns: Mutex<Slab<(Label, Duration)>>,
-    pub(crate) crossings: Crossings,
+    /// This holds the waits that leave an executor. Only `crossings` knows the type.
+    pub(super) crossings: OnceLock<Box<dyn Any + Send + Sync>>,
     /// Calls from outside are refused. Executors read it under their lock.
     pub(crate) draining: AtomicBool,
     /// Tells long work that the drain has begun.
@@ -63,7 +63,7 @@ impl Env {
             naming,
             routes: OnceLock::new(),
             overruns: Mutex::default(),
-            crossings: Crossings::default(),
+            crossings: OnceLock::new(),
             draining: AtomicBool::new(false),
             stopping: Signal::default(),
             closed: Signal::default(),

@@ -3,15 +3,18 @@
 //! A frame is installed for exactly one poll, so nothing in it outlives its task on a thread.
 
 use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::mem::ManuallyDrop;
 use std::panic::Location;
 use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
 
-use super::halt::Status;
-use super::waits::{Call, Wait};
-use super::{Executor, Runnable, TaskId};
+use super::entry::{Entry, Runnable, TaskId};
+use super::shared::Executor;
+use super::state::State;
+use super::status::Status;
+use super::waits::{Call, Manner, Wait};
 use crate::report::{Cause, Label, Report, TaskFailure};
 use crate::util::sync::thread_local;
 
@@ -98,6 +101,69 @@ impl Frame {
         self.status.as_ref().is_some_and(|status| status.is_halted())
     }
 
+    /// Notes that the task has ended. Returns the report of its halt, if that came first.
+    #[inline]
+    fn take_halt(&self) -> Option<Arc<Report>> {
+        self.executor.halts.end(self.id, self.status.as_ref()?)
+    }
+
+    /// A timeout polls the handle once more before it gives up, and the task then goes on to other
+    /// work. Only a second poll shows which handles are still awaited.
+    pub(super) fn confirm_waits(mut self: Box<Self>) -> Box<Self> {
+        // `Shared` polls its handle whenever it is polled, so waking it each time would never end.
+        let (may_wake, mut has_polled) = (!std::mem::take(&mut self.has_woken_itself), false);
+        for handle in &mut self.handles {
+            let HandleUse::Polled(Wait { call, manner }) = handle else { continue };
+            if let Manner::Indirect(waker) = manner {
+                if !may_wake {
+                    continue;
+                }
+                waker.wake_by_ref();
+                self.has_woken_itself = true;
+            }
+            (*handle, has_polled) = (HandleUse::Unconfirmed(*call), true);
+        }
+        match self.unfinished.take_if(|_| has_polled && self.delay.is_none()) {
+            Some(runnable) => self.run(runnable),
+            None => self,
+        }
+    }
+
+    pub(super) fn may_have_waits(&self) -> bool {
+        !self.is_held_back && (self.has_waits || !self.handles.is_empty())
+    }
+
+    /// At the end of a poll. Returns whether the task now counts as waiting.
+    pub(super) fn list_waits(&mut self, state: &mut State) -> bool {
+        state.lending.forget_last_poll(self.id);
+        let (mut unconfirmed, mut is_doubtful) = (BTreeSet::new(), false);
+        for handle in self.handles.drain(..) {
+            match handle {
+                HandleUse::Polled(wait) => {
+                    is_doubtful |=
+                        matches!(wait.manner, Manner::Indirect(_)) && !self.has_woken_itself;
+                    state.lending.add_wait(&state.places, self.id, wait);
+                }
+                HandleUse::Unconfirmed(call) => {
+                    unconfirmed.extend((!call.is_unrelated).then_some(call.id));
+                    state.lending.stop_waiting(self.id, call.id);
+                }
+                HandleUse::Dropped(child) => {
+                    unconfirmed.remove(&child);
+                    state.lending.stop_waiting(self.id, child);
+                }
+            }
+        }
+        if is_doubtful {
+            state.lending.doubt(self.id);
+        }
+        self.has_waits = state.lending.begin_waiting(&mut state.places, self.id);
+        for child in unconfirmed.into_iter().filter(|_| !self.has_waits) {
+            state.lend_slot_and_work_on(self.id, child);
+        }
+        self.has_waits
+    }
+
     pub(super) fn runs_on(&self, executor: &Executor) -> bool {
         self.status.is_some() && std::ptr::eq(&*self.executor, executor)
     }
@@ -122,8 +188,7 @@ impl Frame {
 /// decides its outcome, and its report is returned.
 #[inline]
 pub(crate) fn conclude(cause: Option<&Cause>) -> Option<Arc<Report>> {
-    let (halt, must_end_early) =
-        with(|frame| (frame.executor.take_halt(frame), frame.must_end_early));
+    let (halt, must_end_early) = with(|frame| (frame.take_halt(), frame.must_end_early));
     let cause = halt.as_deref().map(Report::cause).or(cause);
     if cause.is_none() && !must_end_early {
         with(|frame| frame.has_succeeded = true);
@@ -136,6 +201,15 @@ pub(crate) fn conclude(cause: Option<&Cause>) -> Option<Arc<Report>> {
         replace(Some(frame));
     }
     halt
+}
+
+/// Polls a task only to make it end with this cause.
+pub(super) fn refuse(executor: &Arc<Executor>, entry: Entry, cause: Cause) {
+    let mut frame = Frame::new(Arc::clone(executor), None);
+    frame.label = entry.label;
+    frame.refusal = Some(cause);
+    frame.run(entry.runnable);
+    executor.env.note_progress();
 }
 
 /// Takes back a task that has woken itself, which every task does that returns `Pending`.

@@ -1,14 +1,16 @@
 //! The way in for a burst of calls, which keeps their callers off the workers' lock. Without it
 //! the benchmark's floods take about half as long again.
 
-use super::queue::Queue;
+use super::config::Kind;
+use super::entry::{Entry, TaskId};
+use super::env::Env;
+use super::queue::TaskQueue;
 use super::state::State;
 use super::workers::Group;
-use super::{Entry, Executor, Kind, TaskId};
 use crate::util::sync::atomic::{AtomicBool, Ordering};
 use crate::util::sync::{Mutex, MutexGuard};
 
-/// Locked after the executor's state, never before it.
+/// This is locked after the executor's state, and never before it.
 #[derive(Default)]
 pub(super) struct Inbox {
     /// Only a hint, so that a lone call does not take two locks.
@@ -17,9 +19,9 @@ pub(super) struct Inbox {
 }
 
 #[derive(Default)]
-pub(super) struct Calls {
+struct Calls {
     /// The tail of the executor's queue.
-    queue: Queue,
+    queue: TaskQueue,
     /// How many more calls are sure to be admitted.
     room: usize,
     /// It takes calls of one kind of function, since they go to one group of workers.
@@ -27,28 +29,18 @@ pub(super) struct Calls {
     last_id: TaskId,
 }
 
-impl State {
-    /// Whether a worker of this group is bound to come to the lock before a further task of the
-    /// group could start.
-    #[inline]
-    pub(super) fn is_attended(&self, group: Group) -> bool {
-        self.workers.searching(group) >= self.workers[group].enough_searching
-            || self.slots.taken >= self.slot_count()
-    }
-}
-
-impl Executor {
+impl Inbox {
     /// Hands the call back if it needs a decision.
     #[inline]
-    pub(super) fn put_in_inbox(&self, mut entry: Entry) -> Result<TaskId, Entry> {
-        if !self.inbox.is_open.load(Ordering::Relaxed) || entry.limit.is_some() {
+    pub(super) fn put(&self, mut entry: Entry, env: &Env) -> Result<TaskId, Entry> {
+        if !self.is_open.load(Ordering::Relaxed) || entry.limit.is_some() {
             return Err(entry);
         }
-        let mut calls = self.inbox.calls.lock();
+        let mut calls = self.calls.lock();
         if calls.room == 0
             || calls.blocking != entry.blocking
-            || self.env.draining.load(Ordering::SeqCst)
-            || self.env.tokio_lost.is_raised()
+            || env.draining.load(Ordering::SeqCst)
+            || env.tokio_lost.is_raised()
         {
             return Err(entry);
         }
@@ -61,52 +53,57 @@ impl Executor {
 
     /// Opens it for calls like the one that was just admitted, if that one found a backlog.
     #[inline]
-    pub(super) fn open_inbox(&self, state: &mut State, blocking: bool) {
-        let group = state.group_for(blocking);
-        let backlog = state.queue.len() + state.workers[group].ready.len();
-        let has_its_workers = match state.kind {
-            Kind::ThreadPool => state.workers[Group::Threads].size >= state.bounds.core,
+    pub(super) fn open(&self, state: &mut State, blocking: bool) {
+        let group = state.places.group_for(blocking);
+        let backlog = state.places.queue.len() + state.places.workers.ready(group).len();
+        let has_its_workers = match state.places.kind {
+            Kind::ThreadPool => {
+                state.places.workers.size(Group::Threads) >= state.places.bounds.core
+            }
             kind => kind == Kind::Tokio,
         };
-        if backlog < 2 || !has_its_workers || !state.is_attended(group) || !state.waiters.is_empty()
+        if backlog < 2
+            || !has_its_workers
+            || !state.is_attended(group)
+            || !state.places.waiters.is_empty()
         {
             return;
         }
-        let load = state.slots.taken + state.queue.len() + state.held();
-        let room = state.slot_count().saturating_add(state.bounds.queue).saturating_sub(load);
+        let load = state.lending.slots_taken() + state.places.queue.len() + state.places.held();
+        let room = state
+            .places
+            .slot_count()
+            .saturating_add(state.places.bounds.queue)
+            .saturating_sub(load);
         if room > 0 && !state.is_closed {
-            let mut calls = self.inbox.calls.lock();
+            let mut calls = self.calls.lock();
             (calls.room, calls.blocking, calls.last_id) = (room, blocking, state.last_id);
-            self.inbox.is_open.store(true, Ordering::Relaxed);
+            self.is_open.store(true, Ordering::Relaxed);
             state.inbox_for = Some(group);
         }
     }
 
     /// Moves its calls to the queue. It must be open.
-    pub(super) fn empty_inbox(&self, state: &mut State) -> MutexGuard<'_, Calls> {
-        let mut calls = self.inbox.calls.lock();
-        state.queue.append(&mut calls.queue);
+    pub(super) fn empty(&self, state: &mut State) {
+        drop(self.empty_locked(state));
+    }
+
+    fn empty_locked(&self, state: &mut State) -> MutexGuard<'_, Calls> {
+        let mut calls = self.calls.lock();
+        state.places.queue.append(&mut calls.queue);
         state.last_id = calls.last_id;
         calls
     }
 
     #[inline]
-    pub(super) fn close_inbox(&self, state: &mut State) {
+    pub(super) fn close(&self, state: &mut State) {
         if state.inbox_for.take().is_some() {
-            let mut calls = self.empty_inbox(state);
+            let mut calls = self.empty_locked(state);
             calls.room = 0;
             calls.queue.trim();
-            self.inbox.is_open.store(false, Ordering::Relaxed);
+            self.is_open.store(false, Ordering::Relaxed);
             drop(calls);
             state.assign_slots();
         }
-    }
-
-    /// The state with every admitted task in it.
-    #[inline]
-    pub(super) fn whole_state(&self) -> MutexGuard<'_, State> {
-        let mut state = self.state.lock();
-        self.close_inbox(&mut state);
-        state
     }
 }

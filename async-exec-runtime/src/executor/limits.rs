@@ -7,11 +7,8 @@ use std::task::Waker;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::queue::Queue;
-use super::{Entry, TaskId};
-
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct LimitId(NonZeroU32);
+use super::entry::{Entry, LimitId, TaskId};
+use super::queue::TaskQueue;
 
 #[derive(Default)]
 pub(super) struct Limit {
@@ -21,7 +18,7 @@ pub(super) struct Limit {
     pub(super) lenders: FxHashMap<TaskId, TaskId>,
     /// Running tasks that lent their permit and need one again. They come before the line.
     pub(super) resuming: BTreeMap<TaskId, Waker>,
-    line: Queue,
+    line: TaskQueue,
 }
 
 impl Limit {
@@ -31,7 +28,7 @@ impl Limit {
     }
 
     /// Admitted calls that wait for a permit.
-    pub(super) fn line(&self) -> &Queue {
+    pub(super) fn line(&self) -> &TaskQueue {
         &self.line
     }
 }
@@ -52,7 +49,7 @@ impl Limits {
         (1..=self.all.len() as u32).filter_map(NonZeroU32::new).map(LimitId)
     }
 
-    pub(super) fn lines(&self) -> impl Iterator<Item = &Queue> {
+    pub(super) fn lines(&self) -> impl Iterator<Item = &TaskQueue> {
         self.all.iter().map(Limit::line)
     }
 

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use async_exec_core::suggest;
 
-use super::{Executor, ExecutorConfig};
+use super::config::ExecutorConfig;
+use super::shared::Executor;
 use crate::settings::Settings;
 
 pub(crate) const BLOCKING: &str = "blocking";

@@ -4,9 +4,10 @@ use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
+use super::entry::TaskId;
 use super::frame::{self, Frame, HandleUse};
+use super::shared::Executor;
 use super::waits::{Call, Manner, Wait};
-use super::{Executor, TaskId};
 use crate::util::blocking;
 
 /// The running task that has polled some handles of its own executor.
@@ -38,8 +39,8 @@ impl Parent {
         })?;
         if is_plain {
             executor.update(|state| {
-                waits(false).for_each(|wait| state.add_wait(id, wait));
-                state.begin_waiting(id);
+                waits(false).for_each(|wait| state.lending.add_wait(&state.places, id, wait));
+                state.lending.begin_waiting(&mut state.places, id);
             });
         }
         Some(Self(id))
@@ -49,9 +50,9 @@ impl Parent {
     pub(super) fn blocks(executor: &Arc<Executor>, id: TaskId, calls: &[Call]) -> Self {
         executor.update(|state| {
             for &call in calls {
-                state.add_wait(id, Wait { call, manner: Manner::Blocked });
+                state.lending.add_wait(&state.places, id, Wait { call, manner: Manner::Blocked });
             }
-            state.begin_waiting(id)
+            state.lending.begin_waiting(&mut state.places, id)
         });
         Self(id)
     }
@@ -77,10 +78,11 @@ impl Parent {
         self.forget(executor, children);
         blocking::block_on(poll_fn(|cx| {
             let may_go_on = executor.update(|state| {
-                let may_go_on = state.try_resume(self.0, cx.waker());
+                let may_go_on = state.lending.try_resume(&mut state.places, self.0, cx.waker());
                 // Its other waits count again once one of their handles is polled.
-                let others = if may_go_on { state.waits.some_wakers(self.0) } else { Vec::new() };
-                others.into_iter().for_each(|waker| state.wake(waker));
+                let others =
+                    if may_go_on { state.lending.waits().some_wakers(self.0) } else { Vec::new() };
+                others.into_iter().for_each(|waker| state.places.wake(waker));
                 may_go_on
             });
             if may_go_on { Poll::Ready(()) } else { Poll::Pending }
@@ -89,6 +91,6 @@ impl Parent {
 
     fn forget(&self, executor: &Executor, children: &[TaskId]) {
         let mut state = executor.state.lock();
-        children.iter().for_each(|&child| state.waits.remove_from(self.0, child));
+        children.iter().for_each(|&child| state.lending.stop_waiting(self.0, child));
     }
 }

@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use super::{Entry, TaskId};
+use super::entry::{Entry, TaskId};
 
 /// An empty queue gives back the memory of a burst, down to this many places.
 const SPARE_CAPACITY: usize = 65_536;
 
 #[derive(Default)]
-pub(super) struct Queue {
+pub(super) struct TaskQueue {
     /// The first place is never a gap, and gaps are never the majority.
     in_order: VecDeque<Place>,
     gaps: usize,
@@ -40,7 +40,7 @@ impl Place {
     }
 }
 
-impl Queue {
+impl TaskQueue {
     #[inline]
     pub(super) fn len(&self) -> usize {
         self.in_order.len() - self.gaps + self.late.len()

@@ -1,23 +1,28 @@
 //! Polling one task to its end, for a worker or for a caller.
 
-use std::collections::BTreeSet;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, Wake, Waker};
+use std::time::Duration;
 
 use tokio::runtime::{Handle, RuntimeFlavor};
 
+use super::config::Kind;
 use super::crossings::Crossings;
-use super::frame::{Frame, HandleUse};
-use super::halt::Status;
+use super::entry::{Entry, LimitId, TaskId};
+use super::frame::Frame;
+use super::shared::Executor;
 use super::state::State;
-use super::waits::{Manner, Wait};
+use super::status::Status;
 use super::workers::{Group, WorkerId};
-use super::{Entry, Executor, LimitId, TaskId};
+use crate::report::Cause;
 use crate::report::meters::Stamp;
 use crate::time::Sleep;
-use crate::util::blocking;
+use crate::util::tokio_probe;
+
+/// No thread is started for this long after the system has refused one.
+const THREAD_SHORTAGE: Duration = Duration::from_millis(100);
 
 /// Dropping it ends its task and removes its worker, so no path can lose either.
 pub(super) struct Runner {
@@ -95,7 +100,9 @@ impl Runner {
             && let Some(runnable) = frame.unfinished.take()
         {
             task.is_waiting = task.is_waiting
-                && !self.executor.update(|state| state.try_resume(frame.id, cx.waker()));
+                && !self.executor.update(|state| {
+                    state.lending.try_resume(&mut state.places, frame.id, cx.waker())
+                });
             frame.is_held_back = task.is_waiting;
             frame.must_end_early =
                 self.is_on_sole_thread || runnable.metadata().has_handle.load(Relaxed);
@@ -122,9 +129,9 @@ impl Runner {
         };
         if frame.may_have_waits() || !self.is_waker_listed {
             self.executor.update(|state| {
-                state.workers.all[worker].waker = Some(cx.waker().clone());
+                state.places.workers.set_waker(worker, cx.waker());
                 if frame.may_have_waits() {
-                    task.is_waiting = state.list_waits(frame);
+                    task.is_waiting = frame.list_waits(state);
                 }
             });
             self.is_waker_listed = true;
@@ -146,7 +153,7 @@ impl Runner {
         if self.frame().blocking {
             return self.poll(cx);
         }
-        blocking::with_budget(cx, |cx| self.poll(cx))
+        tokio_probe::with_budget(cx, |cx| self.poll(cx))
     }
 
     /// Under the lock, takes the task that has been polled to `Ready` off its worker. Returns it if
@@ -158,7 +165,7 @@ impl Runner {
         state.outcomes.succeeded += u64::from(std::mem::take(&mut frame.has_succeeded));
         let (id, delay) = (frame.id, frame.delay.take());
         let Some((delay, runnable)) = delay.zip(frame.unfinished.take()) else {
-            state.end(id);
+            state.lending.end_wait_for(id);
             state.unload(worker);
             return None;
         };
@@ -169,7 +176,10 @@ impl Runner {
         }
         state.unload(worker);
         let over = Arc::new(DelayOver { executor: Arc::clone(&self.executor), id });
-        state.delayed.insert(id, (entry, self.executor.env.timer.arm_after(delay, over.into())));
+        state
+            .places
+            .delayed
+            .insert(id, (entry, self.executor.env.timer.arm_after(delay, over.into())));
         None
     }
 
@@ -181,9 +191,9 @@ impl Runner {
 
     /// Notes the waker of a worker that is about to sleep.
     pub(super) fn list_waker(&mut self, state: &mut State, worker: WorkerId, waker: &Waker) {
-        let listed = &mut state.workers.all[worker].waker;
-        if !listed.as_ref().is_some_and(|listed| listed.will_wake(waker)) {
-            (*listed, self.is_waker_listed) = (Some(waker.clone()), false);
+        if !state.places.workers.waker(worker).is_some_and(|listed| listed.will_wake(waker)) {
+            state.places.workers.set_waker(worker, waker);
+            self.is_waker_listed = false;
         }
     }
 }
@@ -202,98 +212,12 @@ impl Drop for Runner {
         }
         executor.update(|state| {
             self.unload(state);
-            state.workers.remove(worker);
+            state.places.workers.remove(worker);
             if let Some(group @ (Group::Threads | Group::Extra)) = self.group {
-                executor.do_without_thread(state, group);
+                do_without_thread(&executor, state, group);
             }
         });
         executor.env.note_progress();
-    }
-}
-
-impl Frame {
-    /// A timeout polls the handle once more before it gives up, and the task then goes on to other
-    /// work. Only a second poll shows which handles are still awaited.
-    fn confirm_waits(mut self: Box<Self>) -> Box<Self> {
-        // `Shared` polls its handle whenever it is polled, so waking it each time would never end.
-        let (may_wake, mut has_polled) = (!std::mem::take(&mut self.has_woken_itself), false);
-        for handle in &mut self.handles {
-            let HandleUse::Polled(Wait { call, manner }) = handle else { continue };
-            if let Manner::Indirect(waker) = manner {
-                if !may_wake {
-                    continue;
-                }
-                waker.wake_by_ref();
-                self.has_woken_itself = true;
-            }
-            (*handle, has_polled) = (HandleUse::Unconfirmed(*call), true);
-        }
-        match self.unfinished.take_if(|_| has_polled && self.delay.is_none()) {
-            Some(runnable) => self.run(runnable),
-            None => self,
-        }
-    }
-
-    fn may_have_waits(&self) -> bool {
-        !self.is_held_back && (self.has_waits || !self.handles.is_empty())
-    }
-}
-
-impl State {
-    /// At the end of a poll. Returns whether the task now counts as waiting.
-    fn list_waits(&mut self, frame: &mut Frame) -> bool {
-        self.waits.remove_direct(frame.id);
-        let (mut unconfirmed, mut is_doubtful) = (BTreeSet::new(), false);
-        for handle in frame.handles.drain(..) {
-            match handle {
-                HandleUse::Polled(wait) => {
-                    is_doubtful |=
-                        matches!(wait.manner, Manner::Indirect(_)) && !frame.has_woken_itself;
-                    self.add_wait(frame.id, wait);
-                }
-                HandleUse::Unconfirmed(call) => {
-                    unconfirmed.extend((!call.is_unrelated).then_some(call.id));
-                    self.waits.remove_from(frame.id, call.id);
-                }
-                HandleUse::Dropped(child) => {
-                    unconfirmed.remove(&child);
-                    self.waits.remove_from(frame.id, child);
-                }
-            }
-        }
-        if is_doubtful {
-            self.waits.doubt(frame.id);
-        }
-        frame.has_waits = self.begin_waiting(frame.id);
-        for child in unconfirmed.into_iter().filter(|_| !frame.has_waits) {
-            self.lend_slot_and_work_on(frame.id, child);
-        }
-        frame.has_waits
-    }
-
-    #[inline]
-    fn unload(&mut self, worker: WorkerId) {
-        if let Some(task) = self.running.remove(worker) {
-            self.release(task.id, task.is_outside_bound, task.limit);
-        }
-    }
-
-    #[inline]
-    fn end(&mut self, id: TaskId) {
-        if !self.waits.is_empty() {
-            self.waits.remove(id);
-        }
-    }
-
-    /// Frees the slot and the permit of a task that is about to make its outcome known. It stays on its
-    /// worker, outside the bound, for the destructors and the error handler that may follow.
-    pub(super) fn end_early(&mut self, id: TaskId) {
-        let Some(task) = self.running.get_mut(&id) else { return };
-        task.has_ended = true;
-        let (is_outside_bound, limit) =
-            (std::mem::replace(&mut task.is_outside_bound, true), task.limit.take());
-        self.end(id);
-        self.release(id, is_outside_bound, limit);
     }
 }
 
@@ -305,10 +229,42 @@ struct DelayOver {
 impl Wake for DelayOver {
     fn wake(self: Arc<Self>) {
         self.executor.update(|state| {
-            if let Some((entry, _)) = state.delayed.remove(&self.id) {
+            if let Some((entry, _)) = state.places.delayed.remove(&self.id) {
                 state.enqueue(Entry { submitted: Stamp::now(), ..entry });
             }
         });
         Crossings::note_wait(&self.executor.env);
+    }
+}
+
+/// A worker did not start. Tasks wait for the group's other workers, or end if it has none.
+fn do_without_thread(executor: &Arc<Executor>, state: &mut State, group: Group) {
+    let cause = Cause::NoWorker(match (state.places.kind, group) {
+        (Kind::Adapter, Group::Threads) => "the adapter dropped its closure".to_owned(),
+        _ => "the system refused a thread".to_owned(),
+    });
+    if group == Group::Extra {
+        if state.places.workers.needs_searcher(group) {
+            state.refuse_a_task_for_extra_threads(cause);
+        }
+    } else if state.places.workers.size(group) == 0 {
+        let stranded =
+            state.places.entries().filter(|entry| state.places.group_for(entry.blocking) == group);
+        Vec::from_iter(stranded.map(|entry| entry.id))
+            .into_iter()
+            .for_each(|id| state.turn_out(id, &cause));
+    } else if !state.places.workers.is_short_of_threads() {
+        state.places.workers.set_short_of_threads(true);
+        state.lending.note_all_parents();
+        let over = Arc::new(ShortageOver(Arc::clone(executor)));
+        executor.env.timer.arm_after(THREAD_SHORTAGE, over.into());
+    }
+}
+
+struct ShortageOver(Arc<Executor>);
+
+impl Wake for ShortageOver {
+    fn wake(self: Arc<Self>) {
+        self.0.update(|state| state.places.workers.set_short_of_threads(false));
     }
 }

@@ -7,8 +7,8 @@ use std::ops::Index;
 
 use rustc_hash::FxHashMap;
 
+use super::entry::{Entry, LimitId, TaskId};
 use super::workers::WorkerId;
-use super::{Entry, LimitId, TaskId};
 use crate::report::Label;
 
 pub(super) struct Running {

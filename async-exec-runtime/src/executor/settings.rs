@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use async_exec_core::{ParseError, options, parse_duration, suggest};
 
-use super::config::MAX_THREADS;
-use super::{BLOCKING, Configs, ExecutorConfig, Kind, Rejection, SCHEDULING, TOKIO};
+use super::config::{ExecutorConfig, Kind, MAX_THREADS};
+use super::named::{BLOCKING, Configs, SCHEDULING, TOKIO};
+use super::rejection::Rejection;
 use crate::settings::{Options, Settings};
 
 fn text(value: &str) -> Result<String, ParseError> {

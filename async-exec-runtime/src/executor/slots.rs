@@ -6,13 +6,13 @@ use std::task::Waker;
 use rustc_hash::FxHashMap;
 use slab::Slab;
 
-use super::TaskId;
+use super::entry::TaskId;
 
 #[derive(Default)]
 pub(super) struct Slots {
-    pub(super) taken: usize,
+    taken: usize,
     /// How many of the shared slots belong to tasks that run outside the bound.
-    pub(super) lent_outside_bound: usize,
+    lent_outside_bound: usize,
     shared: Slab<SharedSlot>,
     /// The key of each sharer's slot, and its own key in that slot's chain.
     sharers: FxHashMap<TaskId, (usize, u64)>,
@@ -47,6 +47,25 @@ impl SharedSlot {
 }
 
 impl Slots {
+    #[inline]
+    pub(super) fn taken(&self) -> usize {
+        self.taken
+    }
+
+    #[inline]
+    pub(super) fn take(&mut self) {
+        self.taken += 1;
+    }
+
+    #[inline]
+    pub(super) fn free(&mut self) {
+        self.taken -= 1;
+    }
+
+    pub(super) fn lent_outside_bound(&self) -> usize {
+        self.lent_outside_bound
+    }
+
     #[inline]
     pub(super) fn none_is_shared(&self) -> bool {
         self.sharers.is_empty()

@@ -1,207 +1,155 @@
 //! Everything under an executor's lock, and the moves of a task from place to place.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::task::Waker;
 
-use async_exec_core::growth::Bounds;
-use rustc_hash::FxHashMap;
-use smallvec::SmallVec;
+use async_exec_core::growth::Admission;
 
-use super::halt::Status;
-use super::limits::Limits;
-use super::queue::Queue;
-use super::running::RunningTasks;
-use super::slots::Slots;
-use super::stats::Outcomes;
+use super::config::{ExecutorConfig, Kind};
+use super::entry::{Entry, TaskId};
+use super::env::Env;
+use super::lending::{CHAIN_TOO_LONG, Lending};
+use super::places::{Effect, Places};
+use super::stats::{ExecutorStats, Outcomes};
 use super::wait_graph::Node;
-use super::waiters::Waiters;
-use super::waits::Waits;
-use super::workers::{Activity, GROUPS, Group, WorkerId, Workers};
-use super::{Entry, Env, ExecutorConfig, Kind, LimitId, TaskId};
+use super::workers::{Activity, GROUPS, Group, WorkerId};
 use crate::report::{Cause, Label};
-use crate::time::{Alarm, Timer};
+use crate::time::Timer;
 
 /// Each holds a stack, and takes a few of the 65,530 memory mappings that Linux allows by default.
 const MOST_EXTRA_THREADS: usize = 8192;
 
-/// Decided under the lock, and done after it.
-pub(super) enum Effect {
-    Wake(Waker),
-    Start(NewWorker),
-    Refuse(Box<(Entry, Cause)>),
-}
-
-/// A worker that is already counted, and has yet to be started.
-pub(super) struct NewWorker {
-    pub(super) group: Group,
-    pub(super) id: WorkerId,
-    pub(super) status: Arc<Status>,
-}
-
 pub(super) struct State {
-    pub(super) kind: Kind,
-    pub(super) bounds: Bounds,
-    pub(super) is_threadless: bool,
+    pub(super) places: Places,
+    pub(super) lending: Lending,
+    pub(super) outcomes: Outcomes,
+    pub(super) last_id: TaskId,
+    /// The inbox is open for the tasks of this group.
+    pub(super) inbox_for: Option<Group>,
     pub(super) is_closed: bool,
     pub(super) has_lost_tokio: bool,
-    /// The group for whose tasks the inbox is open.
-    pub(super) inbox_for: Option<Group>,
-    pub(super) last_id: TaskId,
-    pub(super) outcomes: Outcomes,
-
-    pub(super) waiters: Waiters,
-    pub(super) limits: Limits,
-    pub(super) delayed: BTreeMap<TaskId, (Entry, Alarm)>,
-    pub(super) queue: Queue,
-    pub(super) slots: Slots,
-    pub(super) workers: Workers,
-    pub(super) running: RunningTasks,
-
-    pub(super) waits: Waits,
-    /// Where a loan may have become possible since the last rebalancing.
-    pub(super) changed: Vec<Node>,
-    /// Callers that are held until their call has moved on.
-    pub(super) callers: FxHashMap<TaskId, Waker>,
-    /// Tasks that the end of Tokio cut off, each with whether it had started.
+    /// The end of Tokio has cut these tasks off. Each comes with whether it had started.
     pub(super) lost: Vec<(Label, bool)>,
-    pub(super) effects: SmallVec<[Effect; 1]>,
     timer: Arc<Timer>,
 }
 
 impl State {
     pub(super) fn new(config: &ExecutorConfig, env: &Env) -> Self {
-        let mut workers = Workers::default();
-        // Where workers do not linger, each task needs one sent for it.
-        let one_each = matches!(config.kind, Kind::ThreadPerTask | Kind::Adapter);
-        workers[Group::Threads].enough_searching = if one_each { usize::MAX } else { 1 };
-        workers[Group::Extra].enough_searching = usize::MAX;
-        // Tokio keeps a freshly woken task on its waker's thread, where no other thread can get it.
-        let tokio_threads = env.tokio.as_ref().map_or(0, |tokio| tokio.metrics().num_workers());
-        workers[Group::Tokio].enough_searching = tokio_threads + 1;
         Self {
-            kind: config.kind,
-            bounds: config.bounds(),
-            is_threadless: env.is_threadless(),
+            places: Places::new(config, env),
+            lending: Lending::default(),
+            outcomes: Outcomes::default(),
+            last_id: 0,
+            inbox_for: None,
             is_closed: false,
             has_lost_tokio: false,
-            inbox_for: None,
-            last_id: 0,
-            outcomes: Outcomes::default(),
-            waiters: Waiters::default(),
-            limits: Limits::default(),
-            delayed: BTreeMap::new(),
-            queue: Queue::default(),
-            slots: Slots::default(),
-            workers,
-            running: RunningTasks::default(),
-            waits: Waits::default(),
-            changed: Vec::new(),
-            callers: FxHashMap::default(),
             lost: Vec::new(),
-            effects: SmallVec::new(),
             timer: Arc::clone(&env.timer),
         }
     }
 
-    #[inline]
-    pub(super) fn group_for(&self, blocking: bool) -> Group {
-        match self.kind {
-            Kind::Tokio | Kind::Inline if !blocking || self.is_threadless => Group::Tokio,
-            _ => Group::Threads,
-        }
-    }
-
-    /// How many tasks can run at once without the pool growing.
-    #[inline]
-    pub(super) fn slot_count(&self) -> usize {
-        let Bounds { core, max, .. } = self.bounds;
-        match self.kind {
-            Kind::ThreadPool => self.workers[Group::Threads].size.max(core).max(1).min(max),
-            _ => max,
-        }
-    }
-
-    /// Admitted tasks that could not use a slot yet.
-    #[inline]
-    pub(super) fn held(&self) -> usize {
-        self.limits.in_lines() + self.delayed.len()
-    }
-
-    /// Every task that is not running.
-    pub(super) fn entries(&self) -> impl Iterator<Item = &Entry> {
-        (self.workers.ready().chain([&self.queue]).chain(self.limits.lines()))
-            .flat_map(Queue::iter)
-            .chain(self.delayed.values().map(|(entry, _)| entry))
-            .chain(self.waiters.iter())
-    }
-
-    pub(super) fn is_unfinished(&self, id: TaskId) -> bool {
-        let mut queues = self.workers.ready().chain([&self.queue]).chain(self.limits.lines());
-        self.running.get(&id).is_some_and(|task| !task.has_ended)
-            || queues.any(|queue| queue.get(id).is_some())
-            || self.delayed.contains_key(&id)
-            || self.waiters.get(id).is_some()
-    }
-
-    /// Restores the invariants. Every change ends with this.
+    /// Restores the four invariants of the README. Every change ends with this.
     #[inline]
     pub(super) fn rebalance(&mut self) {
         self.move_tasks_on();
         self.send_searchers();
     }
 
+    /// Restores the first three invariants.
     #[inline]
     pub(super) fn move_tasks_on(&mut self) {
         loop {
             self.assign_slots();
-            if !self.waiters.is_empty() && self.admit_a_waiter() {
+            if !self.places.waiters.is_empty() && self.admit_a_waiter() {
                 continue;
             }
-            let Some(node) = self.changed.pop() else { break };
-            self.running.update_index();
+            let Some(node) = self.lending.next_change() else { break };
+            self.places.running.update_index();
             self.lend_through(node);
+        }
+        debug_assert!(
+            self.places.queue.is_empty() || !self.has_free_slot(),
+            "a task is queued beside a free slot"
+        );
+        debug_assert!(self.oldest_fitting_waiter().is_none(), "a call waits though there is room");
+        debug_assert!(!self.lending.has_missed_a_loan(&self.places), "a loan was not made");
+    }
+
+    /// Restores the fourth invariant.
+    #[inline]
+    pub(super) fn send_searchers(&mut self) {
+        for group in GROUPS {
+            while self.places.workers.needs_searcher(group) && self.send_searcher(group) {}
+        }
+        debug_assert!(
+            GROUPS
+                .into_iter()
+                .all(|group| !self.places.workers.needs_searcher(group)
+                    || !self.may_add_worker(group)),
+            "a task is ready, and no worker is searching"
+        );
+    }
+
+    /// Makes every loan whose lender waits, by way of `node`, for its borrower.
+    fn lend_through(&mut self, node: Node) {
+        for limit in self.places.limits.ids() {
+            self.lending.lend_permits(&mut self.places, limit, node);
+        }
+        // Whoever has just been lent a permit may not need a loan of a slot as well.
+        self.assign_slots();
+        while let Err(borrower) = self.lending.lend_slots(&mut self.places, node) {
+            self.turn_out(borrower, &CHAIN_TOO_LONG);
+        }
+        self.lending.find_threads(&mut self.places, node);
+    }
+
+    pub(super) fn lend_slot_and_work_on(&mut self, parent: TaskId, child: TaskId) {
+        if let Err(borrower) = self.lending.lend_slot_and_work_on(&mut self.places, parent, child) {
+            self.turn_out(borrower, &CHAIN_TOO_LONG);
         }
     }
 
     #[inline]
-    pub(super) fn send_searchers(&mut self) {
-        for group in GROUPS {
-            while self.workers.needs_searcher(group) && self.send_searcher(group) {}
-        }
+    fn has_free_slot(&self) -> bool {
+        self.lending.slots_taken() < self.places.slot_count()
     }
 
     #[inline]
     pub(super) fn assign_slots(&mut self) {
-        while !self.queue.is_empty() && self.slots.taken < self.slot_count() {
-            self.queue.pop().into_iter().for_each(|entry| self.give_slot(entry));
+        while !self.places.queue.is_empty()
+            && self.has_free_slot()
+            && let Some(entry) = self.places.queue.pop()
+        {
+            self.give_slot(entry);
         }
     }
 
     #[inline]
-    pub(super) fn give_slot(&mut self, entry: Entry) {
-        self.slots.taken += 1;
-        self.note_change(Node::Task(entry.id));
-        let group = self.group_for(entry.blocking);
-        self.workers[group].ready.push(entry);
+    fn give_slot(&mut self, entry: Entry) {
+        self.lending.take_slot(entry.id);
+        let group = self.places.group_for(entry.blocking);
+        self.places.workers.ready_mut(group).push(entry);
+    }
+
+    fn may_add_worker(&self, group: Group) -> bool {
+        let size = self.places.workers.size(group);
+        match group {
+            Group::Tokio => true,
+            Group::Threads if self.places.workers.is_short_of_threads() => size == 0,
+            // A task that got its slot before the pool shrank still needs a thread.
+            Group::Threads => size < self.places.slot_count().max(self.lending.slots_taken()),
+            Group::Extra => size < MOST_EXTRA_THREADS,
+        }
     }
 
     /// Returns whether that has changed anything.
     fn send_searcher(&mut self, group: Group) -> bool {
-        if let Some(waker) = self.workers.rouse(group) {
-            self.wake(waker);
+        if let Some(waker) = self.places.workers.rouse(group) {
+            self.places.wake(waker);
             return true;
         }
-        let size = self.workers[group].size;
-        let may_start = match group {
-            Group::Tokio => true,
-            Group::Threads if self.workers.is_short_of_threads => size == 0,
-            // A task that got its slot before the pool shrank still needs a thread.
-            Group::Threads => size < self.slot_count().max(self.slots.taken),
-            Group::Extra => size < MOST_EXTRA_THREADS,
-        };
+        let may_start = self.may_add_worker(group);
         if may_start {
-            self.add_worker(group);
+            self.places.add_worker(group);
         } else if group == Group::Extra {
             self.refuse_a_task_for_extra_threads(Cause::NoWorker(format!(
                 "tasks that wait for other tasks already occupy {MOST_EXTRA_THREADS} threads \
@@ -213,114 +161,212 @@ impl State {
     }
 
     pub(super) fn refuse_a_task_for_extra_threads(&mut self, cause: Cause) {
-        let oldest = self.workers[Group::Extra].ready.oldest();
-        oldest.into_iter().for_each(|id| self.turn_out(id, &cause));
-    }
-
-    pub(super) fn add_worker(&mut self, group: Group) {
-        let (id, status) = self.workers.add(Some(group));
-        self.effects.push(Effect::Start(NewWorker { group, id, status }));
-    }
-
-    /// Sends every idle worker to look again, at new bounds or at `is_closed`.
-    pub(super) fn rouse_all(&mut self) {
-        for group in GROUPS {
-            while let Some(waker) = self.workers.rouse(group) {
-                self.wake(waker);
-            }
+        let oldest = self.places.workers.ready(Group::Extra).oldest();
+        if let Some(id) = oldest {
+            self.turn_out(id, &cause);
         }
+    }
+
+    #[inline]
+    pub(super) fn number(&mut self, entry: &mut Entry) -> TaskId {
+        self.last_id += 1;
+        entry.id = self.last_id;
+        entry.id
+    }
+
+    /// Hands the call back if there is no room for it.
+    #[inline]
+    pub(super) fn admit(&mut self, entry: Entry) -> Result<(), Entry> {
+        match self.judge(&entry) {
+            Admission::Reject => return Err(entry),
+            Admission::NewWorker if !self.places.workers.is_short_of_threads() => {
+                self.places.add_worker(Group::Threads);
+                if self.has_free_slot() {
+                    self.places.limits.take_permit(&entry);
+                    self.give_slot(entry);
+                } else {
+                    self.enqueue(entry);
+                }
+            }
+            _ => self.enqueue(entry),
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn judge(&self, entry: &Entry) -> Admission {
+        let runnable = self.lending.slots_taken() + self.places.queue.len();
+        let workers = match self.places.kind {
+            Kind::ThreadPool => self.places.workers.size(Group::Threads),
+            _ => self.places.bounds.max,
+        };
+        match self.places.bounds.admit(workers, runnable + self.places.held()) {
+            Admission::Reject => Admission::Reject,
+            _ if !self.places.limits.has_permit_for(entry) => {
+                let waiting =
+                    self.places.held() + runnable.saturating_sub(self.places.slot_count());
+                if waiting < self.places.bounds.queue {
+                    Admission::Queue
+                } else {
+                    Admission::Reject
+                }
+            }
+            // Held tasks take up room, but leave workers free.
+            _ if runnable < workers && workers >= self.places.bounds.core => Admission::Queue,
+            admission => admission,
+        }
+    }
+
+    /// Whether a worker of this group is bound to come to the lock before a further task of the
+    /// group could start.
+    #[inline]
+    pub(super) fn is_attended(&self, group: Group) -> bool {
+        self.places.workers.has_enough_searching(group) || !self.has_free_slot()
     }
 
     /// Puts an admitted task in the queue, or in its limit's line if it gets no permit.
     #[inline]
     pub(super) fn enqueue(&mut self, entry: Entry) {
-        self.note_change(Node::Task(entry.id));
+        self.lending.note_change(Node::Task(entry.id));
         match entry.limit {
-            Some(limit) if !self.limits.has_permit_for(&entry) => {
-                self.limits.join_line(limit, entry);
+            Some(limit) if !self.places.limits.has_permit_for(&entry) => {
+                self.places.limits.join_line(limit, entry);
             }
             _ => {
-                self.limits.take_permit(&entry);
-                self.queue.push(entry);
+                self.places.limits.take_permit(&entry);
+                self.places.queue.push(entry);
             }
         }
     }
 
     #[inline]
     pub(super) fn start(&mut self, worker: WorkerId, entry: &Entry) {
-        self.workers.set(worker, Activity::Busy);
-        self.workers.all[worker].status.reset();
-        self.running.insert(worker, entry);
-    }
-
-    /// Frees the slot and the permit of a task that ends, or that its worker puts aside.
-    #[inline]
-    pub(super) fn release(&mut self, id: TaskId, is_outside_bound: bool, limit: Option<LimitId>) {
-        if !self.waits.is_empty() {
-            self.waits.remove_parent(id);
-        }
-        if let Some(last) = self.slots.release(id, is_outside_bound) {
-            self.let_lenders_resume(last);
-            self.note_change(Node::Task(last));
-        }
-        if let Some(limit) = limit {
-            self.return_permit(limit, id);
-        }
-        self.wake_caller(id);
-    }
-
-    pub(super) fn take_waiter(&mut self, id: TaskId) -> Option<Entry> {
-        let entry = self.waiters.remove(id)?;
-        self.wake_caller(id);
-        entry.limit.into_iter().for_each(|limit| self.note_change(Node::Limit(limit)));
-        Some(entry)
+        self.places.workers.set(worker, Activity::Busy);
+        self.places.workers.status(worker).reset();
+        self.places.running.insert(worker, entry);
     }
 
     /// Takes a task out of whichever place it waits in, and frees what it holds.
     pub(super) fn withdraw(&mut self, id: TaskId) -> Option<Entry> {
-        let ready = GROUPS.iter().find_map(|&group| self.workers[group].ready.remove(id));
+        let ready =
+            GROUPS.iter().find_map(|&group| self.places.workers.ready_mut(group).remove(id));
         let entry = if let Some(entry) = ready {
-            self.release(id, entry.is_outside_bound, entry.limit);
+            self.lending.release(&mut self.places, id, entry.is_outside_bound, entry.limit);
             entry
-        } else if let Some(entry) = self.queue.remove(id) {
-            entry.limit.into_iter().for_each(|limit| self.return_permit(limit, id));
+        } else if let Some(entry) = self.places.queue.remove(id) {
+            if let Some(limit) = entry.limit {
+                self.lending.return_permit(&mut self.places, limit, id);
+            }
             entry
-        } else if let Some((entry, alarm)) = self.delayed.remove(&id) {
+        } else if let Some((entry, alarm)) = self.places.delayed.remove(&id) {
             self.timer.disarm(alarm);
             entry
         } else {
-            (self.limits.leave_line(id))
-                .or_else(|| self.take_waiter(id).inspect(Entry::mark_refused))?
+            (self.places.limits.leave_line(id)).or_else(|| {
+                self.lending.take_waiter(&mut self.places, id).inspect(Entry::mark_refused)
+            })?
         };
-        self.waits.remove(id);
-        self.wake_caller(id);
+        self.lending.end_wait_for(id);
+        self.places.wake_caller(id);
         Some(entry)
     }
 
     /// Ends a task that waits, without running it.
     pub(super) fn turn_out(&mut self, id: TaskId, cause: &Cause) {
         if let Some(entry) = self.withdraw(id) {
-            self.effects.push(Effect::Refuse(Box::new((entry, cause.clone()))));
+            self.places.effects.push(Effect::Refuse(Box::new((entry, cause.clone()))));
         }
     }
 
+    /// Takes a worker's task off it, and frees what that holds.
     #[inline]
-    pub(super) fn note_change(&mut self, node: Node) {
-        if !self.waits.is_empty() {
-            self.changed.push(node);
+    pub(super) fn unload(&mut self, worker: WorkerId) {
+        if let Some(task) = self.places.running.remove(worker) {
+            self.lending.release(&mut self.places, task.id, task.is_outside_bound, task.limit);
         }
     }
 
-    pub(super) fn wake(&mut self, waker: Waker) {
-        self.effects.push(Effect::Wake(waker));
+    /// Frees the slot and the permit of a task that is about to make its outcome known. It stays on its
+    /// worker, outside the bound, for the destructors and the error handler that may follow.
+    pub(super) fn end_early(&mut self, id: TaskId) {
+        let Some(task) = self.places.running.get_mut(&id) else { return };
+        task.has_ended = true;
+        let (is_outside_bound, limit) =
+            (std::mem::replace(&mut task.is_outside_bound, true), task.limit.take());
+        self.lending.end_wait_for(id);
+        self.lending.release(&mut self.places, id, is_outside_bound, limit);
     }
 
-    #[inline]
-    fn wake_caller(&mut self, id: TaskId) {
-        if !self.callers.is_empty()
-            && let Some(caller) = self.callers.remove(&id)
-        {
-            self.wake(caller);
+    /// The usual step through a backlog, in which a worker swaps its finished task for the next one
+    /// and nothing else is concerned. Without it the benchmark's floods take up to a fifth longer.
+    #[inline(always)]
+    pub(super) fn swap_task(&mut self, group: Group, worker: WorkerId) -> Option<Entry> {
+        let is_plain_backlog = self.places.waiters.is_empty()
+            && self.lending.waits().is_empty()
+            && self.lending.slots().none_is_shared()
+            && self.places.callers.is_empty()
+            && self.places.kind != Kind::ThreadPerTask
+            && self.lending.slots_taken().max(self.places.workers.size(Group::Threads))
+                <= self.places.bounds.max
+            && match self.places.queue.peek() {
+                Some(next) => self.places.group_for(next.blocking) == group,
+                // Whoever takes the last ready task must look after the inbox.
+                None => self.places.workers.ready(group).len() > 1 && group != Group::Extra,
+            };
+        if !is_plain_backlog {
+            return None;
+        }
+        let ready = self.places.workers.ready_mut(group);
+        let entry = match self.places.queue.pop() {
+            Some(next) if ready.is_empty() => next,
+            Some(next) => {
+                ready.push(next);
+                ready.pop()?
+            }
+            None => {
+                self.lending.free_own_slot();
+                ready.pop()?
+            }
+        };
+        self.outcomes.succeeded += 1;
+        self.places.workers.status(worker).reset();
+        self.places.running.replace(worker, &entry);
+        Some(entry)
+    }
+
+    fn oldest_fitting_waiter(&self) -> Option<TaskId> {
+        let fitting =
+            self.places.waiters.heads().filter(|entry| self.judge(entry) != Admission::Reject);
+        fitting.map(|entry| entry.id).min()
+    }
+
+    /// Admits the oldest waiter for which there is room. Returns whether there was one.
+    fn admit_a_waiter(&mut self) -> bool {
+        let oldest = self
+            .oldest_fitting_waiter()
+            .and_then(|id| self.lending.take_waiter(&mut self.places, id));
+        oldest.is_some_and(|entry| self.admit(entry).is_ok())
+    }
+
+    pub(super) fn stats(&self) -> ExecutorStats {
+        let Outcomes { succeeded, failed, rejected, cancelled } = self.outcomes;
+        let in_callers =
+            self.places.running.values().filter(|task| task.is_outside_bound && !task.has_ended);
+        ExecutorStats {
+            active: self.lending.slots_taken()
+                + if self.places.kind == Kind::Inline { in_callers.count() } else { 0 },
+            queued: self.places.queue.len() + self.places.held(),
+            waiting: self.places.waiters.len(),
+            pool_size: self.places.workers.size(Group::Threads)
+                + self.places.workers.size(Group::Extra),
+            core_size: self.places.bounds.core,
+            max_size: self.places.bounds.max,
+            queue_capacity: Some(self.places.bounds.queue)
+                .filter(|&capacity| capacity != usize::MAX),
+            completed: succeeded + failed,
+            failed,
+            rejected,
+            cancelled,
         }
     }
 }

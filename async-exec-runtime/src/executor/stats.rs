@@ -1,7 +1,5 @@
-use std::sync::Arc;
+//! An executor's counts.
 
-use super::workers::Group;
-use super::{Executor, Kind};
 use crate::report::Cause;
 
 /// How an executor is doing. Once it is quiet, every call is in exactly one of `completed`,
@@ -36,9 +34,9 @@ pub struct ExecutorStats {
 #[derive(Clone, Copy, Default)]
 pub(super) struct Outcomes {
     pub(super) succeeded: u64,
-    failed: u64,
-    rejected: u64,
-    cancelled: u64,
+    pub(super) failed: u64,
+    pub(super) rejected: u64,
+    pub(super) cancelled: u64,
 }
 
 impl Outcomes {
@@ -49,29 +47,5 @@ impl Outcomes {
             Some(cause) if cause.is_refusal() => &mut self.rejected,
             Some(_) => &mut self.failed,
         } += 1;
-    }
-}
-
-impl Executor {
-    pub(crate) fn stats(self: &Arc<Self>) -> ExecutorStats {
-        self.update(|state| {
-            let Outcomes { succeeded, failed, rejected, cancelled } = state.outcomes;
-            let in_callers =
-                state.running.values().filter(|task| task.is_outside_bound && !task.has_ended);
-            ExecutorStats {
-                active: state.slots.taken
-                    + if state.kind == Kind::Inline { in_callers.count() } else { 0 },
-                queued: state.queue.len() + state.held(),
-                waiting: state.waiters.len(),
-                pool_size: state.workers[Group::Threads].size + state.workers[Group::Extra].size,
-                core_size: state.bounds.core,
-                max_size: state.bounds.max,
-                queue_capacity: Some(state.bounds.queue).filter(|&capacity| capacity != usize::MAX),
-                completed: succeeded + failed,
-                failed,
-                rejected,
-                cancelled,
-            }
-        })
     }
 }

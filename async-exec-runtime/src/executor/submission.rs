@@ -8,18 +8,20 @@ use std::time::Duration;
 
 use tokio::runtime::{Handle, RuntimeFlavor};
 
-use super::chains::{Link, TaskRef};
+use super::admission::{self, Overflow};
+use super::blocked::{Until, while_blocked_on};
 use super::crossings::{Crossings, OutsideWait, Target};
+use super::entry::{Entry, LimitId, Task, TaskId};
 use super::frame;
 use super::parent::{Parent, with_own_frame};
 use super::rejection::CANNOT_BLOCK;
+use super::shared::Executor;
 use super::state::State;
 use super::waits::Call;
-use super::{Entry, Executor, LimitId, Task, TaskId};
 use crate::report::{Cause, Report};
 use crate::time::Sleep;
 use crate::util::sync::atomic::Ordering::{Acquire, Relaxed};
-use crate::util::{blocking, sync};
+use crate::util::{blocking, sync, tokio_probe};
 
 /// Without this spin, the benchmark's call and wait takes twice as long.
 const SPIN_FOR_RESULT: Duration = Duration::from_micros(20);
@@ -34,9 +36,9 @@ const MOST_UNATTENDED: usize = 1024;
 
 /// A call that has been submitted. Dropping it detaches the task.
 pub(crate) struct Submission<O> {
-    pub(super) executor: Arc<Executor>,
-    pub(super) id: TaskId,
-    pub(super) is_worth_a_spin: bool,
+    executor: Arc<Executor>,
+    id: TaskId,
+    is_worth_a_spin: bool,
     /// `None` only during the drop.
     task: Option<Task<O>>,
     blocking: bool,
@@ -55,8 +57,29 @@ struct WaitForRoom {
 }
 
 impl<O> Submission<O> {
+    #[inline(always)]
+    pub(crate) fn submit(executor: Arc<Executor>, entry: Entry, task: Task<O>) -> Self {
+        task.metadata().has_handle.store(true, Relaxed);
+        let mut submission = Self::new(executor, task, &entry);
+        match submission.executor.inbox.put(entry, &submission.executor.env) {
+            Ok(id) => submission.id = id,
+            Err(entry) => submission.submit_under_lock(entry),
+        }
+        submission
+    }
+
+    fn submit_under_lock(&mut self, entry: Entry) {
+        let overflow;
+        (self.id, self.is_worth_a_spin, overflow) = admission::decide(&self.executor, entry);
+        if let Some(Overflow::Waiting(limit)) =
+            overflow.and_then(|rest| admission::resolve(&self.executor, rest))
+        {
+            self.begin_waiting_for_room(limit);
+        }
+    }
+
     #[inline]
-    pub(super) fn new(executor: Arc<Executor>, task: Task<O>, entry: &Entry) -> Self {
+    fn new(executor: Arc<Executor>, task: Task<O>, entry: &Entry) -> Self {
         let Entry { id, blocking, limit, .. } = *entry;
         let (task, is_worth_a_spin, is_watching) = (Some(task), false, false);
         Self {
@@ -111,7 +134,9 @@ impl<O> Submission<O> {
             return Poll::Pending;
         }
         self.is_watching = true;
-        self.executor.watch(self.id, self.blocking, cx.waker()).map(Err)
+        // A halted task may never end if it is a plain `fn`, or if Tokio has stopped.
+        let may_never_end = || self.blocking || self.executor.env.tokio_lost.is_raised();
+        self.executor.halts.watch(self.id, may_never_end, cx.waker()).map(Err)
     }
 
     /// `None` if the task needs this very thread, that of a current-thread runtime.
@@ -127,7 +152,7 @@ impl<O> Submission<O> {
             });
         let join = || self.block_on(Until::End, Self::poll_result);
         if may_need_this_thread {
-            blocking::try_block_in_place(join).ok()
+            tokio_probe::try_block_in_place(join).ok()
         } else {
             Some(blocking::block(join))
         }
@@ -139,8 +164,9 @@ impl<O> Submission<O> {
         mut poll: impl FnMut(&mut Self, &mut Context<'_>) -> Poll<R>,
     ) -> R {
         let (executor, id, limit) = (Arc::clone(&self.executor), self.id, self.limit);
-        executor
-            .while_blocked_on(id, limit, until, || blocking::block_on(poll_fn(|cx| poll(self, cx))))
+        while_blocked_on(&executor, id, limit, until, || {
+            blocking::block_on(poll_fn(|cx| poll(self, cx)))
+        })
     }
 
     /// Waits a few microseconds for a plain `fn` that has just been handed to a worker, as long
@@ -157,7 +183,7 @@ impl<O> Submission<O> {
         }
     }
 
-    pub(super) fn begin_waiting_for_room(&mut self, time_limit: Option<Duration>) {
+    fn begin_waiting_for_room(&mut self, time_limit: Option<Duration>) {
         let time_limit = time_limit.map(|limit| self.executor.env.timer.sleep(limit));
         self.room = Some(Box::new(WaitForRoom { time_limit, was_awaited: false }));
         let in_async_task = frame::try_with(|frame| !frame.blocking);
@@ -191,7 +217,7 @@ impl<O> Submission<O> {
         let id = self.id;
         let has_slot_back = |state: &State| {
             parent
-                .and_then(|parent| state.slots.borrower_of(parent))
+                .and_then(|parent| state.lending.slots().borrower_of(parent))
                 .is_none_or(|borrower| borrower.id != id)
         };
         if self.room.is_some()
@@ -209,13 +235,17 @@ impl<O> Submission<O> {
     fn leave_unattended(&self, parent: TaskId) -> bool {
         let has_time_limit = self.room.as_ref().is_some_and(|room| room.time_limit.is_some());
         self.executor.update(|state| {
-            let Some(call) = state.waiters.get(self.id) else { return false };
-            let calls_itself = call.label.location() == state.running[&parent].label.location();
-            let is_deep =
-                state.slots.shared_by(parent).is_some_and(|slot| slot.depth() >= DEEP_CHAIN);
-            state.waiters.unattended.len() < state.bounds.max + MOST_UNATTENDED
+            let Some(call) = state.places.waiters.get(self.id) else { return false };
+            let calls_itself =
+                call.label.location() == state.places.running[&parent].label.location();
+            let is_deep = state
+                .lending
+                .slots()
+                .shared_by(parent)
+                .is_some_and(|slot| slot.depth() >= DEEP_CHAIN);
+            state.places.waiters.unattended.len() < state.places.bounds.max + MOST_UNATTENDED
                 && (is_deep || (calls_itself && !has_time_limit && frame::take_leave_to_go_on()))
-                && state.waiters.unattended.insert(self.id)
+                && state.places.waiters.unattended.insert(self.id)
         })
     }
 
@@ -226,11 +256,15 @@ impl<O> Submission<O> {
         room.was_awaited = true;
         let id = self.id;
         if room.time_limit.take_if(|limit| Pin::new(limit).poll(cx).is_ready()).is_some() {
-            self.executor
-                .turn_waiter_out(id, &Cause::Rejected("the executor stayed full for too long"));
+            turn_waiter_out(
+                &self.executor,
+                id,
+                &Cause::Rejected("the executor stayed full for too long"),
+            );
         }
         ready!(
-            self.executor.poll_call(id, cx, |state| state.waiters.get(id).is_none() && and(state))
+            self.executor
+                .poll_call(id, cx, |state| state.places.waiters.get(id).is_none() && and(state))
         );
         self.room = None;
         Poll::Ready(())
@@ -238,7 +272,7 @@ impl<O> Submission<O> {
 
     fn stop_waiting_for_room(&mut self, cause: Cause) {
         self.room = None;
-        self.executor.turn_waiter_out(self.id, &cause);
+        turn_waiter_out(&self.executor, self.id, &cause);
     }
 
     fn wait_as_parent(&mut self, cx: &Context<'_>, until: Until) {
@@ -262,7 +296,7 @@ impl<O> Submission<O> {
     #[cold]
     fn let_go(&mut self) {
         if self.is_watching {
-            self.executor.unwatch(self.id);
+            self.executor.halts.unwatch(self.id);
         }
         match &self.room {
             Some(room) if room.was_awaited || std::thread::panicking() => {
@@ -287,61 +321,10 @@ impl<O> Drop for Submission<O> {
     }
 }
 
-/// What a caller waits for.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Until {
-    Admission,
-    End,
-}
-
-impl Until {
-    fn link(self, executor: &Arc<Executor>, id: TaskId) -> Link {
-        let task = TaskRef { executor: Arc::clone(executor), id };
-        Link { task, is_unrelated: self == Self::Admission }
-    }
-}
-
-impl Executor {
-    /// Runs `block`, which waits for the call `id`. The current task counts as waiting meanwhile.
-    pub(super) fn while_blocked_on<R>(
-        self: &Arc<Self>,
-        id: TaskId,
-        limit: Option<LimitId>,
-        until: Until,
-        block: impl FnOnce() -> R,
-    ) -> R {
-        let Some(parent) = with_own_frame(self, |frame| frame.id) else {
-            let _waiting = OutsideWait::blocked_on(until.link(self, id));
-            return block();
-        };
-        let parent = Parent::blocks(self, parent, &[Call { id, limit, is_unrelated: false }]);
-        Crossings::note_wait(&self.env);
-        let output = block();
-        parent.resume(self, &[id]);
-        output
-    }
-
-    /// `is_over` is asked again when the task stops waiting for room, and when it leaves its slot.
-    pub(super) fn poll_call(
-        &self,
-        id: TaskId,
-        cx: &Context<'_>,
-        is_over: impl FnOnce(&State) -> bool,
-    ) -> Poll<()> {
-        let mut state = self.state.lock();
-        state.running.update_index();
-        if is_over(&state) {
-            return Poll::Ready(());
+fn turn_waiter_out(executor: &Arc<Executor>, id: TaskId, cause: &Cause) {
+    executor.update(|state| {
+        if state.places.waiters.get(id).is_some() {
+            state.turn_out(id, cause);
         }
-        state.callers.insert(id, cx.waker().clone());
-        Poll::Pending
-    }
-
-    fn turn_waiter_out(self: &Arc<Self>, id: TaskId, cause: &Cause) {
-        self.update(|state| {
-            if state.waiters.get(id).is_some() {
-                state.turn_out(id, cause);
-            }
-        });
-    }
+    });
 }

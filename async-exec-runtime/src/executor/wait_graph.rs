@@ -2,8 +2,9 @@
 
 use rustc_hash::FxHashSet;
 
-use super::state::State;
-use super::{LimitId, TaskId};
+use super::entry::{LimitId, TaskId};
+use super::places::Places;
+use super::waits::Waits;
 
 /// A parent waits for its children, a task without a permit
 /// for its limit, and a limit for those who hold its permits.
@@ -27,11 +28,17 @@ pub(super) struct Found {
 
 type Nodes<'a> = Box<dyn Iterator<Item = Node> + 'a>;
 
-impl State {
+#[derive(Clone, Copy)]
+pub(super) struct WaitGraph<'a> {
+    pub(super) places: &'a Places,
+    pub(super) waits: &'a Waits,
+}
+
+impl<'a> WaitGraph<'a> {
     /// A task that waits by way of `node`, and one that is awaited by way of it. The two walks take
     /// turns, so a long chain on one side costs nothing if the other side is soon found to be empty.
     pub(super) fn find_pair(
-        &self,
+        self,
         node: Node,
         is_lender: impl Fn(TaskId) -> bool,
         is_borrower: impl Fn(TaskId) -> bool,
@@ -51,8 +58,8 @@ impl State {
     }
 
     /// Depth first, `start` included.
-    pub(super) fn walk(&self, start: Node, towards: Towards) -> impl Iterator<Item = Found> {
-        let (mut seen, mut path) = (FxHashSet::default(), Vec::<(Node, Nodes<'_>)>::new());
+    pub(super) fn walk(self, start: Node, towards: Towards) -> impl Iterator<Item = Found> + 'a {
+        let (mut seen, mut path) = (FxHashSet::default(), Vec::<(Node, Nodes<'a>)>::new());
         path.push((start, Box::new(std::iter::once(start))));
         std::iter::from_fn(move || {
             loop {
@@ -71,42 +78,34 @@ impl State {
         })
     }
 
-    /// Whether the task cannot go on without a permit of this limit.
-    pub(super) fn lacks(&self, limit: LimitId, id: TaskId) -> bool {
-        self.limits[limit].line().get(id).is_some()
-            || self.limits[limit].resuming.contains_key(&id)
-            || self.waiters.get(id).is_some_and(|entry| entry.limit == Some(limit))
-    }
-
-    /// The call that waits for room, and for which a permit of this limit is free.
-    pub(super) fn next_waiter(&self, limit: LimitId) -> Option<TaskId> {
-        self.waiters.head(limit).filter(|_| self.limits[limit].has_free_permit())
-    }
-
-    fn neighbours(&self, node: Node, towards: Towards) -> Nodes<'_> {
+    fn neighbours(self, node: Node, towards: Towards) -> Nodes<'a> {
         match (node, towards) {
             (Node::Task(id), Towards::Awaited) => {
                 let children = self.waits.is_waiting(id).then(|| self.waits.children(id));
-                let limits = self.limits.ids().filter(move |&limit| self.lacks(limit, id));
+                let limits =
+                    self.places.limits.ids().filter(move |&limit| self.places.lacks(limit, id));
                 Box::new(
                     children.into_iter().flatten().map(Node::Task).chain(limits.map(Node::Limit)),
                 )
             }
             (Node::Limit(limit), Towards::Awaited) => {
-                let holders = self.limits[limit].holders.iter().copied();
-                Box::new(holders.chain(self.next_waiter(limit)).map(Node::Task))
+                let holders = self.places.limits[limit].holders.iter().copied();
+                Box::new(holders.chain(self.places.next_waiter(limit)).map(Node::Task))
             }
             (Node::Task(id), Towards::Waiting) => {
                 let parent =
                     self.waits.parent_of(id).filter(|&parent| self.waits.is_waiting(parent));
-                let limits = self.limits.ids().filter(move |&limit| {
-                    self.limits[limit].holders.contains(&id) || self.next_waiter(limit) == Some(id)
+                let limits = self.places.limits.ids().filter(move |&limit| {
+                    self.places.limits[limit].holders.contains(&id)
+                        || self.places.next_waiter(limit) == Some(id)
                 });
                 Box::new(parent.map(Node::Task).into_iter().chain(limits.map(Node::Limit)))
             }
             (Node::Limit(limit), Towards::Waiting) => {
-                let calls = self.waits.calls_of(limit, move |id| self.lacks(limit, id));
-                Box::new(self.limits[limit].resuming.keys().copied().chain(calls).map(Node::Task))
+                let calls = self.waits.calls_of(limit, move |id| self.places.lacks(limit, id));
+                Box::new(
+                    self.places.limits[limit].resuming.keys().copied().chain(calls).map(Node::Task),
+                )
             }
         }
     }

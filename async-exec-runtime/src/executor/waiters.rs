@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Entry, LimitId, TaskId};
+use super::entry::{Entry, LimitId, TaskId};
 
 #[derive(Default)]
 pub(super) struct Waiters {

@@ -5,7 +5,7 @@ use std::task::Waker;
 
 use rustc_hash::FxHashMap;
 
-use super::{LimitId, TaskId};
+use super::entry::{LimitId, TaskId};
 
 /// A call that is waited for.
 #[derive(Clone, Copy)]

@@ -9,7 +9,7 @@ use super::startup::Mode;
 use crate::executor::ExecutorConfig;
 use crate::report::{EnableError, ErrorHandler, Faults, TaskFailure};
 use crate::run::state::StateMap;
-use crate::scheduler::{Job, Run};
+use crate::scheduler::{Job, Pacing, Run};
 use crate::settings;
 use crate::spi::Backend;
 use crate::task::{Decorator, TaskDecorator};
@@ -46,6 +46,7 @@ pub struct Builder {
     pub(super) decorators: Vec<Arc<dyn Decorator>>,
     pub(super) on_error: Option<ErrorHandler>,
     pub(super) drain: Option<Duration>,
+    pub(super) pacing: Pacing,
     pub(super) backend: Option<Arc<dyn Backend>>,
     pub(super) store_as_state: Option<OfferStore>,
     pub(super) faults: Faults,
@@ -161,7 +162,7 @@ impl Builder {
         let runtime = self.start(Clock::system(), Mode::OneJob(name.clone()))?;
         let instance = Arc::clone(&runtime.instance);
         let job = instance.scheduler.find(&name).expect("start-up has checked the name");
-        job.run_now().map_err(|error| EnableError::one(error.to_string()))?;
+        job.request_run(None).map_err(|error| EnableError::one(error.to_string()))?;
         instance.drained(|_| true).await;
         let run = job.last_tick_result();
         runtime.shutdown().await;

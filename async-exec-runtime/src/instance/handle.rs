@@ -74,7 +74,7 @@ impl ExecHandle {
 
     /// Whether no job can run, since the store has not yet told this replica which are paused.
     pub fn awaits_pauses(&self) -> bool {
-        self.instance.scheduler.awaits_pauses()
+        self.instance.scheduler.cluster.as_ref().is_some_and(|cluster| cluster.awaits_pauses())
     }
 
     /// Whether the ticks have stopped for good, on a signal or a shutdown.

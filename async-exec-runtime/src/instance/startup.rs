@@ -13,14 +13,14 @@ use super::Instance;
 use super::builder::Builder;
 use super::owner::{AsyncExec, OwnRuntime};
 use crate::executor::{
-    BLOCKING, Configs, Env, Executor, ExecutorConfig, Executors, Kind, SCHEDULING, TOKIO,
+    self, BLOCKING, Configs, Env, Executor, ExecutorConfig, Executors, Kind, SCHEDULING, TOKIO,
 };
 use crate::report::log::{self, TARGET};
 use crate::report::meters::Naming;
 use crate::report::{EnableError, Site, sorted, subject};
 use crate::run::state::{self, StateMap};
 use crate::scheduler::from_settings::{self, JobEntry};
-use crate::scheduler::{Job, Scheduler};
+use crate::scheduler::{Cluster, Job, Scheduler};
 use crate::settings::Settings;
 use crate::spi::{Setup, StoreSettings};
 use crate::task::{Decorators, Routes, TASKS};
@@ -76,7 +76,7 @@ impl Builder {
         let configs = self.executor_configs(&settings, env.is_threadless());
         let executors = configs
             .iter()
-            .map(|(name, config)| (name.clone(), Executor::new(name, config.clone(), &env)));
+            .map(|(name, config)| (name.clone(), executor::start(name, config.clone(), &env)));
         let executors = Executors(executors.collect());
         let routes = Routes::new(&env, &settings, &executors, decorators.as_ref());
 
@@ -85,9 +85,13 @@ impl Builder {
         let ticking = ticking && is_service && !matches!(mode, Mode::DueTasks);
         let is_first = !matches!(mode, Mode::FurtherReplica | Mode::DueTasks);
         let zone_rules = settings.get("task.scheduling.zone-rules", zone_rules).unwrap_or_default();
-        let (config, backend) = (&configs[SCHEDULING], self.backend.clone());
+        let zone_rules = Arc::new(zone_rules);
+        let cluster = self
+            .backend
+            .clone()
+            .map(|store| Cluster::new(&env, store, &zone_rules, self.pacing, is_service));
         let scheduler =
-            Scheduler::new(&env, &executors, config, backend, zone_rules, ticking, is_service);
+            Scheduler::new(&executors, &configs[SCHEDULING], cluster, zone_rules, ticking);
         let (jobs, jobs_off) = self.jobs(&settings, &state, &mode, ticking);
         let switched_on = jobs.iter().chain(&jobs_off).filter(|job| job.is_on());
         let outlines = switched_on.map(Job::outline).collect();
@@ -109,7 +113,7 @@ impl Builder {
             runs_tasks: is_service,
             is_ticking: ticking,
             zone_rules: &scheduler.zone_rules,
-            jobs: jobs.iter().map(|job| &*job.spec.name).filter(|_| ticking).collect(),
+            jobs: jobs.iter().map(|job| &*job.definition.spec.name).filter(|_| ticking).collect(),
             outlines,
             unstored_decorators: (decorators.iter().flat_map(|all| all.iter()))
                 .filter_map(|decorator| decorator.unstored_name())
@@ -143,8 +147,9 @@ impl Builder {
         log_findings(&configs, jobs.len(), has_durable);
         tracing::info!(target: TARGET, "time zone rules: {}", instance.scheduler.zone_rules);
         instance.executors.all().for_each(Executor::prestart);
-        instance.scheduler.announce();
-        jobs_off.iter().for_each(|job| instance.scheduler.declare_off(job));
+        if let Some(cluster) = &instance.scheduler.cluster {
+            cluster.join(&jobs_off);
+        }
         for job in jobs {
             instance.scheduler.start(job).map_err(|error| EnableError::one(error.to_string()))?;
         }

@@ -12,8 +12,19 @@ use tokio::time::Instant;
 use super::startup::Mode;
 use super::{AsyncExec, Builder, ExecHandle, Instance, ShutdownReport};
 use crate::report::EnableError;
+use crate::scheduler::Pacing;
 use crate::time::clock::{self, Axis, Clock, PausedClock};
 use crate::util::Mutex;
+use async_exec_core::agenda::LONGEST;
+
+/// Virtual months have to be quick, so a replica talks to its store only when something happens. It
+/// counts as up until it says goodbye.
+const PACING: Pacing = Pacing {
+    heartbeat_every: LONGEST,
+    alive_for: LONGEST,
+    pauses_read_every: LONGEST,
+    overdue_watched_every: LONGEST,
+};
 
 /// Rounds of Tokio's scheduler in which nothing of ours moves before work counts as settled.
 const QUIET_ROUNDS: usize = 32;
@@ -78,7 +89,7 @@ impl TestKit {
         replicas: Arc<Mutex<Vec<Weak<Instance>>>>,
     ) -> Result<Self, EnableError> {
         let clock = Clock::Paused(Box::new(PausedClock::new(tokio, clock::from_date(now))));
-        let runtime = builder.start(clock, mode)?;
+        let runtime = Builder { pacing: PACING, ..builder }.start(clock, mode)?;
         let env = &runtime.instance.env;
         env.spawn(Arc::clone(&env.timer).run_on_paused_clock());
         replicas.lock().push(Arc::downgrade(&runtime.instance));
@@ -105,7 +116,9 @@ impl TestKit {
     pub async fn crash(self) {
         self.settle().await;
         let Instance { env, executors, scheduler, .. } = &*self.instance;
-        scheduler.send_last_heartbeat().await;
+        if let Some(cluster) = &scheduler.cluster {
+            cluster.leave().await;
+        }
         env.crashed.raise();
         scheduler.stop();
         executors.all().for_each(|executor| drop(executor.close()));

@@ -41,7 +41,7 @@ impl Modelled {
 fn explore(config: ExecutorConfig, model: fn(&Modelled)) {
     let run = move || {
         let env = Env::new(None, Clock::system(), Some(Box::new(|_| ())), Default::default());
-        let inner = Executor::new("modelled", config.clone(), &env);
+        let inner = crate::executor::start("modelled", config.clone(), &env);
         let executor = Modelled { public: TaskExecutor::new(&inner, None), inner };
         model(&executor);
         assert_eq!(executor.stats().failed, 0, "an assertion inside a task has failed");

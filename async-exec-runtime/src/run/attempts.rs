@@ -8,7 +8,7 @@ use std::time::Duration;
 use async_exec_core::{Retry, options, parse_duration};
 use tracing::{Instrument, Span};
 
-use super::body::{Ended, single_attempt};
+use super::body::{Finished, single_attempt};
 use super::current::Attempt;
 use super::deadline::{Deadline, OverrunListener};
 use super::stored::StoredTask;
@@ -40,7 +40,7 @@ impl Attempts {
 }
 
 /// How one body is to be run.
-pub(crate) struct Run {
+pub(crate) struct Execution {
     pub(crate) attempts: Attempts,
     pub(crate) first_attempt: u32,
     pub(crate) stored: Option<Arc<StoredTask>>,
@@ -53,7 +53,7 @@ pub(crate) struct Run {
     pub(crate) listener: Option<Arc<dyn OverrunListener>>,
 }
 
-impl Run {
+impl Execution {
     pub(crate) fn new(attempts: Attempts) -> Self {
         Self {
             attempts,
@@ -72,7 +72,7 @@ impl Run {
         mut self,
         mut body: impl FnMut(&Attempt) -> F,
         next_try: impl Fn(&T) -> NextTry,
-    ) -> Ended<T> {
+    ) -> Finished<T> {
         let mut attempt = self.first_attempt;
         loop {
             let back_off = self.attempts.retry.back_off(attempt, fastrand::f64());
@@ -90,7 +90,7 @@ impl Run {
                     Ok(Some(wait)) => wait,
                     again => {
                         again.err().into_iter().for_each(|panic| result = panicked(panic));
-                        return Ended { result, attempt };
+                        return Finished { result, attempt };
                     }
                 }
             };
@@ -98,7 +98,7 @@ impl Run {
             delay(wait).await;
             if self.has_lost_lease() {
                 let why = "it lost its lock while it waited for its next attempt";
-                return Ended { result: Err(Cause::Failed(why.to_owned()).into()), attempt };
+                return Finished { result: Err(Cause::Failed(why.to_owned()).into()), attempt };
             }
             attempt += 1;
         }

@@ -12,22 +12,22 @@ use crate::report::{ErrorValue, Fault};
 pub type Body = Pin<Box<dyn Future<Output = Result<(), ErrorValue>> + Send>>;
 
 /// How a body's last attempt ended.
-pub(crate) struct Ended<T> {
+pub(crate) struct Finished<T> {
     pub(crate) result: Result<T, Box<Fault>>,
     pub(crate) attempt: u32,
 }
 
-impl<T> Ended<T> {
+impl<T> Finished<T> {
     #[inline]
     pub(crate) fn first(result: Result<T, Box<Fault>>) -> Self {
         Self { result, attempt: 1 }
     }
 }
 
-impl Ended<Result<(), ErrorValue>> {
+impl Finished<Result<(), ErrorValue>> {
     /// Takes an `Err` for a fault, since no handle is there to receive it.
-    pub(crate) fn flatten(self) -> Ended<()> {
-        Ended { result: self.result.and_then(|returned| Ok(returned?)), attempt: self.attempt }
+    pub(crate) fn flatten(self) -> Finished<()> {
+        Finished { result: self.result.and_then(|returned| Ok(returned?)), attempt: self.attempt }
     }
 }
 
@@ -45,14 +45,14 @@ pin_project! {
 }
 
 impl<F: Future> Future for SingleAttempt<F> {
-    type Output = Ended<F::Output>;
+    type Output = Finished<F::Output>;
 
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         if frame::with(|frame| frame.is_held_back) {
             return Poll::Pending;
         }
-        self.project().body.poll(cx).map(|value| Ended::first(Ok(value)))
+        self.project().body.poll(cx).map(|value| Finished::first(Ok(value)))
     }
 }
 

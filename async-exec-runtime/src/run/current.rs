@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use chrono::{DateTime, Utc};
 
-use super::{Run, StoredTask};
+use super::{Execution, StoredTask};
 use crate::executor::frame::{self, Frame};
 use crate::executor::{Env, Executor, TaskId};
 use crate::report::{Label, StoredContext};
@@ -164,7 +164,7 @@ fn identify(frame: &Frame) -> (usize, TaskId) {
 }
 
 impl Attempt {
-    pub(super) fn new(number: u32, timed_out: Option<Arc<Signal>>, run: &Run) -> Self {
+    pub(super) fn new(number: u32, timed_out: Option<Arc<Signal>>, run: &Execution) -> Self {
         let (lease_lost, stop_heard) = (run.lease_lost.clone(), run.stop_heard.clone());
         Self {
             number,

@@ -11,7 +11,7 @@ use std::task::{Context, Poll};
 
 use pin_project_lite::pin_project;
 
-use super::body::Ended;
+use super::body::Finished;
 use super::outcome::{Describe, Outcome};
 use crate::executor::frame::{self, Frame};
 use crate::executor::{Flags, Runnable, Task};
@@ -36,7 +36,7 @@ impl Surroundings for () {}
 /// `inspect` tells whether a value is an `Err`.
 #[inline]
 pub(crate) fn allocate<T: Send + 'static>(
-    body: impl Future<Output = Ended<T>> + Send + 'static,
+    body: impl Future<Output = Finished<T>> + Send + 'static,
     inspect: impl Fn(&T) -> Option<Describe<T>> + Send + 'static,
     surroundings: impl Surroundings,
 ) -> (Runnable, Task<Outcome<T>>) {
@@ -46,7 +46,7 @@ pub(crate) fn allocate<T: Send + 'static>(
 
 /// For a run that has neither a caller nor a handle.
 pub(crate) fn allocate_detached(
-    body: impl Future<Output = Ended<()>> + Send + 'static,
+    body: impl Future<Output = Finished<()>> + Send + 'static,
 ) -> Runnable {
     let (runnable, task) = allocate(body, |()| None, ());
     task.detach();
@@ -64,7 +64,7 @@ pin_project! {
 
 impl<T, B, I, S: Surroundings> Future for Envelope<B, I, S>
 where
-    B: Future<Output = Ended<T>>,
+    B: Future<Output = Finished<T>>,
     I: Fn(&T) -> Option<Describe<T>>,
 {
     type Output = Outcome<T>;
@@ -72,8 +72,8 @@ where
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Outcome<T>> {
         let mut this = self.project();
-        let Ended { result, attempt } = match frame::with(Frame::begin_poll) {
-            Err(cause) => Ended::first(Err(cause.into())),
+        let Finished { result, attempt } = match frame::with(Frame::begin_poll) {
+            Err(cause) => Finished::first(Err(cause.into())),
             Ok(waker) => {
                 let body = this.body.as_mut().as_pin_mut().expect("polled only until it ends");
                 let polled =
@@ -81,7 +81,7 @@ where
                 frame::with(|frame| frame.waker = Some(waker));
                 match polled {
                     Ok(Poll::Ready(ended)) => ended,
-                    Err(panic) => Ended::first(Err(Cause::Panicked(panic).into())),
+                    Err(panic) => Finished::first(Err(Cause::Panicked(panic).into())),
                     Ok(Poll::Pending) => {
                         cx.waker().wake_by_ref();
                         return Poll::Pending;

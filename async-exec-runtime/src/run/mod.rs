@@ -4,7 +4,7 @@
 //!
 //! 1. The [envelope](allocate) is what an executor polls. It carries the caller's context, settles
 //!    the outcome against a cancellation, and reports a failure that nobody reads.
-//! 2. A [`Run`] makes the attempts, each with its timeout and its stop flag, inside the run's span.
+//! 2. A [`Execution`] makes the attempts, each with its timeout and its stop flag, inside the run's span.
 //!    A task without a timeout or retries needs none of that, and is a [`single_attempt`].
 //! 3. The body itself, which is not polled while its permit or slot is lent out.
 
@@ -17,9 +17,9 @@ mod outcome;
 pub(crate) mod state;
 mod stored;
 
-pub(crate) use self::attempts::{Attempts, Run};
+pub(crate) use self::attempts::{Attempts, Execution};
 pub use self::body::{Blocking, Body};
-pub(crate) use self::body::{Ended, single_attempt};
+pub(crate) use self::body::{Finished, single_attempt};
 pub(crate) use self::current::{Attempt, inherited_context};
 pub use self::current::{CurrentTask, current_task, should_stop, snooze, stop_requested};
 pub(crate) use self::deadline::{Overrun, OverrunListener};

@@ -3,14 +3,16 @@ use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
 
-use super::scheduled::Scheduled;
+use crate::executor::Env;
+use crate::report::Site;
 use crate::run::Attempt;
 use crate::time::{Axis, clock};
 
 /// What a run knows about itself. A `#[scheduled]` function may take it as an argument.
 #[derive(Clone)]
 pub struct JobContext {
-    pub(super) job: Arc<Scheduled>,
+    pub(super) site: Arc<Site>,
+    pub(super) env: Arc<Env>,
     pub(super) tick: DateTime<Utc>,
     pub(super) attempt: Attempt,
 }
@@ -18,7 +20,7 @@ pub struct JobContext {
 impl JobContext {
     /// The job's name.
     pub fn name(&self) -> &str {
-        &self.job.spec.name
+        &self.site.name
     }
 
     /// The time for which this run was due, however late it began.
@@ -28,7 +30,7 @@ impl JobContext {
 
     /// The time on the instance's clock, which a test may control.
     pub fn now(&self) -> DateTime<Utc> {
-        clock::to_date(self.job.env.timer.clock.read(Axis::Wall))
+        clock::to_date(self.env.timer.clock.read(Axis::Wall))
     }
 
     /// Which attempt this is, counted from 1.
@@ -38,7 +40,7 @@ impl JobContext {
 
     /// Whether a shutdown has begun, or the run has timed out or lost its lease.
     pub fn should_stop(&self) -> bool {
-        self.attempt.must_stop(&self.job.env)
+        self.attempt.must_stop(&self.env)
     }
 
     /// Resolves when [`should_stop`](Self::should_stop) turns true.
@@ -47,7 +49,7 @@ impl JobContext {
     ///
     /// Dropping the future loses nothing.
     pub async fn stop_requested(&self) {
-        self.attempt.told_to_stop(&self.job.env).await;
+        self.attempt.told_to_stop(&self.env).await;
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use async_exec_core::{Cron, ParseError, Zone, options, parse_duration};
 
-use super::JobContext;
+use super::context::JobContext;
 use super::job::Job;
 use super::schedule::{Cadence, Schedule};
 use crate::report::{log, subject};

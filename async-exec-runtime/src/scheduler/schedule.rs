@@ -3,11 +3,15 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use async_exec_core::agenda::LONGEST;
-use async_exec_core::{Cron, Dst, Misfire, Overlap, ParseError, Zone, ZoneRules};
+use async_exec_core::agenda::{LONGEST, Series};
+use async_exec_core::job::{self, Timetable};
+use async_exec_core::{
+    Cron, Dst, Misfire, Overlap, ParseError, Zone, ZoneRules, format_duration, options,
+};
 use chrono::{DateTime, Utc};
 
-use super::status::Run;
+use super::outcome::Run;
+use crate::time::clock;
 
 type NextTime = Pin<Box<dyn Future<Output = Option<DateTime<Utc>>> + Send>>;
 pub(super) type CustomTrigger = Arc<dyn Fn(TriggerContext) -> NextTime + Send + Sync>;
@@ -99,7 +103,7 @@ impl Schedule {
     ///
     /// The expression is not valid [`Cron`], or never fires.
     pub fn cron(expression: impl AsRef<str>) -> Result<Self, ParseError> {
-        let cron = async_exec_core::options::cron(expression.as_ref())?;
+        let cron = options::cron(expression.as_ref())?;
         Ok(Self::of(cron.map_or(Cadence::Off, Cadence::Cron)))
     }
 
@@ -185,6 +189,56 @@ impl Schedule {
         self.overlap.unwrap_or(if is_cron { Overlap::Skip } else { Overlap::Queue })
     }
 
+    pub(super) fn series(&self) -> Series<'_> {
+        match &self.cadence {
+            Cadence::Cron(cron) => Series::Cron(cron, self.zone.unwrap_or_default()),
+            &Cadence::Rate(period) => Series::Every(period),
+            _ => Series::Single,
+        }
+    }
+
+    pub(super) fn first_after(&self, time: Duration) -> Option<Duration> {
+        self.series().first_after(time)
+    }
+
+    pub(super) fn has_tick(&self, time: Duration) -> bool {
+        self.first_after(time.saturating_sub(Duration::from_nanos(1))) == Some(time)
+    }
+
+    /// This names all that decides its ticks. Stores keep this text, so its form cannot change.
+    pub(super) fn series_name(&self) -> Option<String> {
+        let dst = if self.dst == Some(Dst::WallClock) { "wall_clock" } else { "once" };
+        match self.series() {
+            Series::Cron(cron, zone) => Some(format!("cron {zone} {dst} {cron}")),
+            Series::Every(period) => Some(format!("every {}", format_duration(period))),
+            Series::Single => None,
+        }
+    }
+
+    pub(super) fn of_series(name: &str, rules: &ZoneRules) -> Option<Self> {
+        let mut schedule = match Vec::from_iter(name.splitn(4, ' '))[..] {
+            ["cron", zone, dst, cron] => {
+                Self::cron(cron).ok()?.zone(zone.parse::<Zone>().ok()?).dst(options::dst(dst).ok()?)
+            }
+            _ => Self::fixed_rate(options::period(name.strip_prefix("every ")?).ok()?),
+        };
+        schedule.settle(true, rules).ok().map(|()| schedule)
+    }
+
+    pub(super) fn timetable(&self) -> Timetable {
+        let cadence = match &self.cadence {
+            Cadence::Off | Cadence::Faulty => job::Cadence::Off,
+            Cadence::Cron(cron) => job::Cadence::Cron(cron.clone(), self.zone.unwrap_or_default()),
+            &Cadence::Rate(period) => job::Cadence::Rate(period),
+            &Cadence::Delay(delay) => job::Cadence::Delay(delay),
+            Cadence::Once => job::Cadence::Once,
+            &Cadence::At(time) => job::Cadence::At(clock::from_date(time)),
+            Cadence::Custom(_) => job::Cadence::Custom,
+        };
+        let Self { initial_delay, jitter, misfire, .. } = *self;
+        Timetable { cadence, initial_delay, jitter, overlap: self.overlap_policy(), misfire }
+    }
+
     /// Checks the schedule, and folds `dst` and the zone's rules into it.
     pub(super) fn settle(&mut self, locked: bool, rules: &ZoneRules) -> Result<(), String> {
         if locked && self.overlap == Some(Overlap::Allow) {
@@ -216,7 +270,7 @@ impl Schedule {
 
 impl fmt::Display for Schedule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let show = async_exec_core::format_duration;
+        let show = format_duration;
         match &self.cadence {
             Cadence::Off | Cadence::Faulty => f.write_str("never"),
             Cadence::Cron(cron) => write!(f, "cron `{cron}` in {}", self.zone.unwrap_or_default()),

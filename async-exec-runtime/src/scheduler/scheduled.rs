@@ -1,254 +1,431 @@
-//! A job while it runs, and settling it after each change.
+//! The driver of one job's state machine.
+//!
+//! Each job has a lock of its own, and no user code runs under it. The timer, a run, the cluster and a control
+//! call all change the job through [`Scheduled::update`]. That hands events to the machine under the lock, and
+//! carries out the machine's actions: those whose order matters under the lock, and the rest after it.
 
 use std::sync::{Arc, Weak};
 use std::task::Wake;
+use std::time::Duration;
 
+use async_exec_core::job::{Actions, Event, Machine, Traits, TriggerId};
 use async_exec_core::{SkipReason, ZoneRules};
 
-use super::Scheduler;
-use super::job::Job;
-use super::pauses::Pauses;
-use super::prepared::{Prepared, WINDOW};
-use super::presence::Presence;
-use super::schedule::Cadence;
-use super::state::{JobState, TriggerId};
-use super::trigger::Trigger;
-use crate::executor::{Env, Executor};
+use super::cluster::{Cluster, Listener};
+use super::custom;
+use super::definition::Definition;
+use super::history::History;
+use super::job::{Job, MakeBody};
+use super::outcome::{Outcome, Run};
+use super::run::{JobRun, Owner, Requester};
+use super::schedule::{Cadence, Schedule, TriggerContext};
+use super::status::JobStatus;
+use crate::executor::{self, Entry, Executor, FULL, TaskId, frame};
 use crate::report::log::TARGET;
 use crate::report::meters::JobMeters;
-use crate::report::{Site, subject};
-use crate::time::{Axis, Now};
+use crate::report::{Cause, ControlError, Site, subject};
+use crate::run::{Finished, allocate_detached};
+use crate::time::{Alarm, Axis, Now, clock};
 use crate::util::{Mutex, unwind};
 
-pub(crate) struct Scheduled {
-    /// Its schedules and body have moved into `state`.
-    pub(crate) spec: Job,
-    pub(super) site: Arc<Site>,
-    pub(super) executor: Arc<Executor>,
-    pub(super) env: Arc<Env>,
-    /// Only if it has a lock.
-    pub(super) presence: Option<Arc<Presence>>,
-    /// Only with a store.
-    pub(super) pauses: Option<Arc<Pauses>>,
-    pub(super) zone_rules: Arc<ZoneRules>,
-    pub(super) scheduler: Weak<Scheduler>,
-    pub(super) ticking: bool,
-    /// It has no lock, and its executor is sure to have room for it.
-    pub(super) may_prepare: bool,
-    pub(super) meters: JobMeters,
-    pub(super) state: Mutex<JobState>,
+/// A job tells this to the scheduler that lists it.
+pub(super) trait Roster: Send + Sync {
+    /// The number of runs that one job can have at once has changed.
+    fn adjust_room(&self, old: usize, new: usize);
+
+    fn forget(&self, job: &Arc<Scheduled>);
+
+    fn is_stopped(&self) -> bool;
 }
 
-/// What is left to do once the lock is released.
-#[derive(Default)]
-struct Effects {
-    dispatch: bool,
-    questions: Vec<TriggerId>,
-    report_skips: bool,
-    watch_other_replicas: bool,
-    room: Option<(usize, usize)>,
-    done: bool,
+pub(crate) struct Scheduled {
+    pub(crate) definition: Definition,
+    zone_rules: Arc<ZoneRules>,
+    roster: Weak<dyn Roster>,
+    state: Mutex<State>,
+}
+
+struct State {
+    machine: Machine,
+    schedules: Vec<Schedule>,
+    /// This is `None` once the job has let go of the application's state.
+    body: Option<MakeBody>,
+    history: History,
+    /// There is one for each axis.
+    alarms: [Option<Alarm>; 2],
+    /// This is the task of the run that began last.
+    last_task: Option<TaskId>,
+    requester: Option<Requester>,
+}
+
+impl State {
+    fn handle(&mut self, event: Event, now: Now) -> Actions {
+        let actions = self.machine.handle(event, now);
+        for &(count, reason) in &actions.skipped {
+            self.history.skip(count, reason);
+        }
+        if let Some((reason, requester)) =
+            actions.request_skipped.and_then(|it| Some((it, self.requester.take()?)))
+        {
+            let _ = requester.send(Err(reason));
+        }
+        actions
+    }
 }
 
 impl Scheduled {
     pub(super) fn new(
         mut spec: Job,
         executor: Arc<Executor>,
-        scheduler: &Arc<Scheduler>,
+        cluster: Option<&Arc<Cluster>>,
+        zone_rules: Arc<ZoneRules>,
+        roster: Weak<dyn Roster>,
+        ticks: bool,
     ) -> Arc<Self> {
-        let locked = spec.lock.is_some();
-        let schedules = std::mem::take(&mut spec.schedules);
-        let triggers =
-            schedules.into_iter().map(|schedule| Trigger::new(schedule, locked)).collect();
-        let paused = spec.transient && !spec.enabled;
-        let state = JobState {
-            body: spec.body.take(),
-            triggers,
-            paused,
-            paused_here: paused,
-            ..JobState::default()
+        let traits = Traits {
+            is_locked: spec.lock.is_some(),
+            ticks,
+            runs_on_start: spec.run_on_start,
+            is_transient: spec.transient,
+            starts_paused: spec.transient && !spec.enabled,
+            has_shared_pauses: cluster.is_some_and(|cluster| cluster.is_service()),
         };
-        Arc::new(Self {
+        let schedules = std::mem::take(&mut spec.schedules);
+        let state = State {
+            machine: Machine::new(
+                traits,
+                schedules.iter().map(Schedule::timetable),
+                fastrand::u64(..),
+            ),
+            schedules,
+            body: spec.body.take(),
+            history: History::default(),
+            alarms: [None; 2],
+            last_task: None,
+            requester: None,
+        };
+        let (spec, env) = (Arc::new(spec), Arc::clone(&executor.env));
+        let definition = Definition {
             site: Arc::new(Site { name: spec.name.clone().into(), location: spec.location }),
-            may_prepare: !locked
-                && scheduler.follows_jobs == (true, true)
-                && Arc::ptr_eq(&executor, &scheduler.own_executor),
-            executor,
-            env: Arc::clone(&scheduler.env),
-            presence: scheduler.presence.clone().filter(|_| locked),
-            pauses: scheduler.pauses.clone(),
-            zone_rules: Arc::clone(&scheduler.zone_rules),
-            scheduler: Arc::downgrade(scheduler),
-            ticking: scheduler.ticking,
-            meters: JobMeters::new(spec.metrics_label(), spec.module, scheduler.env.naming.clone()),
-            state: Mutex::new(state),
+            member: cluster.map(|cluster| cluster.member(&spec, ticks)),
+            meters: JobMeters::new(spec.metrics_label(), spec.module, env.naming.clone()),
             spec,
+            executor,
+            env,
+        };
+        Arc::new(Self { definition, zone_rules, roster, state: Mutex::new(state) })
+    }
+
+    /// `change` gives the machine at most one event, and returns its actions with a value of its own.
+    fn update<R>(self: &Arc<Self>, change: impl FnOnce(&mut State, Now) -> (Actions, R)) -> R {
+        let Definition { env, member, .. } = &self.definition;
+        let mut state = self.state.lock();
+        let now = env.timer.clock.now();
+        let (actions, output) = change(&mut state, now);
+        if let Some((member, declare)) = member.as_ref().zip(actions.declare) {
+            member.declare(
+                declare,
+                &state.machine,
+                &state.schedules,
+                now.wall,
+                Arc::clone(self) as _,
+            );
+        }
+        self.rearm(&mut state);
+        let needs_reporter = state.history.needs_a_reporter();
+        let predecessor = state.last_task.filter(|_| state.machine.running_since().is_none());
+        drop(state);
+
+        if actions.room.is_some() || actions.is_done {
+            self.tell_roster(&actions);
+        }
+        if actions.dispatch {
+            self.dispatch(predecessor);
+        }
+        for id in actions.questions {
+            env.spawn(Arc::clone(self).ask_for_next_tick(id));
+        }
+        if needs_reporter {
+            env.spawn(Arc::clone(self).report_skips());
+        }
+        if let Some(member) = member.as_ref().filter(|_| actions.watch) {
+            member.watch_other_replicas(Arc::clone(self) as _);
+        }
+        output
+    }
+
+    fn send(self: &Arc<Self>, event: Event) {
+        self.update(|state, now| (state.handle(event, now), ()));
+    }
+
+    fn rearm(self: &Arc<Self>, state: &mut State) {
+        let timer = &self.definition.env.timer;
+        for axis in [Axis::Monotonic, Axis::Wall] {
+            let (wanted, alarm) = (state.machine.alarm(axis), &mut state.alarms[axis as usize]);
+            if alarm.map(|alarm| alarm.at) != wanted {
+                if let Some(stale) = *alarm {
+                    timer.disarm(stale);
+                }
+                *alarm = wanted.map(|at| timer.arm(axis, at, Arc::clone(self).into()));
+            }
+        }
+    }
+
+    fn tell_roster(self: &Arc<Self>, actions: &Actions) {
+        let Some(roster) = self.roster.upgrade() else { return };
+        if let Some((old, new)) = actions.room {
+            roster.adjust_room(old, new);
+        }
+        if actions.is_done && !roster.is_stopped() {
+            roster.forget(self);
+            // The body's destructor is user code, and this may be the timer's thread.
+            let job = Arc::clone(self);
+            self.definition.env.spawn(async move { job.release() });
+        }
+    }
+
+    /// `predecessor` is a run of this job that has ended, and may still hold its slot.
+    fn dispatch(self: &Arc<Self>, predecessor: Option<TaskId>) {
+        let mut dispatch = Dispatch(Some(Arc::clone(self)));
+        let runnable = allocate_detached(async move {
+            let Some(run) = dispatch.0.take().and_then(|job| job.begin()).map(JobRun::run) else {
+                return Finished::first(Ok(()));
+            };
+            drop(dispatch);
+            run.await
+        });
+        let Definition { spec, executor, .. } = &self.definition;
+        let entry = Entry::new(runnable, self.definition.label(), spec.blocking, None);
+        let follows = |is_running: &dyn Fn(TaskId) -> bool| predecessor.is_some_and(is_running);
+        if let Err((entry, cause)) = executor::offer(executor, entry, follows) {
+            executor.refuse(entry, Cause::Discarded("the tick is counted as skipped"));
+            if !matches!(cause, Cause::ShuttingDown) {
+                self.update(|state, _| (Actions::default(), state.history.count_rejection()));
+            }
+        }
+    }
+
+    fn begin(self: &Arc<Self>) -> Option<JobRun<Self>> {
+        self.update(|state, now| {
+            let Some(body) = state.body.clone() else {
+                return (state.handle(Event::DispatchDropped, now), None);
+            };
+            let actions = state.handle(Event::Begin, now);
+            let run = actions.begun.map(|begun| {
+                state.last_task = Some(frame::with(|frame| frame.id));
+                state.history.has_missed_tick = false;
+                let requester = state.requester.take_if(|_| begun.is_on_request());
+                JobRun::new(Arc::clone(self), begun, body, now, requester)
+            });
+            (actions, run)
         })
     }
 
+    async fn ask_for_next_tick(self: Arc<Self>, id: TriggerId) {
+        let question = || {
+            let state = self.state.lock();
+            let last_tick = state.machine.question(id)?.map(clock::to_date);
+            let Cadence::Custom(next) = &state.schedules[id.index].cadence else { return None };
+            let now = clock::to_date(self.definition.env.timer.clock.read(Axis::Wall));
+            Some((
+                Arc::clone(next),
+                TriggerContext { now, last_tick, last_run: state.history.recent.front().cloned() },
+            ))
+        };
+        if let Some(tick) = custom::ask(&self.definition, question).await {
+            self.send(Event::NextTick(id, tick));
+        }
+    }
+
+    async fn report_skips(self: Arc<Self>) {
+        let report = self.state.lock().history.take_report();
+        for _ in 0..report.rejections {
+            self.definition.report(FULL);
+        }
+        report.publish(&self.definition.spec.name, &self.definition.meters);
+    }
+
     pub(super) fn start(self: &Arc<Self>) {
-        let ticking = self.ticking;
+        let Definition { spec, env, member, .. } = &self.definition;
+        if let Some(member) = member {
+            member.follow_pauses(Arc::clone(self) as _);
+        }
         let schedules = self.update(|state, now| {
-            self.follow_pauses(state, now);
-            (state.started, state.steps_back) = (true, self.env.timer.steps_back());
-            for trigger in &mut state.triggers {
-                if ticking { trigger.plan_first(now) } else { trigger.plan(None) }
-            }
-            self.declare_start(state, now.wall);
-            let starts_now = |trigger: &Trigger| {
-                trigger.planned.is_some_and(|planned| planned.tick <= now.on(trigger.axis))
-            };
-            if self.spec.run_on_start
-                && ticking
-                && !state.paused
-                && !state.triggers.iter().any(starts_now)
-            {
-                state.requested = Some(now.date_of(Axis::Wall, now.wall));
-            }
-            Vec::from_iter(state.triggers.iter().map(|trigger| trigger.schedule.to_string()))
+            let actions = state.handle(Event::Start { steps_back: env.timer.steps_back() }, now);
+            (actions, Vec::from_iter(state.schedules.iter().map(Schedule::to_string)))
         });
-        self.pauses.iter().for_each(|pauses| pauses.follow(&self.scheduler));
-        if !self.spec.transient {
-            let job = subject("job", &self.spec.name, self.spec.location);
-            tracing::info!(target: TARGET, "{job}: {}", schedules.join("; "));
+        if !spec.transient {
+            tracing::info!(target: TARGET, "{}: {}", subject("job", &spec.name, spec.location), schedules.join("; "));
         }
     }
 
     pub(super) fn stop(self: &Arc<Self>) {
-        self.update(|state, _| state.stopped = true);
+        self.send(Event::Stop);
     }
 
+    /// Lets go of the body, and so of the application's state.
     pub(super) fn release(&self) {
         let body = self.state.lock().body.take();
         unwind::contain(|| drop(body));
     }
 
-    pub(super) fn update<R>(self: &Arc<Self>, change: impl FnOnce(&mut JobState, Now) -> R) -> R {
-        let mut state = self.state.lock();
-        if let Some((run, alarm)) = state.prepared.take() {
-            run.hand_over(alarm, &mut state);
-        }
-        let now = self.env.timer.clock.now();
-        let output = change(&mut state, now);
-        let mut effects = Effects::default();
-        if state.started {
-            self.settle(&mut state, now, &mut effects);
-        }
-        let predecessor = state.last_task.filter(|_| state.running.is_empty());
-        drop(state);
-        if effects.room.is_some() || effects.done {
-            self.tell_scheduler(&effects);
-        }
-        if effects.dispatch {
-            self.dispatch(predecessor);
-        }
-        for id in effects.questions {
-            self.env.spawn(Arc::clone(self).ask_for_next_tick(id));
-        }
-        if effects.report_skips {
-            self.env.spawn(Arc::clone(self).report_skips());
-        }
-        if effects.watch_other_replicas {
-            self.env.spawn(Arc::clone(self).watch_other_replicas());
-        }
-        output
+    pub(crate) fn request_run(
+        self: &Arc<Self>,
+        requester: Option<Requester>,
+    ) -> Result<(), ControlError> {
+        let refusal = self.update(|state, now| {
+            let actions = state.handle(Event::Request, now);
+            if actions.refusal.is_none() {
+                state.requester = requester;
+            }
+            let refusal = actions.refusal;
+            (actions, refusal)
+        });
+        refusal.map_or(Ok(()), |why| Err(self.refusal(why)))
     }
 
-    fn settle(self: &Arc<Self>, state: &mut JobState, now: Now, effects: &mut Effects) {
-        if state.running.is_empty() {
-            state.triggers.iter_mut().for_each(|trigger| trigger.awaits_idle = false);
-        }
-        if state.stopped {
-            state.end_schedules(now);
-            if !state.dispatched {
-                state.skip_waiting(SkipReason::Stopped);
+    pub(super) fn set_paused(self: &Arc<Self>, is_paused: bool) {
+        self.update(|state, now| {
+            if let Some(member) = &self.definition.member {
+                member.note_own_pause(is_paused);
             }
-        }
-        for (index, trigger) in
-            state.triggers.iter_mut().enumerate().filter(|(_, trigger)| trigger.needs_next())
-        {
-            if let Cadence::Delay(delay) = trigger.schedule.cadence {
-                trigger.plan(Some(now.monotonic + delay));
-            } else {
-                trigger.suspended = true;
-                effects.questions.push(TriggerId { epoch: state.epoch, index });
-            }
-        }
-        let lacks_store =
-            state.awaits_pauses || state.outage.is_some_and(|outage| outage.holds_runs);
-        effects.dispatch = !(state.dispatched || lacks_store)
-            && (state.request_may_start() || state.ready_triggers().next().is_some());
-        state.dispatched |= effects.dispatch;
-        state.prepared = Prepared::arm(self, state, now);
-        self.rearm(state);
-
-        let idle = !state.dispatched && state.running.is_empty();
-        let waiting = state.triggers.iter().any(|trigger| !trigger.backlog.is_empty());
-        if idle && !waiting && !state.starved {
-            state.overdue_since = None;
-        }
-        effects.watch_other_replicas = self.presence.is_some()
-            && state.overdue_since.is_some()
-            && !std::mem::replace(&mut state.is_watched, true);
-        let ran_out =
-            |trigger: &Trigger| trigger.ended && !matches!(trigger.schedule.cadence, Cadence::Off);
-        effects.done = self.spec.transient
-            && self.ticking
-            && idle
-            && !waiting
-            && state.triggers.iter().all(ran_out);
-        state.stopped |= effects.done;
-        let rooms = state.triggers.iter().map(|trigger| trigger.schedule.overlap_policy().room());
-        let room = if state.stopped && idle { 0 } else { rooms.max().unwrap_or(1) };
-        effects.room =
-            (room != state.room).then(|| (std::mem::replace(&mut state.room, room), room));
-        effects.report_skips = state.unreported.needs_a_reporter();
+            (state.handle(Event::PauseHere(is_paused), now), ())
+        });
     }
 
-    fn rearm(self: &Arc<Self>, state: &mut JobState) {
-        for axis in [Axis::Monotonic, Axis::Wall] {
-            let on_axis =
-                state.triggers.iter().filter(|trigger| trigger.axis == axis && !trigger.suspended);
-            let next = on_axis.filter_map(|trigger| Some(trigger.planned?.start)).min();
-            let next =
-                next.map(|start| if state.prepared.is_some() { start + WINDOW } else { start });
-            let alarm = &mut state.alarms[axis as usize];
-            if alarm.map(|alarm| alarm.at) != next {
-                alarm.take().into_iter().for_each(|alarm| self.env.timer.disarm(alarm));
-                *alarm = next.map(|at| self.env.timer.arm(axis, at, Arc::clone(self).into()));
+    pub(super) fn reschedule(self: &Arc<Self>, mut schedule: Schedule) -> Result<(), ControlError> {
+        let Definition { spec, member, .. } = &self.definition;
+        schedule.settle(spec.lock.is_some(), &self.zone_rules).map_err(|why| self.refusal(&why))?;
+        // Either list may hold the user's closure, so the one that is left over is dropped outside the lock.
+        let mut schedules = vec![schedule];
+        let refusal = self.update(|state, now| {
+            let actions = state.handle(Event::Reschedule(Box::new(schedules[0].timetable())), now);
+            let refusal = actions.refusal;
+            if refusal.is_none() {
+                std::mem::swap(&mut state.schedules, &mut schedules);
+                if let Some(member) = member {
+                    member.note_schedules(Some(&state.schedules));
+                }
             }
+            (actions, refusal)
+        });
+        refusal.map_or(Ok(()), |why| Err(self.refusal(why)))
+    }
+
+    pub(super) fn remove(self: &Arc<Self>) {
+        self.update(|state, now| {
+            if let Some(member) =
+                self.definition.member.as_ref().filter(|_| !state.machine.is_stopped())
+            {
+                member.note_schedules(None);
+                if state.machine.is_paused_here() {
+                    member.note_own_pause(false);
+                }
+            }
+            (state.handle(Event::Remove, now), ())
+        });
+        if let Some(roster) = self.roster.upgrade() {
+            roster.forget(self);
+        }
+        self.release();
+    }
+
+    pub(super) fn status(&self) -> JobStatus {
+        let Definition { spec, executor, env, .. } = &self.definition;
+        let State { machine, schedules, history, .. } = &*self.state.lock();
+        let now = env.timer.clock.now();
+        let next_ticks = machine.next_ticks(now).map(|tick| tick.map(clock::to_date));
+        JobStatus {
+            name: spec.name.clone(),
+            location: spec.location,
+            executor: executor.name.to_string(),
+            lock: spec.lock.clone(),
+            schedules: schedules.iter().cloned().zip(next_ticks).collect(),
+            paused: machine.is_paused(),
+            paused_here: machine.is_paused_here(),
+            paused_everywhere: machine.is_paused_everywhere(),
+            running_since: machine.running_since().map(clock::to_date),
+            running_for: machine
+                .running_since()
+                .map_or(Duration::ZERO, |since| now.wall.saturating_sub(since)),
+            timeout: spec.attempts.timeout,
+            zone_rules: self.zone_rules.to_string(),
+            overdue: machine.overdue_since().map_or(Duration::ZERO, |since| now.monotonic - since),
+            has_missed_tick: history.has_missed_tick,
+            recent: history.recent.iter().cloned().collect(),
+            last_success: history.last_success,
+            runs: history.runs,
+            failures: history.failures,
+            skips: history.skips.clone(),
         }
     }
 
-    fn tell_scheduler(self: &Arc<Self>, effects: &Effects) {
-        let Some(scheduler) = self.scheduler.upgrade() else { return };
-        if let Some((old, new)) = effects.room {
-            scheduler.adjust_room(old, new);
-        }
-        if effects.done && !scheduler.is_stopped() {
-            scheduler.forget(self);
-            // Its destructor is user code, and this may be the timer.
-            let job = Arc::clone(self);
-            self.env.spawn(async move { job.release() });
-        }
+    /// Tells what became of the one run that `Builder::run_job` asked for.
+    pub(crate) fn last_tick_result(&self) -> Run {
+        let history = &self.state.lock().history;
+        history.recent.front().cloned().unwrap_or_else(|| {
+            let now = clock::to_date(self.definition.env.timer.clock.read(Axis::Wall));
+            let reason = history.skips.keys().next().copied().unwrap_or(SkipReason::Stopped);
+            Run {
+                tick: now,
+                started: now,
+                duration: Duration::ZERO,
+                outcome: Outcome::Skipped(reason),
+            }
+        })
+    }
+
+    pub(super) fn refusal(&self, why: &str) -> ControlError {
+        ControlError::invalid(format!("job `{}`: {why}", self.definition.spec.name))
     }
 }
 
 impl Wake for Scheduled {
     fn wake(self: Arc<Self>) {
+        let timer = &self.definition.env.timer;
         self.update(|state, now| {
-            let steps_back = self.env.timer.steps_back();
-            if std::mem::replace(&mut state.steps_back, steps_back) != steps_back {
-                state.triggers.iter_mut().for_each(|trigger| trigger.follow_step_back(now));
-            }
-            // The alarm that rang is gone from the timer. With one armed, it is known which.
+            // The alarm that rang is gone from the timer. With only one armed, it is known which that was.
             let armed = state.alarms.iter().flatten().count();
             for alarm in state.alarms.iter_mut().filter_map(Option::take) {
                 if armed > 1 || alarm.at > now.on(alarm.axis) {
-                    self.env.timer.disarm(alarm);
+                    timer.disarm(alarm);
                 }
             }
-            state.take_due(now);
+            (state.handle(Event::Alarm { steps_back: timer.steps_back() }, now), ())
         });
+    }
+}
+
+impl Listener for Scheduled {
+    fn hear(self: Arc<Self>, event: &mut dyn FnMut(&Machine) -> Option<Event>) -> Now {
+        self.update(|state, now| {
+            (event(&state.machine).map(|event| state.handle(event, now)).unwrap_or_default(), now)
+        })
+    }
+}
+
+impl Owner for Scheduled {
+    fn definition(&self) -> &Definition {
+        &self.definition
+    }
+
+    fn record(self: &Arc<Self>, run: Option<Run>, event: Option<Event>) {
+        self.update(|state, now| {
+            if let Some(run) = run {
+                state.history.record(run, clock::to_date(now.wall));
+            }
+            (event.map(|event| state.handle(event, now)).unwrap_or_default(), ())
+        });
+    }
+}
+
+/// This is a run that has not begun. The machine hears of it if the executor drops it.
+struct Dispatch(Option<Arc<Scheduled>>);
+
+impl Drop for Dispatch {
+    fn drop(&mut self) {
+        if let Some(job) = self.0.take() {
+            job.send(Event::DispatchDropped);
+        }
     }
 }

@@ -5,8 +5,11 @@ use std::time::Duration;
 
 use async_exec_core::agenda::GRACE;
 use async_exec_core::{Misfire, Overlap, ZoneRules};
+use chrono::{DateTime, Utc};
 
 use super::schedule::{Cadence, Schedule};
+use crate::spi::JobOutline;
+use crate::time::clock;
 
 const LARGEST_RULE_CHANGE: Duration = Duration::from_secs(3 * 3600);
 
@@ -144,6 +147,14 @@ impl StoredSchedule {
         let has_overlapped = overlaps || (self.0.overlap_policy() == Overlap::Queue && was_held);
         let (overlapped, missed) = if has_overlapped { (skipped, 0) } else { (0, skipped) };
         Step::Advance { task, next_tick: series.after(due.last), overlapped, missed }
+    }
+}
+
+impl JobOutline {
+    /// Gives the first tick after this time of one of its `series`.
+    pub fn tick_after(series: &str, time: DateTime<Utc>) -> Option<DateTime<Utc>> {
+        let schedule = Schedule::of_series(series, &ZoneRules::Bundled)?;
+        schedule.first_after(clock::from_date(time)).map(clock::to_date)
     }
 }
 

@@ -6,13 +6,13 @@ use crate::report::log;
 
 const CONFIG: &str = "config";
 /// In rising order of precedence.
-const ENDINGS: [&str; 5] = ["toml", "yaml", "yml", "xml", "properties"];
+const EXTENSIONS: [&str; 5] = ["toml", "yaml", "yml", "xml", "properties"];
 
 /// One place that may hold settings.
 pub(super) enum Location {
     /// Files with the application's names in this folder.
     Folder(PathBuf),
-    /// With the ending that says its format, if its name does not.
+    /// With the extension that says its format, if its name does not.
     #[cfg_attr(not(feature = "settings-files"), expect(dead_code, reason = "no file is read"))]
     File(PathBuf, Option<String>),
     /// A folder with a file for each key.
@@ -46,9 +46,9 @@ impl Named {
         } else {
             let name = path.file_name().unwrap_or_default().to_string_lossy();
             let hinted = name.strip_suffix(']').and_then(|name| name.rsplit_once("[."));
-            let (name, ending) = hinted.map_or((&*name, None), |(name, it)| (name, Some(it)));
+            let (name, extension) = hinted.map_or((&*name, None), |(name, it)| (name, Some(it)));
             let folders = matching(path.parent().unwrap_or(folder)).into_iter();
-            folders.map(|at| Location::File(at.join(name), ending.map(str::to_owned))).collect()
+            folders.map(|at| Location::File(at.join(name), extension.map(str::to_owned))).collect()
         };
         Some(Self { locations, is_optional })
     }
@@ -105,7 +105,9 @@ impl Location {
             Self::File(path, _) => {
                 let mut name = path.file_stem().unwrap_or_default().to_owned();
                 name.push(suffix);
-                name.extend(path.extension().into_iter().flat_map(|ending| [".".as_ref(), ending]));
+                name.extend(
+                    path.extension().into_iter().flat_map(|extension| [".".as_ref(), extension]),
+                );
                 path.with_file_name(name)
             }
         };
@@ -114,7 +116,7 @@ impl Location {
 }
 
 fn files_in(folder: &Path, stem: &str) -> Vec<PathBuf> {
-    let wanted = ENDINGS.map(|ending| format!("{stem}.{ending}"));
+    let wanted = EXTENSIONS.map(|extension| format!("{stem}.{extension}"));
     for path in entries_of(folder) {
         let name = path.file_name().unwrap_or_default();
         if let Some(right) = wanted.iter().find(|right| name.eq_ignore_ascii_case(right))

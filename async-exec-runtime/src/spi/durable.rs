@@ -5,19 +5,19 @@ use std::task::Poll;
 use std::time::Duration;
 
 use super::failures::{AttemptReporter, Next};
-use crate::executor::{Entry, Executor, ExecutorStats, TaskId, TaskRef};
+use crate::executor::{self, Entry, Executor, ExecutorStats, TaskId, TaskRef};
 use crate::report::meters::{DurableMeters, DurableOutcome, Stamp};
 use crate::report::{
     Cause, DurableFailure, ErrorValue, Fault, Label, NextTry, Site, TaskFailure, log, shortened,
     trace,
 };
-use crate::run::{Attempts, Body, EarlyEnd, Run, StoredRun, StoredTask, allocate};
+use crate::run::{Attempts, Body, EarlyEnd, Execution, StoredRun, StoredTask, allocate};
 use crate::task::Locals;
 use crate::util::Signal;
 
 /// How one attempt of a durable task ended.
 #[derive(Clone, Debug)]
-pub enum Ending {
+pub enum AttemptOutcome {
     Succeeded,
     /// With the wait before the next attempt, if there is to be one.
     Failed {
@@ -96,25 +96,25 @@ impl Started {
 }
 
 /// Tells the worker how the attempt ended, even if it is dropped without running.
-struct Tell<F: FnOnce(Ending)> {
+struct Tell<F: FnOnce(AttemptOutcome)> {
     tell: Option<F>,
-    ending: Ending,
+    outcome: AttemptOutcome,
     meters: Arc<DurableMeters>,
     began: Option<Stamp>,
 }
 
-impl<F: FnOnce(Ending)> Drop for Tell<F> {
+impl<F: FnOnce(AttemptOutcome)> Drop for Tell<F> {
     fn drop(&mut self) {
-        let outcome = match self.ending {
-            Ending::Succeeded => DurableOutcome::Success,
-            Ending::Failed { retry_in: Some(_), .. } => DurableOutcome::Retry,
-            Ending::Failed { retry_in: None, .. } => DurableOutcome::Dead,
-            Ending::Interrupted => DurableOutcome::Interrupted,
-            Ending::Suspended => DurableOutcome::Suspended,
+        let outcome = match self.outcome {
+            AttemptOutcome::Succeeded => DurableOutcome::Success,
+            AttemptOutcome::Failed { retry_in: Some(_), .. } => DurableOutcome::Retry,
+            AttemptOutcome::Failed { retry_in: None, .. } => DurableOutcome::Dead,
+            AttemptOutcome::Interrupted => DurableOutcome::Interrupted,
+            AttemptOutcome::Suspended => DurableOutcome::Suspended,
         };
         self.began.into_iter().for_each(|began| self.meters.finished(outcome, began));
         if let Some(tell) = self.tell.take() {
-            tell(std::mem::replace(&mut self.ending, Ending::Interrupted));
+            tell(std::mem::replace(&mut self.outcome, AttemptOutcome::Interrupted));
         }
     }
 }
@@ -176,7 +176,7 @@ impl DurableRoute {
         &self,
         Offer { id, dedup_key, attempt, waited, arguments, is_on_loan, locals, run }: Offer,
         body: impl FnOnce() -> Option<Body> + Send + 'static,
-        on_end: impl FnOnce(Ending) + Send + 'static,
+        on_end: impl FnOnce(AttemptOutcome) + Send + 'static,
     ) -> Option<Started> {
         let (Attempts { timeout, retry }, lease_lost) = (self.attempts, Arc::<Signal>::default());
         let span = trace::attempt_span(&self.site.name, id, attempt, run.context());
@@ -190,30 +190,31 @@ impl DurableRoute {
             arguments,
             jitter: fastrand::f64(),
         });
-        let run = Run {
+        let run = Execution {
             first_attempt: attempt,
             stored: Some(Arc::clone(&stored)),
             span,
             lease_lost: Some(Arc::clone(&lease_lost)),
             listener: Some(Arc::clone(&reporter) as _),
             // The store makes the further attempts.
-            ..Run::new(Attempts { timeout, ..Attempts::ONE })
+            ..Execution::new(Attempts { timeout, ..Attempts::ONE })
         };
         let lost = Arc::clone(&lease_lost);
-        let ending = move |fault: &mut Fault, attempt| {
+        let outcome_of = move |fault: &mut Fault, attempt| {
             if matches!(fault.cause, Cause::Failed(_))
                 && (reporter.executor.env.stopping.is_raised() || lost.is_raised())
             {
                 reporter.report(fault, Next::HandedBack);
-                return Ending::Interrupted;
+                return AttemptOutcome::Interrupted;
             }
             let next_try = fault.error.as_ref().map_or(NextTry::BackOff, |error| error.next_try);
             let retry_in = next_try.wait(reporter.back_off());
             reporter.report(fault, Next::RetryIn(retry_in));
-            Ending::Failed { attempt, message: shortened(fault.message()), retry_in }
+            AttemptOutcome::Failed { attempt, message: shortened(fault.message()), retry_in }
         };
         let (meters, offered, mut body) = (Arc::clone(&self.meters), Stamp::now(), Some(body));
-        let tell = Tell { tell: Some(on_end), ending: Ending::Interrupted, meters, began: None };
+        let tell =
+            Tell { tell: Some(on_end), outcome: AttemptOutcome::Interrupted, meters, began: None };
         let attempt = async move {
             let mut tell = tell;
             let mut is_declined = false;
@@ -226,11 +227,11 @@ impl DurableRoute {
             };
             let mut ended = run.run(once, |_| NextTry::Never).await.flatten();
             ended.attempt = stored.attempt(attempt);
-            tell.ending = match &mut ended.result {
-                _ if is_declined => Ending::Interrupted,
-                Ok(()) if stored.run.early_end(true).is_some() => Ending::Suspended,
-                Ok(()) => Ending::Succeeded,
-                Err(fault) => ending(fault, ended.attempt),
+            tell.outcome = match &mut ended.result {
+                _ if is_declined => AttemptOutcome::Interrupted,
+                Ok(()) if stored.run.early_end(true).is_some() => AttemptOutcome::Suspended,
+                Ok(()) => AttemptOutcome::Succeeded,
+                Err(fault) => outcome_of(fault, ended.attempt),
             };
             ended
         };
@@ -238,7 +239,7 @@ impl DurableRoute {
         task.detach();
         let entry =
             Entry::new(runnable, Label::Shared(Arc::clone(&self.site)), self.blocking, None);
-        let id = self.executor.offer(entry, |_| is_on_loan).map_err(|(entry, _)| {
+        let id = executor::offer(&self.executor, entry, |_| is_on_loan).map_err(|(entry, _)| {
             self.executor.refuse(entry, Cause::Discarded("its claim was handed back"))
         });
         Some(Started { executor: Arc::clone(&self.executor), id: id.ok()?, lease_lost })

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+pub use async_exec_core::job::Turn;
 use tokio::sync::watch;
 
 use super::Reply;
@@ -71,17 +72,7 @@ pub struct JobOutline {
 pub struct RunNote {
     pub tick: Duration,
     /// At the release of a run that had begun: `succeeded`, `stopped` or `failed`, and any error.
-    pub ending: Option<(&'static str, Option<String>)>,
-}
-
-/// What must hold, beside the lock being free.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Turn {
-    /// No replica has claimed this tick, given since the Unix epoch.
-    Tick(Duration),
-    /// The last run on any replica ended at least this long ago.
-    AfterPause(Duration),
-    Unscheduled,
+    pub outcome: Option<(&'static str, Option<String>)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -10,7 +10,7 @@ mod setup;
 mod waits;
 
 pub use self::backend::{Backend, Backlog, DeadTask, Reply, Tasks, Worker};
-pub use self::durable::{DurableRoute, Ending, Load, Offer, Started};
+pub use self::durable::{AttemptOutcome, DurableRoute, Load, Offer, Started};
 pub use self::locks::{
     Declaration, Duty, Grant, Heartbeat, History, JobOutline, LastRun, Lineage, LockRequest, Locks,
     Period, RunNote, Turn,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use super::{Host, Started};
-use crate::executor::{Crossing, Link, OutsideWait, Reach, Stage, Target};
+use crate::executor::{Crossing, Crossings, Link, OutsideWait, Reach, Stage, Target};
 
 /// The part of a durable task's handle that tells the instance who waits for it.
 #[derive(Default)]
@@ -67,12 +67,12 @@ pub struct StoredWaits(pub(super) Host);
 
 impl StoredWaits {
     pub fn may_have_any(&self) -> bool {
-        self.0.env.crossings.has_any()
+        Crossings::of(&self.0.env).has_any()
     }
 
     /// Those that are not over, with which of these runs depend on each.
     pub fn all(&self, runs: &[&Started]) -> Vec<Awaited> {
-        let chains = self.0.env.crossings.chains();
+        let chains = Crossings::of(&self.0.env).chains();
         let mut all = Vec::from_iter(chains.waits().map(|crossing| {
             let (id, stage) = (crossing.stored?, crossing.stage());
             let (is_resolved, crossing) = (stage == Stage::Resolved, Arc::clone(crossing));
@@ -104,11 +104,11 @@ impl StoredWaits {
 
     /// While it is on, each wait that resolves needs [`Awaited::release`].
     pub fn set_gate(&self, is_on: bool) {
-        self.0.env.crossings.set_gated(is_on);
+        Crossings::of(&self.0.env).set_gated(is_on);
     }
 
     pub async fn changed(&self) {
-        self.0.env.crossings.stored_changed.notified().await;
+        Crossings::of(&self.0.env).stored_changed.notified().await;
     }
 }
 

@@ -9,10 +9,10 @@ use super::caller_context::CallerContext;
 use super::decorator::Decorators;
 use super::handle::{TaskHandle, UnreadTimeout};
 use super::locate;
-use crate::executor::{Entry, Env, Executor, Executors, LimitId};
+use crate::executor::{Entry, Env, Executor, Executors, LimitId, Submission};
 use crate::report::log::{self, Throttle};
 use crate::report::{Cause, Label, NextTry, Site, TaskError, sorted, subject};
-use crate::run::{Attempts, Describe, Ended, Run, allocate, single_attempt};
+use crate::run::{Attempts, Describe, Execution, Finished, allocate, single_attempt};
 use crate::settings::{Literals, Options, Settings};
 
 /// What `#[async_task]` records about a function.
@@ -141,8 +141,10 @@ impl TaskDef {
         };
         let may_overrun = self.blocking && attempts.timeout.is_some();
         let timeout = may_overrun.then(|| UnreadTimeout::new(arguments.clone()));
-        let run =
-            Run { listener: timeout.clone().map(|timeout| timeout as _), ..Run::new(attempts) };
+        let run = Execution {
+            listener: timeout.clone().map(|timeout| timeout as _),
+            ..Execution::new(attempts)
+        };
         let body = run.run(move |_| attempt(), next_try);
         let label = Label::Function(&self.site);
         route.submit(label, self.blocking, arguments, body, inspect).with_timeout(timeout)
@@ -177,7 +179,7 @@ impl Route {
         label: Label,
         blocking: bool,
         arguments: Option<String>,
-        body: impl Future<Output = Ended<T>> + Send + 'static,
+        body: impl Future<Output = Finished<T>> + Send + 'static,
         inspect: impl Fn(&T) -> Option<Describe<T>> + Send + 'static,
     ) -> TaskHandle<T> {
         let (runnable, task) = match CallerContext::capture(self.decorators, arguments) {
@@ -185,6 +187,6 @@ impl Route {
             None => allocate(body, inspect, ()),
         };
         let entry = Entry::new(runnable, label, blocking, self.limit);
-        TaskHandle::submitted(self.executor.submit(entry, task))
+        TaskHandle::submitted(Submission::submit(self.executor, entry, task))
     }
 }

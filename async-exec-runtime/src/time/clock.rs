@@ -1,37 +1,7 @@
 use std::time::{Duration, Instant, SystemTime};
 
+pub(crate) use async_exec_core::job::{Axis, Now};
 use chrono::{DateTime, Utc};
-
-/// Times are durations: on the monotonic axis since start-up, on the wall since the Unix epoch.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Axis {
-    Monotonic,
-    Wall,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Now {
-    pub(crate) monotonic: Duration,
-    pub(crate) wall: Duration,
-}
-
-impl Now {
-    pub(crate) fn on(self, axis: Axis) -> Duration {
-        match axis {
-            Axis::Monotonic => self.monotonic,
-            Axis::Wall => self.wall,
-        }
-    }
-
-    /// The wall-clock reading of `time` on `axis`, if the wall clock is not set in between.
-    pub(crate) fn wall_time_of(self, axis: Axis, time: Duration) -> Duration {
-        (self.wall + time).saturating_sub(self.on(axis))
-    }
-
-    pub(crate) fn date_of(self, axis: Axis, time: Duration) -> DateTime<Utc> {
-        to_date(self.wall_time_of(axis, time))
-    }
-}
 
 pub(crate) fn to_date(wall: Duration) -> DateTime<Utc> {
     DateTime::from_timestamp(wall.as_secs() as i64, wall.subsec_nanos())

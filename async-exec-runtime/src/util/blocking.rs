@@ -1,24 +1,20 @@
 //! Blocking the current thread without starving Tokio.
 
 use std::cell::Cell;
-use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 use std::time::{Duration, Instant};
 
 use tokio::runtime::{Handle, RuntimeFlavor};
-use tokio::task::coop::{self, RestoreOnPending};
+use tokio::task::coop;
 
 use super::sync::atomic::{AtomicBool, Ordering};
 use super::sync::{thread, thread_local};
-use super::{stack, unwind};
+use super::{stack, tokio_probe};
 
 thread_local! {
     static OWN_THREAD: Cell<bool> = const { Cell::new(false) };
-    static LOCAL_SET_SEEN: Cell<Option<(Option<tokio::task::Id>, Instant)>> = const { Cell::new(None) };
-    /// Dropping it gives this thread a whole Tokio budget. The inner `None` says that none is to be had.
-    static BUDGET: Cell<Option<Option<RestoreOnPending>>> = const { Cell::new(None) };
     static SPARE_PARKER: Cell<Option<Parker>> = const { Cell::new(None) };
 }
 
@@ -30,31 +26,12 @@ pub(crate) fn as_own_thread<R>(
 ) -> R {
     let _entered = tokio.map(Handle::enter);
     if let Some(tokio) = tokio {
-        // Tokio hands out budgets only inside its own context, in which a body could not block.
-        let obtain = || unwind::catch(|| tokio.block_on(poll_fn(coop::poll_proceed))).ok();
-        let _ = BUDGET.try_with(|budget| budget.set(Some(budget.take().unwrap_or_else(obtain))));
+        tokio_probe::obtain_budget(tokio);
     }
     let was_own = OWN_THREAD.with(|own| own.replace(true));
     let output = stack::measured(stack_size, f);
     OWN_THREAD.with(|own| own.set(was_own));
     output
-}
-
-/// Runs one poll [on an own thread](as_own_thread) with the budget of a Tokio task, so that a loop
-/// over channels or sockets that are always ready returns now and then, and can be stopped.
-pub(crate) fn with_budget<T>(
-    cx: &mut Context<'_>,
-    mut poll: impl FnMut(&mut Context<'_>) -> Poll<T>,
-) -> Poll<T> {
-    let budgeted = poll_fn(|cx| {
-        let _ = BUDGET.try_with(|budget| {
-            let renewed = budget.take().flatten().map(drop).map(|()| coop::poll_proceed(cx));
-            budget.set(Some(if let Some(Poll::Ready(next)) = renewed { Some(next) } else { None }));
-        });
-        poll(cx)
-    });
-    // This takes the budget away again afterwards.
-    pin!(coop::unconstrained(budgeted)).poll(cx)
 }
 
 /// The runtime whose tasks this thread may be running.
@@ -67,41 +44,8 @@ pub(crate) fn hosting_runtime() -> Option<Handle> {
 pub(crate) fn step_aside<R, F: FnOnce() -> R>(f: F) -> Result<R, F> {
     match hosting_runtime().map(|runtime| runtime.runtime_flavor()) {
         None => Ok(f()),
-        Some(RuntimeFlavor::CurrentThread) if has_a_budget() => Err(f),
-        Some(_) => try_block_in_place(f),
-    }
-}
-
-/// Tells a runtime's own thread from its `spawn_blocking` threads without a panic: only the first
-/// limits how much a task may do in one poll. That budget is a byte, and is given back here.
-fn has_a_budget() -> bool {
-    let spend = |_| match coop::poll_proceed(&mut Context::from_waker(Waker::noop())) {
-        Poll::Ready(refund) => Some(refund),
-        Poll::Pending => None,
-    };
-    let refunds: Vec<_> = (0..=u8::MAX).map_while(spend).collect();
-    refunds.into_iter().rev().map(drop).count() <= usize::from(u8::MAX)
-}
-
-/// Tokio's only sign of a `LocalSet` is the panic of `block_in_place`, so that is caught. The
-/// answer is remembered briefly, since the panic hook prints each one.
-pub(crate) fn try_block_in_place<R, F: FnOnce() -> R>(f: F) -> Result<R, F> {
-    let task = tokio::task::try_id();
-    let seen = LOCAL_SET_SEEN.with(Cell::get);
-    if cfg!(panic = "abort")
-        || seen.is_some_and(|(id, at)| id == task && at.elapsed() < Duration::from_secs(1))
-    {
-        return Err(f);
-    }
-    let mut unstarted = Some(f);
-    let result = unwind::catch(|| tokio::task::block_in_place(|| unstarted.take().map(|f| f())));
-    match (result, unstarted) {
-        (Ok(Some(output)), _) => Ok(output),
-        (_, Some(f)) => {
-            LOCAL_SET_SEEN.with(|seen| seen.set(Some((task, Instant::now()))));
-            Err(f)
-        }
-        (result, None) => std::panic::resume_unwind(Box::new(result.err().unwrap_or_default())),
+        Some(RuntimeFlavor::CurrentThread) if tokio_probe::has_a_budget() => Err(f),
+        Some(_) => tokio_probe::try_block_in_place(f),
     }
 }
 

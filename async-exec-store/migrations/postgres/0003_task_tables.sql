@@ -286,8 +286,8 @@ FROM async_exec_claim c, LATERAL (
     SELECT * FROM async_exec_task WHERE id = ANY (c.ids) AND claim_token = c.token OFFSET 0) AS t;
 
 -- Transactions that notify commit one at a time. So this runs at the commit, and notifies only if no
--- other transaction is doing so. A worker that is woken looks again soon, for those that kept quiet.
--- The key is "asyncnot" in ASCII. With no name, a worker looks at every queue.
+-- other transaction is doing so. A worker that is woken polls again soon, for those that kept quiet.
+-- The key is "asyncnot" in ASCII. With no name, a worker polls every queue.
 CREATE OR REPLACE FUNCTION async_exec_notify() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
     IF TG_OP = 'UPDATE' THEN

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use super::edited::Edited;
 use super::retries::retry;
 use super::transactions::{close_ledger, open_ledger};
 use super::{Backend, Purpose, Retention, TaskSession};
@@ -26,39 +27,8 @@ pub(crate) enum Edit {
     Revive(TaskState),
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Edited {
-    Changed,
-    /// There is no task to which the edit applies.
-    NotFound,
-    Running,
-    /// It has been cancelled, and has yet to stop.
-    Stopping,
-    /// It has been cancelled, and has yet to be unwound.
-    Unwinding,
-    /// It has children at work, or steps to undo.
-    NeedsUnwinding,
-    KeyTakenBy(i64),
-    /// It starts when the task that has its key has ended.
-    Follows,
-    /// Only a retry of this parent runs it again.
-    ChildOf(i64),
-    /// Another transaction has a row locked that the edit needs.
-    Locked,
-}
-
-impl From<Result<bool, Locked>> for Edited {
-    fn from(changed: Result<bool, Locked>) -> Self {
-        match changed {
-            Ok(true) => Self::Changed,
-            Ok(false) => Self::NotFound,
-            Err(Locked) => Self::Locked,
-        }
-    }
-}
-
 /// The ended tasks among those that are edited. A row that another transaction has locked is `None`.
-type Ended = HashMap<i64, Option<EndedRow>>;
+type EndedRows = HashMap<i64, Option<EndedRow>>;
 
 pub(crate) async fn edit(
     backend: &dyn Backend,
@@ -117,8 +87,8 @@ pub(crate) async fn edit(
     session.commit().await.map(|()| results)
 }
 
-async fn lock_ended(session: &mut dyn TaskSession, ids: &[i64]) -> Result<Ended> {
-    let mut ended = Ended::new();
+async fn lock_ended(session: &mut dyn TaskSession, ids: &[i64]) -> Result<EndedRows> {
+    let mut ended = EndedRows::new();
     if !ids.is_empty() {
         ended.extend(session.ended_rows(ids, false).await?.into_iter().map(|row| (row.id, None)));
         ended.extend(
@@ -128,7 +98,7 @@ async fn lock_ended(session: &mut dyn TaskSession, ids: &[i64]) -> Result<Ended>
     Ok(ended)
 }
 
-fn delete(ledger: &mut Ledger<'_>, ended: &mut Ended, id: i64) -> Result<Edited, Locked> {
+fn delete(ledger: &mut Ledger<'_>, ended: &mut EndedRows, id: i64) -> Result<Edited, Locked> {
     match (ledger.task(id)?, ended.get(&id)) {
         (Some(task), _) if task.claim_token.is_some() => Ok(Edited::Running),
         (Some(task), _) if task.needs_unwinding() => Ok(Edited::NeedsUnwinding),
@@ -160,7 +130,7 @@ async fn end_sleep(session: &mut dyn TaskSession, id: i64, now: Micros) -> Resul
 
 /// Takes the task if it has ended in `state`, or without that in any.
 fn take_ended(
-    ended: &mut Ended,
+    ended: &mut EndedRows,
     id: i64,
     state: Option<TaskState>,
 ) -> Result<Option<EndedRow>, Locked> {

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 
 use super::TaskSession;
-use super::edits::Edited;
+use super::edited::Edited;
 use crate::model::{
     Changes, ChildOutcome, EndedRow, KeyRow, Result, StepChanges, StepKind, StepRow, StepState,
     TaskState,

@@ -5,7 +5,8 @@
 //! that has an `undo` call gives that up, to be stored as one more child, and it waits again. When no such
 //! step is left, it ends. All but the cancelling is decided with its row locked.
 
-use super::edits::{Edit, Edited, edit};
+use super::edited::Edited;
+use super::edits::{Edit, edit};
 use super::transactions::{close_ledger, open_ledger};
 use super::{Backend, Purpose, Retention};
 use crate::model::{

@@ -104,11 +104,33 @@ impl<T> DurableCall<T> {
     }
 
     /// Starts it no sooner than this long after it is enqueued, by the database's clock.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use async_exec_store::TaskStatus;
+    /// # #[async_exec_store::durable_task] async fn mail(_order: u64) {}
+    /// # #[tokio::main] async fn main() -> anyhow::Result<()> {
+    /// # let store = async_exec_store::Store::in_memory();
+    /// let id = mail(7).delay(Duration::from_secs(3600)).enqueue(&store).await?;
+    /// assert_eq!(store.task(id).await?.unwrap().status, TaskStatus::Delayed);
+    /// # Ok(()) }
+    /// ```
     pub fn delay(self, delay: Duration) -> Self {
         Self { task: NewTask { delay: micros(delay), run_at: None, ..self.task }, ..self }
     }
 
     /// Starts it no sooner than `time`, by the database's clock.
+    ///
+    /// ```
+    /// # use async_exec_store::chrono::{TimeDelta, Utc};
+    /// # #[async_exec_store::durable_task] async fn mail(_order: u64) {}
+    /// # #[tokio::main] async fn main() -> anyhow::Result<()> {
+    /// # let store = async_exec_store::Store::in_memory();
+    /// let tomorrow = Utc::now() + TimeDelta::days(1);
+    /// mail(7).run_at(tomorrow).enqueue(&store).await?;
+    /// assert_eq!(store.backlog().await?.delayed, 1);
+    /// # Ok(()) }
+    /// ```
     pub fn run_at<Z: TimeZone>(self, time: DateTime<Z>) -> Self {
         Self {
             task: NewTask { delay: 0, run_at: Some(time.timestamp_micros()), ..self.task },
@@ -118,21 +140,64 @@ impl<T> DurableCall<T> {
 
     /// Stores nothing if a task with the same name and key is waiting or running. Enqueueing then
     /// returns that task's id. A key has up to 255 bytes, and no NUL.
+    ///
+    /// ```
+    /// # #[async_exec_store::durable_task] async fn mail(_order: u64) {}
+    /// # #[tokio::main] async fn main() -> anyhow::Result<()> {
+    /// # let store = async_exec_store::Store::in_memory();
+    /// let first = mail(7).dedup_key("order-7").enqueue(&store).await?;
+    /// assert_eq!(mail(7).dedup_key("order-7").enqueue(&store).await?, first);
+    /// # Ok(()) }
+    /// ```
     pub fn dedup_key(self, key: impl Into<String>) -> Self {
         Self { task: NewTask { dedup_key: Some(key.into()), ..self.task }, ..self }
     }
 
     /// What happens instead if the `dedup_key` is taken.
+    ///
+    /// ```
+    /// # use async_exec_store::Duplicate;
+    /// # #[async_exec_store::durable_task] async fn mail(_order: u64) {}
+    /// # #[tokio::main] async fn main() -> anyhow::Result<()> {
+    /// # let store = async_exec_store::Store::in_memory();
+    /// let id = mail(7).dedup_key("ada").enqueue(&store).await?;
+    /// mail(8).dedup_key("ada").on_duplicate(Duplicate::Replace).enqueue(&store).await?;
+    /// assert!(store.task(id).await?.unwrap().arguments.contains('8'));
+    /// # Ok(()) }
+    /// ```
     pub fn on_duplicate(self, rule: Duplicate) -> Self {
         Self { task: NewTask { on_duplicate: rule, ..self.task }, ..self }
     }
 
     /// In place of the task's own, from -1,000 to 1,000. Higher starts first.
+    ///
+    /// ```
+    /// # #[async_exec_store::durable_task] async fn mail(_order: u64) {}
+    /// # #[tokio::main] async fn main() -> anyhow::Result<()> {
+    /// # let store = async_exec_store::Store::in_memory();
+    /// mail(7).enqueue(&store).await?;
+    /// mail(8).priority(10).enqueue(&store).await?; // This one starts first.
+    /// # Ok(()) }
+    /// ```
     pub fn priority(self, priority: i32) -> Self {
         Self { task: NewTask { priority: Some(priority.into()), ..self.task }, ..self }
     }
 
     /// Enqueues it, and returns a handle for its value.
+    ///
+    /// ```no_run
+    /// # use async_exec_store::durable_task;
+    /// # #[tokio::main] async fn main() -> anyhow::Result<()> {
+    /// # let store = async_exec_store::Store::in_memory();
+    /// #[durable_task]
+    /// async fn double(number: u64) -> u64 {
+    ///     number * 2
+    /// }
+    ///
+    /// let handle = double(21).submit(&store).await?;
+    /// assert_eq!(handle.await?, 42); // Any replica may have run it.
+    /// # Ok(()) }
+    /// ```
     ///
     /// # Errors
     ///
@@ -159,6 +224,16 @@ impl<T> DurableCall<T> {
 
     /// Commits the task in a transaction of its own, and returns its id. This needs no `enable()`.
     ///
+    /// ```
+    /// # use async_exec_store::TaskState;
+    /// # #[async_exec_store::durable_task] async fn mail(_order: u64) {}
+    /// # #[tokio::main] async fn main() -> anyhow::Result<()> {
+    /// # let store = async_exec_store::Store::in_memory();
+    /// let id = mail(7).enqueue(&store).await?;
+    /// assert_eq!(store.task(id).await?.unwrap().state, TaskState::Ready);
+    /// # Ok(()) }
+    /// ```
+    ///
     /// # Errors
     ///
     /// The arguments would not arrive as they are, take more than 1 MiB or nest more than 127
@@ -170,27 +245,6 @@ impl<T> DurableCall<T> {
     /// If the future is dropped, or the connection breaks, the task may or may not be stored.
     pub async fn enqueue(self, store: &Store) -> Result<i64, StoreError> {
         Ok(store.enqueue(&[self.check()?]).await?[0])
-    }
-
-    /// Stores the task in your own transaction, so that it runs if and only if that commits. Takes
-    /// `&mut tx` or `&mut *tx`, and returns the task's id.
-    ///
-    /// # Errors
-    ///
-    /// As for [`enqueue`](Self::enqueue). A call past a limit leaves the transaction usable.
-    ///
-    /// # Cancel safety
-    ///
-    /// If the future is dropped, the task may or may not be part of the transaction. On MySQL the
-    /// connection may then be closed, which rolls that back.
-    #[cfg(feature = "_sql")]
-    pub fn enqueue_in<'a>(
-        self,
-        transaction: &'a mut dyn super::Outbox,
-    ) -> impl Future<Output = Result<i64, StoreError>> + Send + use<'a, T> {
-        let stored =
-            super::tx::enqueue_in(transaction.parts(), self.check().map(|task| vec![task]));
-        async { Ok(stored.await?[0]) }
     }
 
     /// One statement with one text parameter that stores the task, for a transaction of any
@@ -254,5 +308,34 @@ impl<T> fmt::Debug for DurableCall<T> {
         f.debug_struct("DurableCall")
             .field("name", &self.definition.signature.name)
             .finish_non_exhaustive()
+    }
+}
+
+impl Store {
+    /// Commits all of these calls or none, and returns their ids in order. A call whose
+    /// `dedup_key` is taken, also by an earlier one of them, gets that task's id.
+    ///
+    /// ```
+    /// # #[async_exec_store::durable_task] async fn mail(_order: u64) {}
+    /// # #[tokio::main] async fn main() -> anyhow::Result<()> {
+    /// # let store = async_exec_store::Store::in_memory();
+    /// let ids = store.enqueue_all((1..=3).map(|order| mail(order))).await?;
+    /// assert_eq!(ids.len(), 3);
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// As for [`DurableCall::enqueue`], with 30 seconds for each mebibyte.
+    ///
+    /// # Cancel safety
+    ///
+    /// If the future is dropped, or the connection breaks, all or none may be stored.
+    pub fn enqueue_all<T, I: IntoIterator<Item = DurableCall<T>>>(
+        &self,
+        calls: I,
+    ) -> impl Future<Output = Result<Vec<i64>, StoreError>> + Send + use<'_, T, I> {
+        let tasks = check_all(calls);
+        async { self.enqueue(&tasks?).await }
     }
 }

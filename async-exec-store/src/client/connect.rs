@@ -11,7 +11,28 @@ use crate::sql::SqlBackend;
 
 const DEADLINE: Duration = Duration::from_secs(10);
 
-pub(super) async fn open(url: &str) -> Result<Store> {
+impl Store {
+    /// Connects to a `sqlite:`, `postgres:`, `mysql:`, `mariadb:` or `redis:` URL. A SQLite file is
+    /// created if it is missing, and switched to write-ahead logging.
+    ///
+    /// ```no_run
+    /// # use async_exec_store::Store;
+    /// # #[tokio::main] async fn main() -> anyhow::Result<()> {
+    /// let store = Store::connect("sqlite:shop.db").await?;
+    /// store.migrate().await?;
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// The URL is malformed, its back end's feature is off, the server refuses or gives no answer
+    /// in ten seconds, or the store has a newer format.
+    pub async fn connect(url: impl AsRef<str>) -> Result<Self, StoreError> {
+        open(url.as_ref()).await
+    }
+}
+
+async fn open(url: &str) -> Result<Store> {
     let opened = tokio::time::timeout(DEADLINE, Box::pin(by_scheme(url))).await;
     opened.unwrap_or_else(|_| Err(StoreError::no_answer(DEADLINE))).map_err(|error| {
         StoreError::new(error.kind(), without_password(error.to_string(), url))

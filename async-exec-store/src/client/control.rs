@@ -62,6 +62,15 @@ fn refusal(id: i64, edited: Edited) -> Option<String> {
 impl Store {
     /// The task with this id, unless it has been pruned or deleted.
     ///
+    /// ```
+    /// # #[async_exec_store::durable_task] async fn mail(_order: u64) {}
+    /// # #[tokio::main] async fn main() -> anyhow::Result<()> {
+    /// # let store = async_exec_store::Store::in_memory();
+    /// let id = mail(7).enqueue(&store).await?;
+    /// assert_eq!(store.task(id).await?.unwrap().name, "mail");
+    /// # Ok(()) }
+    /// ```
+    ///
     /// # Errors
     ///
     /// The store is Redis, or the database fails.
@@ -71,6 +80,16 @@ impl Store {
     }
 
     /// The steps that a task has stored, in order. They stay until it is pruned or deleted.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> anyhow::Result<()> {
+    /// # let store = async_exec_store::Store::in_memory();
+    /// # let id = 1;
+    /// for step in store.steps(id).await? {
+    ///     println!("{}: {:?}", step.name, step.state);
+    /// }
+    /// # Ok(()) }
+    /// ```
     ///
     /// # Errors
     ///
@@ -90,6 +109,17 @@ impl Store {
 
     /// One page of the stored tasks, by rising id.
     ///
+    /// ```
+    /// # use async_exec_store::{TaskQuery, TaskState};
+    /// # #[async_exec_store::durable_task] async fn mail(_order: u64) {}
+    /// # #[tokio::main] async fn main() -> anyhow::Result<()> {
+    /// # let store = async_exec_store::Store::in_memory();
+    /// mail(7).enqueue(&store).await?;
+    /// let ready = TaskQuery::default().name("mail").state(TaskState::Ready);
+    /// assert_eq!(store.list_tasks(ready).await?.len(), 1);
+    /// # Ok(()) }
+    /// ```
+    ///
     /// # Errors
     ///
     /// The page is larger than 1,000, the store is Redis, or the database fails.
@@ -99,6 +129,16 @@ impl Store {
     }
 
     /// The ids of the tasks that [`list_tasks`](Self::list_tasks) would return.
+    ///
+    /// ```
+    /// # use async_exec_store::TaskQuery;
+    /// # #[async_exec_store::durable_task] async fn mail(_order: u64) {}
+    /// # #[tokio::main] async fn main() -> anyhow::Result<()> {
+    /// # let store = async_exec_store::Store::in_memory();
+    /// let id = mail(7).enqueue(&store).await?;
+    /// assert_eq!(store.task_ids(TaskQuery::default()).await?, [id]);
+    /// # Ok(()) }
+    /// ```
     ///
     /// # Errors
     ///
@@ -110,6 +150,17 @@ impl Store {
 
     /// Counts all the tasks that the query finds, whatever its limit. It reads each of them.
     ///
+    /// ```
+    /// # use async_exec_store::{TaskQuery, TaskStatus};
+    /// # #[async_exec_store::durable_task] async fn mail(_order: u64) {}
+    /// # #[tokio::main] async fn main() -> anyhow::Result<()> {
+    /// # let store = async_exec_store::Store::in_memory();
+    /// store.enqueue_all([mail(7), mail(8)]).await?;
+    /// let counts = store.count_tasks(TaskQuery::default()).await?;
+    /// assert_eq!(counts.names["mail"][&TaskStatus::Due], 2);
+    /// # Ok(()) }
+    /// ```
+    ///
     /// # Errors
     ///
     /// As for [`list_tasks`](Self::list_tasks).
@@ -119,6 +170,16 @@ impl Store {
     }
 
     /// Does one thing to up to 1,000 tasks, and returns what became of each.
+    ///
+    /// ```
+    /// # use async_exec_store::{Applied, TaskAction};
+    /// # #[async_exec_store::durable_task] async fn mail(_order: u64) {}
+    /// # #[tokio::main] async fn main() -> anyhow::Result<()> {
+    /// # let store = async_exec_store::Store::in_memory();
+    /// let id = mail(7).enqueue(&store).await?;
+    /// assert_eq!(store.apply(TaskAction::Cancel, &[id]).await?, [Applied::Changed]);
+    /// # Ok(()) }
+    /// ```
     ///
     /// # Errors
     ///
@@ -165,6 +226,15 @@ impl Store {
     /// Counts the durable tasks of every name: exactly up to 100,000 in a state, and from a sample
     /// beyond that.
     ///
+    /// ```
+    /// # #[async_exec_store::durable_task] async fn mail(_order: u64) {}
+    /// # #[tokio::main] async fn main() -> anyhow::Result<()> {
+    /// # let store = async_exec_store::Store::in_memory();
+    /// mail(7).enqueue(&store).await?;
+    /// assert_eq!(store.backlog().await?.ready, 1);
+    /// # Ok(()) }
+    /// ```
+    ///
     /// # Errors
     ///
     /// The store is Redis, or the database fails.
@@ -176,6 +246,15 @@ impl Store {
     }
 
     /// The stored names that are paused, or have a task that waits for a worker or for its time.
+    ///
+    /// ```
+    /// # #[async_exec_store::durable_task] async fn mail(_order: u64) {}
+    /// # #[tokio::main] async fn main() -> anyhow::Result<()> {
+    /// # let store = async_exec_store::Store::in_memory();
+    /// mail(7).enqueue(&store).await?;
+    /// assert!(store.queues().await?["mail"].longest_wait.is_some());
+    /// # Ok(()) }
+    /// ```
     ///
     /// # Errors
     ///
@@ -206,6 +285,15 @@ impl Store {
 
     /// Up to `limit` dead tasks, the latest first.
     ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> anyhow::Result<()> {
+    /// # let store = async_exec_store::Store::in_memory();
+    /// for task in store.dead_tasks(10).await? {
+    ///     println!("task {} died of {}", task.id, task.error);
+    /// }
+    /// # Ok(()) }
+    /// ```
+    ///
     /// # Errors
     ///
     /// The store is Redis, or the database fails.
@@ -216,6 +304,16 @@ impl Store {
     /// Cancels a task that waits or runs, and any run that was to follow it. On whichever replica it
     /// runs, it is stopped within about two seconds as by `TaskHandle::cancel`. It keeps its key until it
     /// has stopped. Its children are cancelled too, and then its steps are undone.
+    ///
+    /// ```
+    /// # use async_exec_store::Cancellation;
+    /// # #[async_exec_store::durable_task] async fn mail(_order: u64) {}
+    /// # #[tokio::main] async fn main() -> anyhow::Result<()> {
+    /// # let store = async_exec_store::Store::in_memory();
+    /// let id = mail(7).enqueue(&store).await?;
+    /// assert_eq!(store.cancel(id).await?, Cancellation::Cancelled);
+    /// # Ok(()) }
+    /// ```
     ///
     /// # Errors
     ///
@@ -236,6 +334,16 @@ impl Store {
     }
 
     /// The same for the task of this stored name that has this `dedup_key`.
+    ///
+    /// ```
+    /// # use async_exec_store::Cancellation;
+    /// # #[async_exec_store::durable_task] async fn mail(_order: u64) {}
+    /// # #[tokio::main] async fn main() -> anyhow::Result<()> {
+    /// # let store = async_exec_store::Store::in_memory();
+    /// mail(7).dedup_key("order-7").enqueue(&store).await?;
+    /// assert_eq!(store.cancel_by_key("mail", "order-7").await?, Cancellation::Cancelled);
+    /// # Ok(()) }
+    /// ```
     ///
     /// # Errors
     ///
@@ -272,6 +380,16 @@ impl Store {
     /// Moves the start of a task that is ready to `time`, or to now if that is past. Returns whether it
     /// was ready, which one that sleeps in a step is not.
     ///
+    /// ```
+    /// # use async_exec_store::chrono::{TimeDelta, Utc};
+    /// # #[async_exec_store::durable_task] async fn mail(_order: u64) {}
+    /// # #[tokio::main] async fn main() -> anyhow::Result<()> {
+    /// # let store = async_exec_store::Store::in_memory();
+    /// let id = mail(7).enqueue(&store).await?;
+    /// assert!(store.reschedule(id, Utc::now() + TimeDelta::hours(1)).await?);
+    /// # Ok(()) }
+    /// ```
+    ///
     /// # Errors
     ///
     /// The store is Redis, or the database fails.
@@ -285,6 +403,16 @@ impl Store {
 
     /// Removes a task and all trace of it. A run that was to follow it takes its place. Returns whether there was one.
     ///
+    /// ```
+    /// # #[async_exec_store::durable_task] async fn mail(_order: u64) {}
+    /// # #[tokio::main] async fn main() -> anyhow::Result<()> {
+    /// # let store = async_exec_store::Store::in_memory();
+    /// let id = mail(7).enqueue(&store).await?;
+    /// assert!(store.delete(id).await?);
+    /// assert!(store.task(id).await?.is_none());
+    /// # Ok(()) }
+    /// ```
+    ///
     /// # Errors
     ///
     /// The task is running, or has children or steps to undo. Or the store is Redis, or the database fails.
@@ -295,16 +423,33 @@ impl Store {
     /// Makes a dead task ready again, with all its attempts and its `dedup_key`. Returns whether there
     /// was one with this id. It goes on after its last step, or starts afresh if steps were undone.
     ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> anyhow::Result<()> {
+    /// # let store = async_exec_store::Store::in_memory();
+    /// for task in store.dead_tasks(10).await? {
+    ///     store.retry_dead(task.id).await?;
+    /// }
+    /// # Ok(()) }
+    /// ```
+    ///
     /// # Errors
     ///
-    /// Another task, which the message names, has its key now, or is its parent and has not
-    /// succeeded. Or the store is Redis, or the database fails.
+    /// Another task, which the message names, has its key now. Or its parent has not ended, was cancelled,
+    /// or would call it again if it were retried. Or the store is Redis, or the database fails.
     pub async fn retry_dead(&self, id: i64) -> Result<bool, StoreError> {
         self.edit(id, Edit::Revive(TaskState::Dead)).await
     }
 
     /// Retries every dead task, or those of one stored name, and returns how many. One that
     /// [`retry_dead`](Self::retry_dead) would refuse stays dead.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> anyhow::Result<()> {
+    /// # let store = async_exec_store::Store::in_memory();
+    /// let count = store.retry_all_dead(Some("mail")).await?;
+    /// println!("{count} tasks are ready again");
+    /// # Ok(()) }
+    /// ```
     ///
     /// # Errors
     ///
@@ -314,6 +459,14 @@ impl Store {
     }
 
     /// Deletes every dead task, or those of one stored name, and returns how many.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> anyhow::Result<()> {
+    /// # let store = async_exec_store::Store::in_memory();
+    /// store.delete_all_dead(None).await?;
+    /// assert_eq!(store.backlog().await?.dead, 0);
+    /// # Ok(()) }
+    /// ```
     ///
     /// # Errors
     ///

@@ -16,7 +16,7 @@ use super::Store;
 use crate::model::json::discreet;
 use crate::model::{ChildOutcome, ChildRow, Progress, StoreError, TaskState};
 
-/// The pause between two looks grows from the first to the second.
+/// The pause between two polls grows from the first to the second.
 const PAUSES: [Duration; 2] = [Duration::from_millis(2), Duration::from_millis(250)];
 /// A longer value is read by itself, so that it holds up no other handle.
 const LONGEST_SHARED_VALUE: usize = 16 << 10;
@@ -83,6 +83,14 @@ impl<T> fmt::Debug for DurableHandle<T> {
 impl Store {
     /// A handle for the task with this id, however it was enqueued. `T` is what its `Ok` holds, or
     /// all that it returns. With `()`, any value is ignored.
+    ///
+    /// ```no_run
+    /// # #[tokio::main] async fn main() -> anyhow::Result<()> {
+    /// # let store = async_exec_store::Store::in_memory();
+    /// # let id = 1;
+    /// let report: String = store.handle(id).await?;
+    /// # Ok(()) }
+    /// ```
     pub fn handle<T: DeserializeOwned + 'static>(&self, id: i64) -> DurableHandle<T> {
         let (watcher, ended, wait) = Default::default();
         DurableHandle { id, store: self.clone(), watcher, ended, wait, decode: value_of }

@@ -11,6 +11,7 @@ mod service;
 mod signal;
 mod statement;
 mod step;
+mod step_value;
 mod steps;
 mod store;
 #[cfg(feature = "test-kit")]
@@ -27,7 +28,8 @@ pub use self::handle::{DurableError, DurableHandle};
 pub use self::signal::{Signal, SignalCall};
 pub use self::statement::{Dialect, Statement};
 pub use self::step::Step;
-pub use self::steps::{StepValue, Steps};
+pub use self::step_value::StepValue;
+pub use self::steps::Steps;
 pub use self::store::Store;
 #[cfg(feature = "_sql")]
 pub use self::tx::{Outbox, SqlDatabase, Tx};

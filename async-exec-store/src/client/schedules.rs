@@ -65,6 +65,16 @@ impl Store {
     /// It replaces a schedule of that name, and leaves that paused if it was. The ticks move only if
     /// the expression, zone or period has changed, so it is safe to call at every start-up.
     ///
+    /// ```
+    /// # use async_exec_runtime::Schedule;
+    /// # #[async_exec_store::durable_task] async fn mail(_order: u64) {}
+    /// # #[tokio::main] async fn main() -> anyhow::Result<()> {
+    /// # let store = async_exec_store::Store::in_memory();
+    /// store.schedule("acme", Schedule::cron("0 0 6 1 * *")?, mail(7)).await?;
+    /// assert!(store.stored_schedule("acme").await?.is_some());
+    /// # Ok(()) }
+    /// ```
+    ///
     /// # Errors
     ///
     /// The schedule is of another kind, the call has a `dedup_key` or a `run_at`, or as for
@@ -121,6 +131,16 @@ impl Store {
 
     /// Removes a stored schedule, and none of the tasks that it has stored. Returns whether there was one.
     ///
+    /// ```
+    /// # use async_exec_runtime::Schedule;
+    /// # #[async_exec_store::durable_task] async fn mail(_order: u64) {}
+    /// # #[tokio::main] async fn main() -> anyhow::Result<()> {
+    /// # let store = async_exec_store::Store::in_memory();
+    /// # store.schedule("acme", Schedule::cron("@daily")?, mail(1)).await?;
+    /// assert!(store.unschedule("acme").await?);
+    /// # Ok(()) }
+    /// ```
+    ///
     /// # Errors
     ///
     /// The name is one that no schedule can have, the store is Redis, or the database fails.
@@ -133,6 +153,16 @@ impl Store {
 
     /// The stored schedule with this name.
     ///
+    /// ```
+    /// # use async_exec_runtime::Schedule;
+    /// # #[async_exec_store::durable_task] async fn mail(_order: u64) {}
+    /// # #[tokio::main] async fn main() -> anyhow::Result<()> {
+    /// # let store = async_exec_store::Store::in_memory();
+    /// # store.schedule("acme", Schedule::cron("@daily")?, mail(1)).await?;
+    /// assert_eq!(store.stored_schedule("acme").await?.unwrap().task, "mail");
+    /// # Ok(()) }
+    /// ```
+    ///
     /// # Errors
     ///
     /// As for [`unschedule`](Self::unschedule).
@@ -142,6 +172,17 @@ impl Store {
 
     /// Up to `limit` stored schedules whose names sort after `after`, bytewise. Give it the last name
     /// of one page to get the next.
+    ///
+    /// ```
+    /// # use async_exec_runtime::Schedule;
+    /// # #[async_exec_store::durable_task] async fn mail(_order: u64) {}
+    /// # #[tokio::main] async fn main() -> anyhow::Result<()> {
+    /// # let store = async_exec_store::Store::in_memory();
+    /// # store.schedule("acme", Schedule::cron("@daily")?, mail(1)).await?;
+    /// let page = store.list_schedules(None, 100).await?;
+    /// assert!(store.list_schedules(Some(&page[0].name), 100).await?.is_empty());
+    /// # Ok(()) }
+    /// ```
     ///
     /// # Errors
     ///
@@ -155,6 +196,16 @@ impl Store {
     }
 
     /// The same for those whose names hold `part`, in any letter case.
+    ///
+    /// ```
+    /// # use async_exec_runtime::Schedule;
+    /// # #[async_exec_store::durable_task] async fn mail(_order: u64) {}
+    /// # #[tokio::main] async fn main() -> anyhow::Result<()> {
+    /// # let store = async_exec_store::Store::in_memory();
+    /// # store.schedule("acme", Schedule::cron("@daily")?, mail(1)).await?;
+    /// assert_eq!(store.find_schedules("CM", None, 100).await?[0].name, "acme");
+    /// # Ok(()) }
+    /// ```
     ///
     /// # Errors
     ///
@@ -175,6 +226,18 @@ impl Store {
 
     /// The stored schedule that has waited longest for a replica to tick it, and for how long.
     ///
+    /// ```
+    /// # use async_exec_runtime::Schedule;
+    /// # #[async_exec_store::durable_task] async fn mail(_order: u64) {}
+    /// # #[tokio::main] async fn main() -> anyhow::Result<()> {
+    /// # let store = async_exec_store::Store::in_memory();
+    /// # store.schedule("acme", Schedule::cron("@daily")?, mail(1)).await?;
+    /// if let Some((name, wait)) = store.overdue_schedule().await? {
+    ///     println!("`{name}` has been due for {wait:?}");
+    /// }
+    /// # Ok(()) }
+    /// ```
+    ///
     /// # Errors
     ///
     /// The store is Redis, or the database fails.
@@ -186,6 +249,17 @@ impl Store {
 
     /// Skips its ticks until it is resumed, and any that it still owes. Returns whether there is such a schedule.
     ///
+    /// ```
+    /// # use async_exec_runtime::Schedule;
+    /// # #[async_exec_store::durable_task] async fn mail(_order: u64) {}
+    /// # #[tokio::main] async fn main() -> anyhow::Result<()> {
+    /// # let store = async_exec_store::Store::in_memory();
+    /// # store.schedule("acme", Schedule::cron("@daily")?, mail(1)).await?;
+    /// store.pause_schedule("acme").await?;
+    /// assert!(store.stored_schedule("acme").await?.unwrap().paused);
+    /// # Ok(()) }
+    /// ```
+    ///
     /// # Errors
     ///
     /// As for [`unschedule`](Self::unschedule).
@@ -196,6 +270,17 @@ impl Store {
     }
 
     /// Goes on with its next tick. Returns whether there is such a schedule.
+    ///
+    /// ```
+    /// # use async_exec_runtime::Schedule;
+    /// # #[async_exec_store::durable_task] async fn mail(_order: u64) {}
+    /// # #[tokio::main] async fn main() -> anyhow::Result<()> {
+    /// # let store = async_exec_store::Store::in_memory();
+    /// # store.schedule("acme", Schedule::cron("@daily")?, mail(1)).await?;
+    /// store.pause_schedule("acme").await?;
+    /// assert!(store.resume_schedule("acme").await?);
+    /// # Ok(()) }
+    /// ```
     ///
     /// # Errors
     ///
@@ -215,6 +300,17 @@ impl Store {
 
     /// Stores its task now, even while it is paused, and leaves its ticks alone. Returns the task's
     /// id, or `None` if there is no such schedule.
+    ///
+    /// ```
+    /// # use async_exec_runtime::Schedule;
+    /// # #[async_exec_store::durable_task] async fn mail(_order: u64) {}
+    /// # #[tokio::main] async fn main() -> anyhow::Result<()> {
+    /// # let store = async_exec_store::Store::in_memory();
+    /// # store.schedule("acme", Schedule::cron("@daily")?, mail(1)).await?;
+    /// let id = store.run_schedule("acme").await?.unwrap();
+    /// assert_eq!(store.task(id).await?.unwrap().name, "mail");
+    /// # Ok(()) }
+    /// ```
     ///
     /// # Errors
     ///

@@ -17,6 +17,14 @@ impl Store {
     /// [`resume_job`](Self::resume_job), across restarts. It is as `JobHandle::pause` on each: a run
     /// that has begun goes on, and none is made up for afterwards. The job needs no lock.
     ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> anyhow::Result<()> {
+    /// # let store = async_exec_store::Store::in_memory();
+    /// store.pause_job("digest").await?;
+    /// assert_eq!(store.paused_jobs().await?, ["digest"]);
+    /// # Ok(()) }
+    /// ```
+    ///
     /// # Errors
     ///
     /// The name has more than 255 bytes or a NUL, or the database fails.
@@ -25,6 +33,15 @@ impl Store {
     }
 
     /// Ends a [`pause_job`](Self::pause_job), and no replica's own pause.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> anyhow::Result<()> {
+    /// # let store = async_exec_store::Store::in_memory();
+    /// store.pause_job("digest").await?;
+    /// store.resume_job("digest").await?;
+    /// assert!(store.paused_jobs().await?.is_empty());
+    /// # Ok(()) }
+    /// ```
     ///
     /// # Errors
     ///
@@ -37,6 +54,14 @@ impl Store {
     /// [`resume_tasks`](Self::resume_tasks), across restarts. They can still be enqueued, and those
     /// that are running go on.
     ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> anyhow::Result<()> {
+    /// # let store = async_exec_store::Store::in_memory();
+    /// store.pause_tasks("mail").await?;
+    /// assert!(store.queues().await?["mail"].is_paused);
+    /// # Ok(()) }
+    /// ```
+    ///
     /// # Errors
     ///
     /// The name is one that no task can have, the store is Redis, or the database fails.
@@ -45,6 +70,15 @@ impl Store {
     }
 
     /// Ends a [`pause_tasks`](Self::pause_tasks).
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> anyhow::Result<()> {
+    /// # let store = async_exec_store::Store::in_memory();
+    /// store.pause_tasks("mail").await?;
+    /// store.resume_tasks("mail").await?;
+    /// assert!(store.queues().await?.is_empty());
+    /// # Ok(()) }
+    /// ```
     ///
     /// # Errors
     ///
@@ -65,6 +99,14 @@ impl Store {
 
     /// The jobs that are paused on every replica, by name.
     ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> anyhow::Result<()> {
+    /// # let store = async_exec_store::Store::in_memory();
+    /// store.pause_job("digest").await?;
+    /// assert_eq!(store.paused_jobs().await?, ["digest"]);
+    /// # Ok(()) }
+    /// ```
+    ///
     /// # Errors
     ///
     /// The database fails.
@@ -77,6 +119,15 @@ impl Store {
     /// Up to `limit` runs of the locked job with this name, on any replica, the latest first. The
     /// last 100 are kept.
     ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> anyhow::Result<()> {
+    /// # let store = async_exec_store::Store::in_memory();
+    /// for run in store.job_runs("digest", 10).await? {
+    ///     println!("{} on {}: {:?}", run.tick, run.replica, run.outcome);
+    /// }
+    /// # Ok(()) }
+    /// ```
+    ///
     /// # Errors
     ///
     /// The name has more than 255 bytes or a NUL, or the database fails.
@@ -85,6 +136,14 @@ impl Store {
     }
 
     /// The same for each of these jobs, in one request.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> anyhow::Result<()> {
+    /// # let store = async_exec_store::Store::in_memory();
+    /// let histories = store.runs_of_jobs(&["digest", "sweep"], 10).await?;
+    /// assert_eq!(histories.len(), 2);
+    /// # Ok(()) }
+    /// ```
     ///
     /// # Errors
     ///
@@ -100,11 +159,25 @@ impl Store {
 
     /// What this replica is called in [`replicas`](Self::replicas). Settings count only on the store that
     /// an instance hands out.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> anyhow::Result<()> {
+    /// # let store = async_exec_store::Store::in_memory();
+    /// println!("this is {}", store.this_replica());
+    /// # Ok(()) }
+    /// ```
     pub fn this_replica(&self) -> &str {
         &self.locks.identity.name
     }
 
     /// Tries to write, and changes nothing.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> anyhow::Result<()> {
+    /// # let store = async_exec_store::Store::in_memory();
+    /// assert!(store.check_writable().await.is_ok());
+    /// # Ok(()) }
+    /// ```
     ///
     /// # Errors
     ///
@@ -118,6 +191,16 @@ impl Store {
     /// The durable tasks without a `timeout` that have been running on this replica for longer than `limit`,
     /// the oldest first: the name and id of each, and for how long. Only the store that an instance hands
     /// out knows of any.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # #[tokio::main] async fn main() -> anyhow::Result<()> {
+    /// # let store = async_exec_store::Store::in_memory();
+    /// for (name, id, age) in store.long_runs(Duration::from_secs(3600)) {
+    ///     println!("`{name}` task {id} has been running for {age:?}");
+    /// }
+    /// # Ok(()) }
+    /// ```
     pub fn long_runs(&self, limit: Duration) -> Vec<(String, i64, Duration)> {
         let worker = self.worker.get().and_then(Weak::upgrade);
         let mut runs = worker.map(|worker| worker.unbounded_runs()).unwrap_or_default();
@@ -128,6 +211,15 @@ impl Store {
 
     /// The replicas that are up, by name. One that dies is listed for 15 seconds more.
     ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> anyhow::Result<()> {
+    /// # let store = async_exec_store::Store::in_memory();
+    /// for replica in store.replicas().await? {
+    ///     println!("{} runs {:?}", replica.name, replica.tasks);
+    /// }
+    /// # Ok(()) }
+    /// ```
+    ///
     /// # Errors
     ///
     /// The database fails.
@@ -136,6 +228,15 @@ impl Store {
     }
 
     /// The replicas that have fallen silent in the last day without shutting down, by name.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> anyhow::Result<()> {
+    /// # let store = async_exec_store::Store::in_memory();
+    /// for replica in store.lost_replicas().await? {
+    ///     println!("{} fell silent at {}", replica.name, replica.seen_at);
+    /// }
+    /// # Ok(()) }
+    /// ```
     ///
     /// # Errors
     ///
@@ -154,6 +255,16 @@ impl Store {
     /// What has been done with the tasks of each stored name in the last 12 hours, oldest first. A period
     /// in which nothing was is left out. Workers report every five seconds.
     ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> anyhow::Result<()> {
+    /// # let store = async_exec_store::Store::in_memory();
+    /// for (name, periods) in store.activity().await? {
+    ///     let failed: u64 = periods.iter().map(|period| period.failed).sum();
+    ///     println!("{failed} attempts of `{name}` have failed");
+    /// }
+    /// # Ok(()) }
+    /// ```
+    ///
     /// # Errors
     ///
     /// The store is Redis, or the database fails.
@@ -171,6 +282,14 @@ impl Store {
 
     /// For how long this replica keeps a task that succeeded or was cancelled, unless that has a `retention`
     /// of its own, and for how long a dead one, if not for good.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # #[tokio::main] async fn main() -> anyhow::Result<()> {
+    /// # let store = async_exec_store::Store::in_memory();
+    /// assert_eq!(store.kept_for(), (Duration::from_secs(3600), None));
+    /// # Ok(()) }
+    /// ```
     pub fn kept_for(&self) -> (Duration, Option<Duration>) {
         (self.tuning.retention, Some(self.tuning.dead_retention).filter(|&kept| kept < LONGEST))
     }

@@ -4,7 +4,7 @@ use std::fmt;
 use std::marker::PhantomData;
 
 use super::Store;
-use super::steps::{StepValue, round_trip};
+use super::step_value::{StepValue, round_trip};
 use crate::model::keys::check_key;
 use crate::model::{MOST_SIGNALS, NewSignal, Receipt, Recipient, Result, StoreError};
 use crate::worker::announce;
@@ -49,11 +49,35 @@ impl<T> Signal<T> {
 
 impl<T: StepValue> Signal<T> {
     /// For the task with this id.
+    ///
+    /// ```
+    /// # use async_exec_store::Signal;
+    /// # #[async_exec_store::durable_task] async fn mail(_order: u64) {}
+    /// # #[tokio::main] async fn main() -> anyhow::Result<()> {
+    /// # let store = async_exec_store::Store::in_memory();
+    /// const REVIEW: Signal<bool> = Signal::new("review");
+    ///
+    /// # let id = mail(7).enqueue(&store).await?;
+    /// REVIEW.to(id, true).send(&store).await?;
+    /// # Ok(()) }
+    /// ```
     pub fn to(self, id: i64, value: T) -> SignalCall {
         self.call(Ok(Recipient::Id(id)), &value)
     }
 
     /// For the unfinished task of this stored name that has this `dedup_key`.
+    ///
+    /// ```
+    /// # use async_exec_store::Signal;
+    /// # #[async_exec_store::durable_task] async fn mail(_order: u64) {}
+    /// # #[tokio::main] async fn main() -> anyhow::Result<()> {
+    /// # let store = async_exec_store::Store::in_memory();
+    /// const REVIEW: Signal<bool> = Signal::new("review");
+    ///
+    /// mail(7).dedup_key("order-7").enqueue(&store).await?;
+    /// REVIEW.to_key("mail", "order-7", true).send(&store).await?;
+    /// # Ok(()) }
+    /// ```
     pub fn to_key(
         self,
         name: impl Into<String>,
@@ -95,6 +119,17 @@ pub struct SignalCall(Result<NewSignal>);
 impl SignalCall {
     /// Commits the signal. If the task is not waiting for it yet, it is kept for the next wait that is.
     ///
+    /// ```
+    /// # use async_exec_store::Signal;
+    /// # #[tokio::main] async fn main() -> anyhow::Result<()> {
+    /// # let store = async_exec_store::Store::in_memory();
+    /// const REVIEW: Signal<bool> = Signal::new("review");
+    ///
+    /// let refusal = REVIEW.to(404, true).send(&store).await.unwrap_err();
+    /// assert!(refusal.is_conflict()); // There is no such task.
+    /// # Ok(()) }
+    /// ```
+    ///
     /// # Errors
     ///
     /// [`is_conflict`](StoreError::is_conflict) if there is no such task, or it has ended or been cancelled.
@@ -113,6 +148,17 @@ impl SignalCall {
 
     /// Stores the signal in your own transaction, so that it arrives if and only if that commits. The task
     /// stores no step until then.
+    ///
+    /// ```
+    /// # use async_exec_store::{Signal, Tx};
+    /// # async fn example(pool: &async_exec_store::sqlx::SqlitePool) -> anyhow::Result<()> {
+    /// const REVIEW: Signal<bool> = Signal::new("review");
+    ///
+    /// let mut tx = Tx::begin(pool).await?;
+    /// REVIEW.to(7, true).send_in(&mut tx).await?;
+    /// tx.commit().await?;
+    /// # Ok(()) }
+    /// ```
     ///
     /// # Errors
     ///

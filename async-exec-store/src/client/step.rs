@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use super::DurableCall;
-use super::steps::{StepValue, check_child, round_trip};
+use super::step_value::{StepValue, check_child, round_trip};
 use crate::model::{NewTask, StepRow, StepState, encode_call};
 use crate::steps::Replay;
 
@@ -28,6 +28,17 @@ impl<'a, T, F> Step<'a, T, F> {
 
     /// Stores a call with the step, made from its value. If the task later dies or is cancelled, the calls
     /// of its steps run, the last first and each after the one before. A cancellation lets this step finish.
+    ///
+    /// ```
+    /// # use async_exec_store::{Steps, durable_task};
+    /// # async fn charge(_order: u64) -> anyhow::Result<String> { Ok(String::new()) }
+    /// # #[durable_task] async fn refund(_payment: &str) {}
+    /// #[durable_task]
+    /// async fn fulfil(order: u64, steps: &mut Steps) -> anyhow::Result<()> {
+    ///     steps.run("charge", async || charge(order).await).undo(|payment| refund(payment)).await?;
+    ///     Ok(())
+    /// }
+    /// ```
     pub fn undo<U>(self, call: impl FnOnce(&T) -> DurableCall<U> + Send + 'a) -> Self {
         let checked: MakeCall<'a, T> = Box::new(|value| check_child(call(value)));
         *self.undo.0.lock().unwrap_or_else(PoisonError::into_inner) = Some(checked);

@@ -2,46 +2,17 @@ use std::fmt;
 use std::time::Duration;
 
 use chrono::{DateTime, TimeZone};
-use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::handle::outcome_of;
+use super::step_value::{StepValue, check_child, round_trip};
 use super::{DurableCall, DurableError, Signal, Step};
-use crate::model::json::{self, discreet};
 use crate::model::units::{LONGEST, micros};
 use crate::model::{Deadline, MOST_CHILDREN, NewTask, StepChange, StepKind, StepRow, StepState};
 use crate::steps::Replay;
 
 /// Of the payloads of one `all`, which are stored in one transaction.
 const MOST_CALL_BYTES: usize = 256 << 20;
-
-/// What a step returns, or a signal carries: anything that serde can write and read.
-#[diagnostic::on_unimplemented(
-    message = "the value of a step or a signal is stored as JSON, and `{Self}` cannot be",
-    label = "this needs serde's `Serialize` and `Deserialize`",
-    note = "return what identifies it, such as an id"
-)]
-pub trait StepValue: Serialize + DeserializeOwned {}
-
-#[diagnostic::do_not_recommend]
-impl<T: Serialize + DeserializeOwned> StepValue for T {}
-
-/// The value as JSON, and as it is read back from that.
-pub(super) fn round_trip<T: StepValue>(value: &T) -> Result<(String, T), String> {
-    let json = json::encode(value)?;
-    let decoded = serde_json::from_str(&json)
-        .map_err(|why| format!("it cannot be read back: {}", discreet(&why)))?;
-    Ok((json, decoded))
-}
-
-pub(super) fn check_child<T>(call: DurableCall<T>) -> Result<NewTask, String> {
-    match call.check().map_err(|why| why.to_string())? {
-        NewTask { dedup_key: Some(_), name, .. } => Err(format!(
-            "its call of `{name}` has a `dedup_key`, and a child belongs to one parent alone"
-        )),
-        call => Ok(call),
-    }
-}
 
 fn check_children<T>(
     calls: impl IntoIterator<Item = DurableCall<T>>,
@@ -96,6 +67,18 @@ impl Steps {
     ///
     /// A crash before the value is stored also runs `work` again. Pass `current_task().idempotency_key()`
     /// to a service that must not act twice.
+    ///
+    /// ```
+    /// # use async_exec_store::{Steps, durable_task};
+    /// # async fn charge(_order: u64) -> anyhow::Result<String> { Ok(String::new()) }
+    /// #[durable_task]
+    /// async fn fulfil(order: u64, steps: &mut Steps) -> anyhow::Result<()> {
+    ///     // After a crash further on, the card is not charged again.
+    ///     let payment = steps.run("charge", async || charge(order).await).await?;
+    ///     println!("paid with {payment}");
+    ///     Ok(())
+    /// }
+    /// ```
     pub fn run<'a, T: StepValue + 'a, E>(
         &'a mut self,
         name: impl Into<String>,
@@ -128,6 +111,18 @@ impl Steps {
     /// all. So they happen exactly once. The pool must be of the store's own database, or the task dies.
     ///
     /// An `Err` rolls back, and is as for [`run`](Self::run). If the database fails, so does the attempt.
+    ///
+    /// ```
+    /// # use async_exec_store::{Steps, Tx, durable_task, sqlx};
+    /// # use async_exec_runtime::Inject;
+    /// #[durable_task]
+    /// async fn book(steps: &mut Steps, Inject(pool): Inject<sqlx::SqlitePool>) -> anyhow::Result<()> {
+    ///     let insert = async |tx: &mut Tx<sqlx::Sqlite>| {
+    ///         sqlx::query("INSERT INTO bookings DEFAULT VALUES").execute(&mut **tx).await.map(drop)
+    ///     };
+    ///     Ok(steps.transaction("book", &*pool, insert).await?)
+    /// }
+    /// ```
     #[cfg(feature = "_sql")]
     pub fn transaction<'a, DB: super::SqlDatabase, T: StepValue + 'a, E>(
         &'a mut self,
@@ -161,11 +156,30 @@ impl Steps {
 
     /// Waits this long from when the task first comes here. The function is dropped meanwhile, and holds no
     /// slot, lease or memory.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use async_exec_store::{Steps, durable_task};
+    /// #[durable_task]
+    /// async fn remind(steps: &mut Steps) {
+    ///     steps.sleep("a week", Duration::from_secs(7 * 86_400)).await;
+    /// }
+    /// ```
     pub async fn sleep(&mut self, name: impl Into<String>, duration: Duration) {
         self.0.wait(name.into(), None, Deadline::After(micros(duration))).await;
     }
 
     /// The same until `time`, by the database's clock. The time that it is first given is the one that counts.
+    ///
+    /// ```
+    /// # use async_exec_store::chrono::{DateTime, Utc};
+    /// # use async_exec_store::{Steps, durable_task};
+    /// #[durable_task]
+    /// async fn launch(unix_time: i64, steps: &mut Steps) {
+    ///     let time: DateTime<Utc> = DateTime::from_timestamp(unix_time, 0).unwrap_or_default();
+    ///     steps.sleep_until("launch day", time).await;
+    /// }
+    /// ```
     pub fn sleep_until<Z: TimeZone>(
         &mut self,
         name: impl Into<String>,
@@ -178,6 +192,17 @@ impl Steps {
 
     /// Waits for a signal as [`sleep`](Self::sleep) does, and returns its value, or `None` at the timeout.
     /// Signals that came earlier are kept, and each wait takes the oldest.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use async_exec_store::{Signal, Steps, durable_task};
+    /// const REVIEW: Signal<bool> = Signal::new("review");
+    ///
+    /// #[durable_task]
+    /// async fn is_approved(steps: &mut Steps) -> bool {
+    ///     steps.wait("review", REVIEW, Duration::from_secs(86_400)).await.unwrap_or(false)
+    /// }
+    /// ```
     pub async fn wait<T: StepValue>(
         &mut self,
         name: impl Into<String>,
@@ -190,6 +215,16 @@ impl Steps {
     }
 
     /// Enqueues a child, waits for it as [`sleep`](Self::sleep) does, and returns its value.
+    ///
+    /// ```
+    /// # use async_exec_store::{Steps, durable_task};
+    /// # #[async_exec_store::durable_task] async fn mail(_order: u64) {}
+    /// #[durable_task]
+    /// async fn fulfil(order: u64, steps: &mut Steps) -> anyhow::Result<()> {
+    ///     steps.call("receipt", mail(order)).await?;
+    ///     Ok(())
+    /// }
+    /// ```
     ///
     /// # Errors
     ///
@@ -204,6 +239,16 @@ impl Steps {
 
     /// The same for many children, which run in parallel. It returns the outcome of each, in order, once
     /// all have ended. A replay must list the same calls, so take what they are made from out of a step.
+    ///
+    /// ```
+    /// # use async_exec_store::{Steps, durable_task};
+    /// # #[async_exec_store::durable_task] async fn mail(_order: u64) {}
+    /// #[durable_task]
+    /// async fn count_failures(orders: Vec<u64>, steps: &mut Steps) -> usize {
+    ///     let outcomes = steps.all("receipts", orders.iter().map(|&order| mail(order))).await;
+    ///     outcomes.iter().filter(|outcome| outcome.is_err()).count()
+    /// }
+    /// ```
     pub fn all<T: DeserializeOwned + 'static>(
         &mut self,
         name: impl Into<String>,
@@ -223,6 +268,17 @@ impl Steps {
     /// Calls `page` with `start`, and then with each cursor that it returns, until that is `Ok(None)`. Each
     /// cursor is stored in place of the one before, so a long loop is one step, and goes on where it was.
     /// Returns the last cursor. Each page gets a clone of `page`, so keep a running total in the cursor.
+    ///
+    /// ```
+    /// # use async_exec_store::{Steps, durable_task};
+    /// # async fn export_page(_after: u64) -> anyhow::Result<Option<u64>> { Ok(None) }
+    /// #[durable_task]
+    /// async fn export(steps: &mut Steps) -> anyhow::Result<()> {
+    ///     // Each page returns the last id that it has exported, or `None` at the end.
+    ///     steps.cursor("export", 0, async |after| export_page(after).await).await?;
+    ///     Ok(())
+    /// }
+    /// ```
     ///
     /// # Errors
     ///
@@ -258,6 +314,19 @@ impl Steps {
 
     /// For a release that adds, removes or renames steps: `false` for a task that was past this point before
     /// the line was added, and `true` for any other. A task always gets the same answer.
+    ///
+    /// ```
+    /// # use async_exec_store::{Steps, durable_task};
+    /// # #[async_exec_store::durable_task] async fn mail(_order: u64) {}
+    /// #[durable_task]
+    /// async fn fulfil(order: u64, steps: &mut Steps) -> anyhow::Result<()> {
+    ///     // Tasks that had gone past this point before the deploy leave the new step out.
+    ///     if steps.changed("send a receipt").await {
+    ///         steps.call("receipt", mail(order)).await?;
+    ///     }
+    ///     Ok(())
+    /// }
+    /// ```
     pub async fn changed(&mut self, name: impl Into<String>) -> bool {
         self.0.changed(name.into()).await
     }

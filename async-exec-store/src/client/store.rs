@@ -2,8 +2,6 @@ use std::fmt;
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
-use super::DurableCall;
-use super::call::check_all;
 use super::tier::Tier;
 use crate::backend::{Backend, Batcher, Edit, Edited, Purpose, Setting, TaskSession, Writes};
 use crate::locks::Locks;
@@ -72,20 +70,19 @@ impl Store {
         Self { locks: Locks::new(Arc::clone(&backend), self.writes.clone()), backend, ..self }
     }
 
-    /// Connects to a `sqlite:`, `postgres:`, `mysql:`, `mariadb:` or `redis:` URL. A SQLite file is
-    /// created if it is missing, and switched to write-ahead logging.
-    ///
-    /// # Errors
-    ///
-    /// The URL is malformed, its back end's feature is off, the server refuses or gives no answer
-    /// in ten seconds, or the store has a newer format.
-    pub async fn connect(url: impl AsRef<str>) -> Result<Self, StoreError> {
-        super::connect::open(url.as_ref()).await
-    }
-
     /// A store that lives as long as its clones, with locks and durable tasks and no need to
     /// migrate. Give clones to several instances to make them replicas. It follows the clock of a
     /// `TestKit` that is started with it.
+    ///
+    /// ```
+    /// # use async_exec_store::Store;
+    /// # #[async_exec_store::durable_task] async fn mail(_order: u64) {}
+    /// # #[tokio::main] async fn main() -> anyhow::Result<()> {
+    /// let store = Store::in_memory();
+    /// mail(7).enqueue(&store).await?;
+    /// assert_eq!(store.clone().backlog().await?.ready, 1);
+    /// # Ok(()) }
+    /// ```
     pub fn in_memory() -> Self {
         Self::new(Memory::default())
     }
@@ -93,6 +90,14 @@ impl Store {
     /// Creates or upgrades the tables. Replicas may call it at the same time. It leaves sqlx's own
     /// migration history alone, and only reads if there is nothing to do. It switches an SQLite file to
     /// write-ahead logging. Stop the replicas of earlier releases first.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> anyhow::Result<()> {
+    /// # let store = async_exec_store::Store::in_memory();
+    /// store.migrate().await?;
+    /// store.migrate().await?; // There is nothing left to do.
+    /// # Ok(()) }
+    /// ```
     ///
     /// # Errors
     ///
@@ -103,6 +108,13 @@ impl Store {
 
     /// How long a durable task stays claimed after its worker has died: 30 seconds by default, and
     /// at least 100 ms. The claim is renewed while the task runs. Jobs use `lock_at_most` instead.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # fn configure(store: async_exec_store::Store) -> async_exec_runtime::Builder {
+    /// async_exec_runtime::builder().with(store.lease(Duration::from_secs(10)))
+    /// # }
+    /// ```
     #[must_use]
     pub fn lease(mut self, lease: Duration) -> Self {
         self.tuning.lease = lease.min(LONGEST);
@@ -111,6 +123,13 @@ impl Store {
 
     /// How often a worker looks for tasks that nothing announced, and for expired claims: every
     /// second by default, and at most every millisecond.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # fn configure(store: async_exec_store::Store) -> async_exec_runtime::Builder {
+    /// async_exec_runtime::builder().with(store.poll_interval(Duration::from_millis(200)))
+    /// # }
+    /// ```
     #[must_use]
     pub fn poll_interval(mut self, interval: Duration) -> Self {
         self.tuning.poll_interval = interval.min(LONGEST);
@@ -119,6 +138,12 @@ impl Store {
 
     /// How many durable tasks this replica has at work at once, if their executors have the room: 64 by
     /// default. One that awaits a durable handle lends its place. With zero it runs none, and needs no state for them.
+    ///
+    /// ```
+    /// # fn configure(store: async_exec_store::Store) -> async_exec_runtime::Builder {
+    /// async_exec_runtime::builder().with(store.concurrency(16))
+    /// # }
+    /// ```
     #[must_use]
     pub fn concurrency(mut self, tasks: usize) -> Self {
         self.tuning.concurrency = tasks;
@@ -128,6 +153,12 @@ impl Store {
     /// Which durable tasks this replica runs, by their stored names: all by default. The others
     /// need no state here, and can still be enqueued. The settings `task.store.only-tasks` and
     /// `task.store.except-tasks` narrow it further.
+    ///
+    /// ```
+    /// # fn configure(store: async_exec_store::Store) -> async_exec_runtime::Builder {
+    /// async_exec_runtime::builder().with(store.filter_tasks(|name| name.starts_with("video_")))
+    /// # }
+    /// ```
     #[must_use]
     pub fn filter_tasks(
         mut self,
@@ -139,6 +170,12 @@ impl Store {
 
     /// What this replica is called in [`replicas`](Self::replicas) and [`job_runs`](Self::job_runs):
     /// by default its host's name and its process id. Up to 255 bytes.
+    ///
+    /// ```
+    /// # fn configure(store: async_exec_store::Store) -> async_exec_runtime::Builder {
+    /// async_exec_runtime::builder().with(store.replica_name("mail-worker-1"))
+    /// # }
+    /// ```
     #[must_use]
     pub fn replica_name(mut self, name: impl Into<String>) -> Self {
         self.replica_name = Some(name.into());
@@ -146,6 +183,13 @@ impl Store {
     }
 
     /// How long a dead task is kept: by default until it is retried or deleted.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # fn configure(store: async_exec_store::Store) -> async_exec_runtime::Builder {
+    /// async_exec_runtime::builder().with(store.dead_retention(Duration::from_secs(30 * 86_400)))
+    /// # }
+    /// ```
     #[must_use]
     pub fn dead_retention(mut self, retention: Duration) -> Self {
         self.tuning.dead_retention = retention;
@@ -154,6 +198,13 @@ impl Store {
 
     /// How long a task that succeeded or was cancelled is kept, with its value, unless it has a
     /// `retention` of its own: an hour by default.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # fn configure(store: async_exec_store::Store) -> async_exec_runtime::Builder {
+    /// async_exec_runtime::builder().with(store.retention(Duration::from_secs(86_400)))
+    /// # }
+    /// ```
     #[must_use]
     pub fn retention(mut self, retention: Duration) -> Self {
         self.tuning.retention = retention;
@@ -163,6 +214,12 @@ impl Store {
     /// How many connections of its own it opens to PostgreSQL or MySQL: five by default, and at
     /// least one. From two, one is kept for renewals and the health check. From three, one listens
     /// for PostgreSQL's notifications. Clones that were made before this call keep their own.
+    ///
+    /// ```
+    /// # fn configure(store: async_exec_store::Store) -> async_exec_runtime::Builder {
+    /// async_exec_runtime::builder().with(store.connections(2))
+    /// # }
+    /// ```
     #[must_use]
     pub fn connections(self, count: u32) -> Self {
         self.with_setting(Setting::Connections(count.max(1)))
@@ -170,28 +227,16 @@ impl Store {
 
     /// What comes before `:<lock name>` in a Redis key: ShedLock's prefix and environment. The
     /// default is ShedLock's, `job-lock:default`. A SQL store ignores it.
+    ///
+    /// ```
+    /// # fn configure(store: async_exec_store::Store) -> async_exec_runtime::Builder {
+    /// async_exec_runtime::builder().with(store.redis_key_prefix("job-lock:staging"))
+    /// # }
+    /// ```
     #[cfg(feature = "redis")]
     #[must_use]
     pub fn redis_key_prefix(self, prefix: impl Into<String>) -> Self {
         self.with_setting(Setting::KeyPrefix(prefix.into()))
-    }
-
-    /// Commits all of these calls or none, and returns their ids in order. A call whose
-    /// `dedup_key` is taken, also by an earlier one of them, gets that task's id.
-    ///
-    /// # Errors
-    ///
-    /// As for [`DurableCall::enqueue`], with 30 seconds for each mebibyte.
-    ///
-    /// # Cancel safety
-    ///
-    /// If the future is dropped, or the connection breaks, all or none may be stored.
-    pub fn enqueue_all<T, I: IntoIterator<Item = DurableCall<T>>>(
-        &self,
-        calls: I,
-    ) -> impl Future<Output = Result<Vec<i64>, StoreError>> + Send + use<'_, T, I> {
-        let tasks = check_all(calls);
-        async { self.enqueue(&tasks?).await }
     }
 
     pub(super) async fn enqueue(&self, tasks: &[NewTask]) -> Result<Vec<i64>> {
@@ -204,6 +249,11 @@ impl Store {
     }
 
     /// Whether it keeps durable tasks and stored schedules, as all but Redis do.
+    ///
+    /// ```
+    /// # use async_exec_store::Store;
+    /// assert!(Store::in_memory().keeps_tasks());
+    /// ```
     pub fn keeps_tasks(&self) -> bool {
         self.backend.keeps_tasks()
     }

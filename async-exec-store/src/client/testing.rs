@@ -53,6 +53,15 @@ impl Store {
     /// Returns the latest task with the name and the arguments of `call`, and its `dedup_key` if it has one.
     /// The task may be in any state, for as long as the store keeps it.
     ///
+    /// ```
+    /// # #[async_exec_store::durable_task] async fn mail(_order: u64) {}
+    /// # #[tokio::main] async fn main() -> anyhow::Result<()> {
+    /// # let store = async_exec_store::Store::in_memory();
+    /// mail(7).enqueue(&store).await?;
+    /// store.assert_enqueued(mail(7)).await;
+    /// # Ok(()) }
+    /// ```
+    ///
     /// # Panics
     ///
     /// There is none, and then the message lists what there is. Or the store fails.

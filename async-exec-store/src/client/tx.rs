@@ -59,6 +59,16 @@ impl<DB: SqlDatabase> Tx<DB> {
 
     /// Stores all of these calls in this transaction or none, and returns their ids in order.
     ///
+    /// ```
+    /// # use async_exec_store::Tx;
+    /// # #[async_exec_store::durable_task] async fn mail(_order: u64) {}
+    /// # async fn example(pool: &async_exec_store::sqlx::SqlitePool) -> anyhow::Result<()> {
+    /// let mut tx = Tx::begin(pool).await?;
+    /// tx.enqueue_all([mail(7), mail(8)]).await?;
+    /// tx.commit().await?;
+    /// # Ok(()) }
+    /// ```
+    ///
     /// # Errors
     ///
     /// As for [`DurableCall::enqueue_in`].
@@ -71,6 +81,15 @@ impl<DB: SqlDatabase> Tx<DB> {
 
     /// Makes `call` after the commit, and never after a rollback. What it returns is dropped. It is
     /// kept in memory, so a crash loses it; a durable task is for work that must not be lost.
+    ///
+    /// ```
+    /// # use async_exec_store::Tx;
+    /// # async fn example(pool: &async_exec_store::sqlx::SqlitePool) -> anyhow::Result<()> {
+    /// let mut tx = Tx::begin(pool).await?;
+    /// tx.after_commit(|| println!("the order is placed"));
+    /// tx.commit().await?;
+    /// # Ok(()) }
+    /// ```
     pub fn after_commit<R>(&mut self, call: impl FnOnce() -> R + Send + 'static) {
         self.after.defer(call);
     }
@@ -112,7 +131,39 @@ impl<DB: SqlDatabase> Tx<DB> {
     }
 }
 
-pub(super) async fn enqueue_in(
+impl<T> DurableCall<T> {
+    /// Stores the task in your own transaction, so that it runs if and only if that commits. Takes
+    /// `&mut tx` or `&mut *tx`, and returns the task's id.
+    ///
+    /// ```
+    /// # use async_exec_store::{Tx, sqlx};
+    /// # #[async_exec_store::durable_task] async fn mail(_order: u64) {}
+    /// # async fn example(pool: &async_exec_store::sqlx::SqlitePool) -> anyhow::Result<()> {
+    /// let mut tx = Tx::begin(pool).await?;
+    /// sqlx::query("INSERT INTO orders VALUES (7)").execute(&mut *tx).await?;
+    /// mail(7).enqueue_in(&mut tx).await?;
+    /// tx.commit().await?;
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// As for [`enqueue`](Self::enqueue). A call past a limit leaves the transaction usable.
+    ///
+    /// # Cancel safety
+    ///
+    /// If the future is dropped, the task may or may not be part of the transaction. On MySQL the
+    /// connection may then be closed, which rolls that back.
+    pub fn enqueue_in<'a>(
+        self,
+        transaction: &'a mut dyn Outbox,
+    ) -> impl Future<Output = Result<i64, StoreError>> + Send + use<'a, T> {
+        let stored = enqueue_in(transaction.parts(), self.check().map(|task| vec![task]));
+        async { Ok(stored.await?[0]) }
+    }
+}
+
+async fn enqueue_in(
     (connection, enqueued): sealed::Parts<'_>,
     tasks: Result<Vec<NewTask>>,
 ) -> Result<Vec<i64>> {

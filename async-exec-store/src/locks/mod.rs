@@ -258,7 +258,7 @@ impl Locks {
         let (locks, began) = (self.clone(), Instant::now());
         tokio::spawn(async move {
             let LockRequest { name, job, lease, at_least, run, .. } = request;
-            let (outcome, error) = run.ending.unzip();
+            let (outcome, error) = run.outcome.unzip();
             let error = error.flatten().unwrap_or_default().replace('\0', "\u{fffd}");
             let run = has_history(&job).then_some(RunEnd { job, outcome, error });
             for attempt in 0.. {

@@ -2,13 +2,10 @@ use std::collections::BTreeMap;
 
 use async_trait::async_trait;
 
-use super::Session;
+use super::session::Session;
 use crate::backend::Activities;
 use crate::model::units::Micros;
 use crate::model::{ActivityRow, Result};
-
-/// By the beginning of the period, and by worker.
-pub(super) type ActivityRows = BTreeMap<(Micros, i64), Vec<ActivityRow>>;
 
 #[async_trait]
 impl Activities for Session {

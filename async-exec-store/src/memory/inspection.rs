@@ -1,7 +1,7 @@
 use async_exec_runtime::{Backlog, DeadTask};
 use async_trait::async_trait;
 
-use super::Session;
+use super::session::Session;
 use super::table::{Table, Task};
 use crate::backend::{Inspection, Queues};
 use crate::model::units::{Micros, date};

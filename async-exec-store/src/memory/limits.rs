@@ -4,25 +4,14 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
-use super::Session;
+use super::limit_rows::Start;
+use super::session::Session;
 use crate::backend::Limits;
 use crate::model::units::{Micros, micros};
 use crate::model::{
     Claim, Claimed, KeyPage, KeyRequest, LimitedClaim, QueuedTask, Result, Starts, Usage,
     UsageRequest,
 };
-
-#[derive(Default)]
-pub(super) struct LimitRows {
-    revisions: HashMap<String, i64>,
-    starts: HashMap<Claim, Start>,
-}
-
-struct Start {
-    name: String,
-    limit_key: String,
-    free_at: Micros,
-}
 
 #[async_trait]
 impl Limits for Session {

@@ -2,28 +2,26 @@
 
 mod activity;
 mod inspection;
+mod limit_rows;
 mod limits;
+mod lock_rows;
 mod locks;
 mod queue;
 mod rows;
+mod schedule_rows;
 mod schedules;
 mod search;
+mod session;
 mod steps;
 mod table;
 
-use std::ops::{Deref, DerefMut};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::UNIX_EPOCH;
 
 use async_exec_runtime::spi::WallClock;
 use async_trait::async_trait;
-use tokio::sync::OwnedMutexGuard;
 
-use self::activity::ActivityRows;
-use self::limits::LimitRows;
-use self::locks::LockRows;
-use self::schedules::ScheduleRows;
-use self::table::Table;
+use self::session::{Contents, Session};
 use crate::backend::{Backend, LockSession, Purpose, Setting, TaskSession, Watches};
 use crate::model::Result;
 use crate::model::units::{Micros, micros};
@@ -41,44 +39,6 @@ struct Clock {
     of_kit: Option<WallClock>,
     /// What the two read at that start, until the contents have been moved to the new one.
     exchanged_at: Option<[Micros; 2]>,
-}
-
-#[derive(Default)]
-struct Contents {
-    tasks: Table,
-    limits: LimitRows,
-    locks: LockRows,
-    schedules: ScheduleRows,
-    activity: ActivityRows,
-    store_id: Option<String>,
-}
-
-struct Session {
-    contents: OwnedMutexGuard<Contents>,
-    now: Micros,
-    watches: Watches,
-}
-
-impl Deref for Session {
-    type Target = Contents;
-
-    fn deref(&self) -> &Contents {
-        &self.contents
-    }
-}
-
-impl DerefMut for Session {
-    fn deref_mut(&mut self) -> &mut Contents {
-        &mut self.contents
-    }
-}
-
-impl Drop for Session {
-    fn drop(&mut self) {
-        if std::mem::take(&mut self.tasks.has_changed) {
-            self.watches.tasks.send_replace(());
-        }
-    }
 }
 
 fn system_time() -> Micros {

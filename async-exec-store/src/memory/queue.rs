@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
-use super::Session;
+use super::session::Session;
 use crate::backend::Queues;
 use crate::model::units::{Micros, micros};
 use crate::model::{

@@ -1,6 +1,6 @@
 use async_trait::async_trait;
 
-use super::Session;
+use super::session::Session;
 use crate::backend::{Rows, Transaction};
 use crate::model::units::{Micros, date};
 use crate::model::{

@@ -1,54 +1,13 @@
-use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound::{Excluded, Unbounded};
 
 use async_exec_runtime::__private::StoredSchedule;
 use async_trait::async_trait;
 
-use super::Session;
+use super::schedule_rows::Stored;
+use super::session::Session;
 use crate::backend::Schedules;
-use crate::model::units::{Micros, duration, micros};
+use crate::model::units::Micros;
 use crate::model::{NewTask, Result, ScheduleRow};
-
-struct Stored {
-    row: ScheduleRow,
-    call: NewTask,
-    given: StoredSchedule,
-}
-
-#[derive(Default)]
-pub(super) struct ScheduleRows {
-    by_name: BTreeMap<String, Stored>,
-    by_due_at: BTreeSet<(Micros, String)>,
-}
-
-impl ScheduleRows {
-    fn put(&mut self, stored: Stored) {
-        let name = stored.row.name.clone();
-        self.take(&name);
-        self.by_due_at.extend(stored.row.due_at.map(|at| (at, name.clone())));
-        self.by_name.insert(name, stored);
-    }
-
-    fn take(&mut self, name: &str) -> Option<Stored> {
-        let stored = self.by_name.remove(name)?;
-        if let Some(due_at) = stored.row.due_at {
-            self.by_due_at.remove(&(due_at, name.to_owned()));
-        }
-        Some(stored)
-    }
-
-    pub(super) fn next(&self, after: Micros) -> Option<Micros> {
-        self.by_due_at.range((after + 1, String::new())..).next().map(|(at, _)| *at)
-    }
-
-    /// For when the clock is exchanged. Each counts as stored `now`.
-    pub(super) fn move_to_clock(&mut self, now: Micros) {
-        for stored in std::mem::take(self).by_name.into_values() {
-            let next_tick = stored.given.first_tick(duration(now)).map(micros);
-            self.put(Stored { row: stored.row.with_next_tick(next_tick), ..stored });
-        }
-    }
-}
 
 impl Session {
     fn schedule(&self, Stored { row, call, .. }: &Stored) -> (ScheduleRow, NewTask) {

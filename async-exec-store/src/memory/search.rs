@@ -1,7 +1,7 @@
 use async_trait::async_trait;
 
-use super::Session;
 use super::inspection::state_of;
+use super::session::Session;
 use super::table::{Table, Task};
 use crate::backend::{Schedules, Search};
 use crate::model::keys::{as_written, lower_case};

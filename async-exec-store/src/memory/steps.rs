@@ -1,6 +1,6 @@
 use async_trait::async_trait;
 
-use super::Session;
+use super::session::Session;
 use super::table::{Journal, Table};
 use crate::backend::StepRows;
 use crate::model::units::{Micros, random};

@@ -9,7 +9,6 @@ use std::collections::BTreeMap;
 use async_exec_runtime::spi::Lineage;
 use serde::{Deserialize, Serialize};
 
-use super::lock::Lock;
 use super::periods::Periods;
 use super::ticks::Ticks;
 use super::units::Micros;
@@ -18,6 +17,13 @@ use super::{Result, StoreError};
 /// Past this, the job that has been quiet for longest is forgotten.
 const MOST_JOBS: usize = 128;
 const MOST_NAMES: usize = 8;
+
+/// A lock's history is read from these columns of its row.
+pub(super) struct LockColumns<'a> {
+    pub(super) jobs: &'a str,
+    pub(super) common_ticks: &'a str,
+    pub(super) finished_at: Option<Micros>,
+}
 
 /// A lock's history, opened for one job.
 pub(super) struct JobHistory {
@@ -74,8 +80,12 @@ impl Stored {
 }
 
 impl JobHistory {
-    pub(super) fn open(lock: &Lock, job: &str, lineage: Option<&Lineage>) -> Result<Self> {
-        let json = if lock.jobs.is_empty() { "{}" } else { &lock.jobs };
+    pub(super) fn open(
+        lock: LockColumns<'_>,
+        job: &str,
+        lineage: Option<&Lineage>,
+    ) -> Result<Self> {
+        let json = if lock.jobs.is_empty() { "{}" } else { lock.jobs };
         let mut others: Stored = serde_json::from_str(json).map_err(|error| {
             StoreError::refused(format_args!("the lock's stored `jobs` are malformed: {error}"))
         })?;
@@ -89,7 +99,7 @@ impl JobHistory {
             own.later_names.drain(..own.later_names.len().saturating_sub(MOST_NAMES - 1));
             own.later_names.push(job.to_owned());
         }
-        let common_ticks = Ticks::parse(&lock.common_ticks)?;
+        let common_ticks = Ticks::parse(lock.common_ticks)?;
         Ok(Self { name, own, others, common_ticks })
     }
 

@@ -8,10 +8,10 @@ use std::time::Duration;
 
 use async_exec_runtime::spi::{Declaration, Grant, History, LastRun, LockRequest, Turn};
 
-use super::jobs::JobHistory;
+use super::jobs::{JobHistory, LockColumns};
 use super::periods::Heartbeats;
 use super::units::{Micros, duration, micros, random};
-use super::{Result, RunEnd, RunStart, StoreError};
+use super::{Result, StoreError};
 
 /// In every holder that we write, to tell it from a ShedLock client's.
 const MARK: &str = "async-exec:";
@@ -59,6 +59,14 @@ pub(crate) fn new_token() -> String {
 }
 
 impl Lock {
+    fn columns(&self) -> LockColumns<'_> {
+        LockColumns {
+            jobs: &self.jobs,
+            common_ticks: &self.common_ticks,
+            finished_at: self.finished_at,
+        }
+    }
+
     /// Until when a ShedLock client has or had the lock, if one was the latest to hold it.
     fn foreign_until(&self) -> Option<Micros> {
         (!self.holder.is_empty() && !self.holder.contains(MARK)).then_some(self.held_until)
@@ -70,7 +78,7 @@ impl Lock {
 
     pub(crate) fn decide(&self, request: &LockRequest) -> Result<Decision> {
         let LockRequest { job, lineage, attempt, turn, .. } = request;
-        let mut history = JobHistory::open(self, job, lineage.as_ref())?;
+        let mut history = JobHistory::open(self.columns(), job, lineage.as_ref())?;
         let is_held_by_other_job =
             self.is_held() && self.foreign_until().is_none() && history.was_last_taken_by_another();
         match *turn {
@@ -110,7 +118,7 @@ impl Lock {
 
     /// The latest tick that was claimed for the job, or the end of its last run if that is later.
     pub(crate) fn last_activity(&self, job: &str) -> Result<Duration> {
-        let history = JobHistory::open(self, job, None)?;
+        let history = JobHistory::open(self.columns(), job, None)?;
         let foreign = self.foreign_until().map(|until| until.min(self.now));
         Ok(duration(history.latest_tick().max(history.own.finished_at).max(foreign).unwrap_or(0)))
     }
@@ -120,7 +128,7 @@ impl Lock {
         &self,
         Declaration { job, lineage, .. }: &Declaration,
     ) -> Result<Vec<i64>> {
-        Ok(JobHistory::open(self, job, lineage.as_ref())?.own.periods.open().collect())
+        Ok(JobHistory::open(self.columns(), job, lineage.as_ref())?.own.periods.open().collect())
     }
 
     pub(crate) fn declare(
@@ -128,7 +136,8 @@ impl Lock {
         declaration: &Declaration,
         heartbeats: &Heartbeats,
     ) -> Result<(History, String)> {
-        let mut history = JobHistory::open(self, &declaration.job, declaration.lineage.as_ref())?;
+        let mut history =
+            JobHistory::open(self.columns(), &declaration.job, declaration.lineage.as_ref())?;
         let tick = history.latest_tick();
         let unscheduled = self.foreign_until().map(|until| until.min(self.now));
         let last_run = match unscheduled > tick {
@@ -152,4 +161,19 @@ fn check_skew(ahead: Micros) -> Result<()> {
     Err(StoreError::refused(format_args!(
         "this host's clock is {hours} hours ahead of the store's, and the most skew allowed is a day"
     )))
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct RunStart {
+    pub(crate) job: String,
+    pub(crate) tick: Micros,
+    pub(crate) replica: String,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct RunEnd {
+    pub(crate) job: String,
+    /// `None` if it never began, and is to be forgotten.
+    pub(crate) outcome: Option<&'static str>,
+    pub(crate) error: String,
 }

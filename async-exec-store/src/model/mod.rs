@@ -30,7 +30,7 @@ pub(crate) use self::ledger::{Changes, End, KeyRow, Ledger, Locked, MOST_FAILURE
 pub(crate) use self::limits::{
     KeyPage, KeyRequest, LimitedClaim, Starts, Usage, UsageRequest, room_under,
 };
-pub(crate) use self::lock::{Change, Decision, Lock, new_token};
+pub(crate) use self::lock::{Change, Decision, Lock, RunEnd, RunStart, new_token};
 pub(crate) use self::periods::Heartbeats;
 pub(crate) use self::query::MOST_LISTED;
 pub use self::query::{Applied, TaskAction, TaskCounts, TaskQuery};
@@ -43,7 +43,7 @@ pub(crate) use self::record::{Progress, trace_id};
 pub(crate) use self::replica::{About, LOST_FOR, Pausable, listed_for};
 pub use self::replica::{DeclaredJob, Replica};
 pub use self::run::{JobRun, RunOutcome};
-pub(crate) use self::run::{MOST_RUNS, RunEnd, RunStart, StoredRun};
+pub(crate) use self::run::{MOST_RUNS, StoredRun};
 pub use self::schedule::ScheduleRecord;
 pub(crate) use self::schedule::{Advance, ScheduleRow};
 pub(crate) use self::step::{

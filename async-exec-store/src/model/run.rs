@@ -47,21 +47,6 @@ pub enum RunOutcome {
     Lost,
 }
 
-#[derive(Clone, Debug)]
-pub(crate) struct RunStart {
-    pub(crate) job: String,
-    pub(crate) tick: Micros,
-    pub(crate) replica: String,
-}
-
-#[derive(Clone, Debug)]
-pub(crate) struct RunEnd {
-    pub(crate) job: String,
-    /// `None` if it never began, and is to be forgotten.
-    pub(crate) outcome: Option<&'static str>,
-    pub(crate) error: String,
-}
-
 #[derive(Clone, Default)]
 pub(crate) struct StoredRun {
     pub(crate) lock_name: String,

@@ -35,7 +35,7 @@ pub(super) const RENEW: &str = "
     if redis.call('GET', lease) ~= ARGV[1] then return 0 end
     return redis.call('PEXPIRE', lease, ARGV[2])";
 
-/// Arguments: token, least time held and, unless its run never began, the ending of that.
+/// Arguments: token, least time held and, unless its run never began, the outcome of that.
 pub(super) const RELEASE: &str = "
     for index, entry in ipairs(runs and redis.call('LRANGE', runs, 0, -1) or {}) do
         if string.find(entry, ARGV[1], 1, true) and not string.find(entry, '\\n', 1, true) then

@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use super::database::Database;
 use super::rows::{SCHEDULE_ROW, SCHEDULED_CALL, by_name};
 use super::session::Session;
-use super::wire::{Param, Reply, params};
+use super::wire::{Param, ResultSet, params};
 use crate::backend::{Search, Transaction};
 use crate::model::units::{Micros, date};
 use crate::model::{
@@ -130,7 +130,7 @@ impl<DB: Database> Session<DB> {
         query: &TaskQuery,
         select: impl Fn(&Part, Micros) -> String,
         end: &str,
-    ) -> Result<Reply<DB>> {
+    ) -> Result<ResultSet<DB>> {
         self.send(DB::ALLOW_SCANS.as_slice(), false).await?;
         let now = self.now;
         let Selection { parts, texts } = Selection::of::<DB>(query, now);
@@ -143,7 +143,7 @@ impl<DB: Database> Session<DB> {
         &mut self,
         query: &TaskQuery,
         columns: impl Fn(&Part, Micros) -> String,
-    ) -> Result<Reply<DB>> {
+    ) -> Result<ResultSet<DB>> {
         let order = if query.is_newest_first { "id DESC" } else { "id" };
         let end = format!("ORDER BY {order} LIMIT {}", query.limit);
         let select = |part: &Part, now| {

@@ -14,7 +14,7 @@ use super::connections::Loan;
 use super::database::{Database, Mode};
 use super::insert::insert_all;
 use super::rows::by_name;
-use super::wire::{Param, Reply, Wire};
+use super::wire::{Param, ResultSet, Wire};
 use crate::backend::{DEADLINE, Transaction};
 use crate::model::units::Micros;
 use crate::model::{NewSignal, NewTask, Receipt, Result, StoreError, check_format};
@@ -67,7 +67,7 @@ impl<DB: Database> Session<DB> {
     pub(super) async fn script<const N: usize>(
         &mut self,
         statements: [&str; N],
-    ) -> Result<[Reply<DB>; N]> {
+    ) -> Result<[ResultSet<DB>; N]> {
         self.send(&statements, false).await.map(as_array)
     }
 
@@ -75,7 +75,7 @@ impl<DB: Database> Session<DB> {
     pub(super) async fn finish<const N: usize>(
         &mut self,
         statements: [&str; N],
-    ) -> Result<[Reply<DB>; N]> {
+    ) -> Result<[ResultSet<DB>; N]> {
         self.send(&statements, true).await.map(as_array)
     }
 
@@ -83,7 +83,7 @@ impl<DB: Database> Session<DB> {
         &mut self,
         statements: &[impl AsRef<str>],
         commits: bool,
-    ) -> Result<Vec<Reply<DB>>> {
+    ) -> Result<Vec<ResultSet<DB>>> {
         let begin = if self.is_open { &[] } else { DB::begin(self.mode) };
         let end = if commits { DB::end(self.mode, true) } else { &[] };
         let all = [begin, &Vec::from_iter(statements.iter().map(AsRef::as_ref)), end].concat();
@@ -130,7 +130,7 @@ impl<DB: Database> Session<DB> {
         &mut self,
         sql: impl Into<Cow<'static, str>>,
         params: &[Param<'_>],
-    ) -> Result<Reply<DB>> {
+    ) -> Result<ResultSet<DB>> {
         self.script([]).await?;
         on_wire!(self, |wire| wire.query(sql, params))
     }
@@ -141,7 +141,7 @@ impl<DB: Database> Session<DB> {
         sql: impl Into<Cow<'static, str>>,
         items: &[impl Serialize],
         more: &[Param<'_>],
-    ) -> Result<Reply<DB>> {
+    ) -> Result<ResultSet<DB>> {
         self.script([]).await?;
         on_wire!(self, |wire| wire.for_list(sql, items, more))
     }

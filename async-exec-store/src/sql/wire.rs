@@ -145,7 +145,7 @@ macro_rules! driver {
 pub(super) use driver;
 
 /// What one statement returned.
-pub(crate) struct Reply<DB: Driver> {
+pub(crate) struct ResultSet<DB: Driver> {
     rows: Vec<DB::Row>,
     /// How many rows it matched.
     pub(super) changed: usize,
@@ -153,7 +153,7 @@ pub(crate) struct Reply<DB: Driver> {
     pub(super) first_id: i64,
 }
 
-impl<DB: Driver> Reply<DB> {
+impl<DB: Driver> ResultSet<DB> {
     pub(super) fn all<T: FromRow>(&self) -> Result<Vec<T>> {
         self.rows.iter().map(T::from_row).collect()
     }
@@ -198,12 +198,12 @@ impl<'c, DB: Driver> Wire<'c, DB> {
     }
 
     /// Sends statements that have no parameters in one round trip, and returns a reply for each.
-    pub(crate) async fn script(&mut self, sql: &str) -> Result<Vec<Reply<DB>>> {
+    pub(crate) async fn script(&mut self, sql: &str) -> Result<Vec<ResultSet<DB>>> {
         self.send(sql.to_owned(), None, false).await
     }
 
     /// The same, for when only the last reply matters.
-    pub(super) async fn ask(&mut self, sql: &str) -> Result<Reply<DB>> {
+    pub(super) async fn ask(&mut self, sql: &str) -> Result<ResultSet<DB>> {
         self.script(sql).await?.pop().ok_or_else(|| StoreError::bad_reply("no result"))
     }
 
@@ -211,7 +211,7 @@ impl<'c, DB: Driver> Wire<'c, DB> {
         &mut self,
         sql: impl Into<Cow<'static, str>>,
         params: &[Param<'_>],
-    ) -> Result<Reply<DB>> {
+    ) -> Result<ResultSet<DB>> {
         let sql = sql.into();
         let is_cached = self.may_cache && matches!(sql, Cow::Borrowed(_));
         self.bound(sql.into_owned(), params, is_cached).await
@@ -223,7 +223,7 @@ impl<'c, DB: Driver> Wire<'c, DB> {
         &mut self,
         sql: String,
         params: &[Param<'_>],
-    ) -> Result<Reply<DB>> {
+    ) -> Result<ResultSet<DB>> {
         self.bound(sql, params, true).await
     }
 
@@ -232,7 +232,7 @@ impl<'c, DB: Driver> Wire<'c, DB> {
         sql: String,
         params: &[Param<'_>],
         is_cached: bool,
-    ) -> Result<Reply<DB>> {
+    ) -> Result<ResultSet<DB>> {
         let length = |param: &Param<'_>| match param {
             Param::Text(Some(text)) => text.len() + 16,
             _ => 16,
@@ -255,8 +255,8 @@ impl<'c, DB: Driver> Wire<'c, DB> {
         sql: impl Into<Cow<'static, str>>,
         items: &[impl Serialize],
         more: &[Param<'_>],
-    ) -> Result<Reply<DB>> {
-        let (sql, mut all) = (sql.into(), Reply { rows: Vec::new(), changed: 0, first_id: 0 });
+    ) -> Result<ResultSet<DB>> {
+        let (sql, mut all) = (sql.into(), ResultSet { rows: Vec::new(), changed: 0, first_id: 0 });
         for json in json_arrays(items, LIST_BYTES.min(self.most_bytes / 2)) {
             let reply = self.query(sql.clone(), &[&[Param::from(&json)], more].concat()).await?;
             all.rows.extend(reply.rows);
@@ -270,7 +270,7 @@ impl<'c, DB: Driver> Wire<'c, DB> {
         sql: String,
         params: Option<&[Param<'_>]>,
         is_cached: bool,
-    ) -> Result<Vec<Reply<DB>>> {
+    ) -> Result<Vec<ResultSet<DB>>> {
         let mut stream = DB::fetch(self.connection, sql, params, is_cached);
         let (patience, last_answer) = (self.patience, self.last_answer);
         let gather = async move {
@@ -282,7 +282,7 @@ impl<'c, DB: Driver> Wire<'c, DB> {
                 match item {
                     Either::Left(Summary { changed, first_id }) => {
                         let rows = std::mem::take(&mut rows);
-                        replies.push(Reply { rows, changed: changed as usize, first_id });
+                        replies.push(ResultSet { rows, changed: changed as usize, first_id });
                     }
                     Either::Right(row) => rows.push(row),
                 }
@@ -340,7 +340,7 @@ pub(super) fn schedule_params<'a>(
 }
 
 /// From the replies to a usage request, in the order of its fields.
-pub(super) fn usage<DB: Driver>(now: i64, replies: [Reply<DB>; 6]) -> Result<Usage> {
+pub(super) fn usage<DB: Driver>(now: i64, replies: [ResultSet<DB>; 6]) -> Result<Usage> {
     let [revision, running, unpromoted, with_priority, oldest, newest] = replies;
     Ok(Usage {
         now,

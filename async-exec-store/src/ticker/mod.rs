@@ -25,7 +25,7 @@ const BATCH: usize = 100;
 const BATCH_BYTES: usize = 2 << 20;
 /// For schedules that other processes have stored or changed.
 const LOOK_EVERY: Duration = Duration::from_secs(1);
-/// A tick that waits for the last task looks again after a quarter of that task's age, within these.
+/// A tick that waits for the last task polls again after a quarter of that task's age, within these.
 const HOLD: [Duration; 2] = [Duration::from_millis(100), Duration::from_secs(60)];
 /// Thousands of schedules may skip at once.
 const SKIPS_LOGGED_EVERY: Duration = Duration::from_secs(1);

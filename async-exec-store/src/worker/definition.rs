@@ -9,7 +9,7 @@ use async_exec_core::{parse_duration, placeholder};
 use async_exec_runtime::__private::{Body, StateMap, Written, inventory};
 use async_exec_runtime::spi::{Admission, DurableRoute, Signature};
 
-use super::payload::{Decode, decoded};
+use super::decode::{Decode, decoded};
 use crate::model::NewTask;
 use crate::model::json::Arguments;
 use crate::model::keys::{limit_key, search_key};

@@ -51,7 +51,7 @@ pub(super) struct Dispatcher<'a> {
     chosen_at: Instant,
     /// The length of the payloads that one claim may take. It shrinks while claims get no answer.
     bytes: usize,
-    /// When to look again at a queue that is due, and had no room.
+    /// When to come back to a queue that is due, and had no room.
     recheck_at: Option<Instant>,
     /// Since when one claim after the other has got nothing.
     searching_since: Option<Instant>,
@@ -91,7 +91,7 @@ impl<'a> Dispatcher<'a> {
             let stepped = tokio::select! {
                 biased;
                 () = host.stopping() => return,
-                looked = self.look() => looked,
+                polled = self.poll_if_due() => polled,
             };
             match async {
                 stepped?;
@@ -140,7 +140,7 @@ impl<'a> Dispatcher<'a> {
     }
 
     /// Brings what it knows of the queues up to date.
-    async fn look(&mut self) -> Result<()> {
+    async fn poll_if_due(&mut self) -> Result<()> {
         let (worker, now) = (self.worker, Instant::now());
         for (task, due) in worker.tasks.iter().zip(&mut self.promotions) {
             if due.time().is_some_and(|time| time <= now) {

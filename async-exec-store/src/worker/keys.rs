@@ -39,7 +39,7 @@ pub(super) struct KeyTurns {
     expects_arrivals: bool,
     newest: Option<Position>,
     arrivals_read_at: Micros,
-    /// Calls with a priority were waiting at the last look.
+    /// Calls with a priority were waiting at the last poll.
     pub(super) has_priorities: bool,
 }
 

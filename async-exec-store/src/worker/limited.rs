@@ -32,7 +32,7 @@ use crate::model::{
 };
 
 pub(super) const PROMOTED_AT_ONCE: usize = 1000;
-/// How many keys a look asks about at the least, since some may turn out to have nothing.
+/// How many keys a poll asks about at the least, since some may turn out to have nothing.
 const FEWEST_KEYS: usize = 16;
 
 /// What the dispatcher wants of a claim. The fields are those of a `ClaimRequest`.
@@ -46,16 +46,16 @@ pub(super) struct Order {
     pub(super) token: i64,
 }
 
-/// What one look has found.
+/// What one poll has found.
 #[derive(Default)]
-struct Look {
+struct Candidates {
     /// For each key in turn, the tasks that it has room for, in order.
     lines: Vec<Vec<QueuedTask>>,
-    /// When to look again if nothing is claimed.
+    /// When to poll again if nothing is claimed.
     again_at: Option<Micros>,
 }
 
-impl Look {
+impl Candidates {
     fn again_at(&mut self, time: Micros) {
         self.again_at = Some(self.again_at.map_or(time, |earlier| earlier.min(time)));
     }
@@ -81,7 +81,7 @@ pub(super) async fn claim(worker: &Worker, queue: &mut QueueState, order: Order)
         read_usage(worker, task, queue.id.is_keyed, keys, order.count).await?;
     let (now, running) = (usage.now, usage.running.len());
     let revision = usage.revision.unwrap_or_default();
-    let look = match is_by_key {
+    let candidates = match is_by_key {
         true => {
             let width =
                 if queue.missed_at.is_some() { BATCH } else { order.count.max(FEWEST_KEYS) };
@@ -91,7 +91,7 @@ pub(super) async fn claim(worker: &Worker, queue: &mut QueueState, order: Order)
     };
     drop(session);
 
-    let (mut chosen, needs) = choose(look.lines, task, order.admits);
+    let (mut chosen, needs) = choose(candidates.lines, task, order.admits);
     let best = chosen.first().map(|first| task.priority(first.priority));
     chosen.retain(|queued| task.priority(queued.priority) >= order.least_priority);
     chosen.truncate(within_bytes(
@@ -123,12 +123,12 @@ pub(super) async fn claim(worker: &Worker, queue: &mut QueueState, order: Order)
     }
 
     let has_more = best.is_some() || needs > queue.needs;
-    queue.due.set(if has_more { Some(now) } else { look.again_at }, now);
+    queue.due.set(if has_more { Some(now) } else { candidates.again_at }, now);
     queue.note_claim(&tasks, !chosen.is_empty(), worker.longest_rest());
     queue.is_in_backlog = !tasks.is_empty();
     queue.priority = best.unwrap_or(queue.priority);
     queue.needs = needs;
-    // A task that was replaced after the look has not been counted under its new key.
+    // A task that was replaced after the poll has not been counted under its new key.
     let mut counted =
         HashMap::<_, _>::from_iter(chosen.into_iter().map(|queued| (queued.id, queued.limit_key)));
     for task in &mut tasks {
@@ -184,9 +184,9 @@ pub(super) async fn claim_wanted(
             line = session.first_tasks(name, true, &request).await?;
             line.extend(session.first_tasks(name, false, &request).await?);
         }
-        let mut look = Look::default();
-        look.add_line(line, positions.len(), task, usage.now);
-        let mut line = look.lines.concat().into_iter().map(|queued| queued.id);
+        let mut candidates = Candidates::default();
+        candidates.add_line(line, positions.len(), task, usage.now);
+        let mut line = candidates.lines.concat().into_iter().map(|queued| queued.id);
         for at in positions {
             let Wanted { id, has_place, .. } = wanted[at];
             let counted = if has_place { 0 } else { running };
@@ -322,7 +322,7 @@ async fn look_in_line(
     task: &Task,
     keys: &mut KeyTurns,
     usage: Usage,
-) -> Result<Look> {
+) -> Result<Candidates> {
     let starts = starts(session, task, &[""]).await?.remove("");
     let room = room_under(
         task.admission,
@@ -330,9 +330,10 @@ async fn look_in_line(
         starts.as_ref().map_or(0, |starts| starts.count),
     );
     keys.set_cursor("", first_place(usage.running.iter().chain(&usage.oldest), &usage));
-    let mut look = Look { again_at: starts.map(|starts| starts.free_at), ..Look::default() };
-    look.add_line([usage.with_priority, usage.oldest].concat(), room, task, usage.now);
-    Ok(look)
+    let mut candidates =
+        Candidates { again_at: starts.map(|starts| starts.free_at), ..Candidates::default() };
+    candidates.add_line([usage.with_priority, usage.oldest].concat(), room, task, usage.now);
+    Ok(candidates)
 }
 
 /// Asks about up to `width` keys that have room, for `count` tasks in all.
@@ -342,8 +343,8 @@ async fn look_by_key(
     keys: &mut KeyTurns,
     usage: Usage,
     (count, width): (usize, usize),
-) -> Result<Look> {
-    let (name, now, mut look) = (task.name(), usage.now, Look::default());
+) -> Result<Candidates> {
+    let (name, now, mut candidates) = (task.name(), usage.now, Candidates::default());
     keys.wake(now);
     keys.note_arrivals(&usage.newest, now);
     if let Some((after, size)) = keys.page_wanted(usage.running.len()) {
@@ -388,7 +389,7 @@ async fn look_by_key(
             Some((0, free_at)) if running_of(key).is_empty() => {
                 leaving.push((key.clone(), Some(free_at)))
             }
-            Some((0, free_at)) => look.again_at(free_at),
+            Some((0, free_at)) => candidates.again_at(free_at),
             left => {
                 let count = left.map_or_else(|| room(key, 0), |(left, _)| left).min(share);
                 requests.push(KeyRequest { limit_key: key, count, due_at, id });
@@ -414,7 +415,7 @@ async fn look_by_key(
                     key,
                     first_place(tasks.iter().chain(running_of(key).iter().copied()), &usage),
                 );
-                look.add_line(tasks, count, task, now);
+                candidates.add_line(tasks, count, task, now);
                 idle.remove(key);
             }
             None if running_of(key).is_empty() => leaving.push((key.to_owned(), None)),
@@ -427,8 +428,8 @@ async fn look_by_key(
         keys.served(&idle, usage.running.len());
     }
     if goes_on || keys.is_sweeping(usage.running.len()) {
-        look.again_at(now);
+        candidates.again_at(now);
     }
-    keys.next_wake_up().into_iter().for_each(|time| look.again_at(time));
-    Ok(look)
+    keys.next_wake_up().into_iter().for_each(|time| candidates.again_at(time));
+    Ok(candidates)
 }

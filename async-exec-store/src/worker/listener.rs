@@ -13,7 +13,7 @@ use super::shared::Worker;
 
 /// After a notification. Transactions that commit beside the one that sent it send none of their own,
 /// and end soon after it: the second wait is for a slow disk.
-const FURTHER_LOOKS: [Duration; 2] = [Duration::from_millis(15), Duration::from_millis(150)];
+const FURTHER_POLLS: [Duration; 2] = [Duration::from_millis(15), Duration::from_millis(150)];
 
 /// A worker that falls further behind than this many announcements polls instead.
 const BUFFERED: usize = 256;
@@ -90,9 +90,9 @@ async fn look_again(worker: &Worker, heard: &Notify) {
         if !is_heard {
             heard.notified().await;
         }
-        sleep(FURTHER_LOOKS[0]).await;
+        sleep(FURTHER_POLLS[0]).await;
         hint(worker, None);
-        is_heard = timeout(FURTHER_LOOKS[1], heard.notified()).await.is_ok();
+        is_heard = timeout(FURTHER_POLLS[1], heard.notified()).await.is_ok();
         if !is_heard {
             hint(worker, None);
         }

@@ -31,6 +31,7 @@
 
 mod activity;
 mod claims;
+mod decode;
 mod definition;
 mod dispatcher;
 mod heartbeat;
@@ -56,6 +57,7 @@ use tokio::time::{sleep, timeout};
 
 use self::activity::{ActivityReporter, Tallies};
 use self::claims::Claims;
+pub use self::decode::{Decode, Payload};
 pub use self::definition::{
     Attempt, DeclaredEntry, DurableDef, DurableEntry, KeySource, Output, Shape,
 };
@@ -64,7 +66,6 @@ use self::dispatcher::Dispatcher;
 use self::lender::Lender;
 pub(crate) use self::listener::{Announcement, announce};
 pub(crate) use self::payload::check_read_back;
-pub use self::payload::{Decode, Payload};
 use self::recorder::Recorder;
 pub(crate) use self::shared::{Tuning, Warner, Worker};
 use crate::backend::{Backend, Writes};

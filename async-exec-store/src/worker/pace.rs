@@ -34,14 +34,14 @@ impl Pace {
 /// The pace of an executor, from its count of completed tasks.
 #[derive(Default)]
 pub(super) struct Turnover {
-    last_look: Option<(Instant, u64)>,
+    last_sample: Option<(Instant, u64)>,
     pace: Pace,
 }
 
 impl Turnover {
     pub(super) fn per_moment(&mut self, completed: u64, now: Instant) -> usize {
-        let last_look = self.last_look.replace((now, completed));
-        if let Some((_, before)) = last_look.filter(|(at, _)| now.duration_since(*at) < MOMENT) {
+        let last_sample = self.last_sample.replace((now, completed));
+        if let Some((_, before)) = last_sample.filter(|(at, _)| now.duration_since(*at) < MOMENT) {
             self.pace.add((completed - before) as usize, now);
         }
         self.pace.per_moment(now)

@@ -8,28 +8,13 @@
 use std::collections::{BTreeMap, HashSet};
 
 use serde_json::Value;
-use serde_json::value::RawValue;
 
+use super::decode::decoded;
 use super::definition::{Attempt, DurableDef};
-use crate::model::json::discreet;
 
 const DECOY: &str = "async-exec decoy";
 /// Of the fields beside one, so many tell objects of different kinds apart.
 const MOST_NEIGHBOURS: usize = 64;
-
-pub type Decode<T> = fn(&Payload<'_>) -> Result<T, String>;
-
-/// A stored call's arguments.
-pub struct Payload<'a> {
-    pub(crate) whole: &'a str,
-    pub(crate) arguments: BTreeMap<String, &'a RawValue>,
-}
-
-pub(super) fn decoded<T>(whole: &str, decode: Decode<T>) -> Result<T, String> {
-    let arguments = serde_json::from_str(whole).map_err(|error| discreet(&error))?;
-    let decode = std::panic::AssertUnwindSafe(|| decode(&Payload { whole, arguments }));
-    std::panic::catch_unwind(decode).unwrap_or_else(|_| Err("decoding it panicked".to_owned()))
-}
 
 /// For an enqueue: this release must make the same call of the payload again.
 pub(crate) fn check_read_back(payload: &str, task: &DurableDef) -> Result<(), String> {

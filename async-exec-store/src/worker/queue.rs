@@ -62,7 +62,7 @@ pub(super) struct QueueState {
     pub(super) needs: Admits,
     pub(super) is_paused: bool,
     pub(super) due: Due,
-    /// Where its first task was at the last look, if that was due.
+    /// Where its first task was at the last poll, if that was due.
     first: Option<Position>,
     /// Where the next claim begins. It is set only in a backlog, since a task can be committed behind
     /// it. A poll finds such a task, and so does the claim from the start that ends each backlog.

@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use async_exec_runtime::__private::Body;
-use async_exec_runtime::spi::{Ending, Offer, StoredContext};
+use async_exec_runtime::spi::{AttemptOutcome, Offer, StoredContext};
 use tokio::time::{Instant, sleep_until};
 
 use super::claims::{Claims, Origin, Running};
+use super::decode::{Decode, decoded};
 use super::definition::{Output, Task};
-use super::payload::{Decode, decoded, whole_attempt};
+use super::payload::whole_attempt;
 use super::room::{Blocked, own_room};
 use super::shared::Worker;
 use crate::model::json::discreet;
@@ -20,11 +21,11 @@ const CRASHES_OF_A_DEAD_TASK: u32 = 5;
 
 pub(super) async fn keep_starting(worker: &Worker) {
     loop {
-        let next_look = take_back_late(worker);
+        let next_check = take_back_late(worker);
         start_waiting(worker);
         tokio::select! {
             () = worker.claims.may_start.notified() => {}
-            () = sleep_until(next_look.unwrap_or_else(Instant::now)), if next_look.is_some() => {}
+            () = sleep_until(next_check.unwrap_or_else(Instant::now)), if next_check.is_some() => {}
         }
     }
 }
@@ -141,12 +142,12 @@ pub(super) fn start(worker: &Worker, claimed: Claimed, origin: Origin, is_on_loa
     // Its arguments would be only half read.
     let on_dead = definition.on_dead.filter(|_| attempt.is_ok() || misfits < MOST_MISFITS);
     let (claims, ended) = (Arc::clone(&worker.claims), Arc::clone(&context));
-    let end = move |ending| claims.end(&origin, id, outcome(ending, &ended, on_dead));
+    let end = move |attempt| claims.end(&origin, id, outcome(attempt, &ended, on_dead));
     let (attempt, locals) = match attempt {
         Ok(attempt) => attempt,
         Err(why) => {
             let message = context.report(format!("task {id} is parked as dead: {why}"), None, None);
-            return end(Ending::Failed { attempt: attempts, message, retry_in: None });
+            return end(AttemptOutcome::Failed { attempt: attempts, message, retry_in: None });
         }
     };
     let (output, run) = (Output(Arc::clone(&context)), Arc::clone(&context));
@@ -186,12 +187,12 @@ fn stored_context(json: Option<String>) -> Result<StoredContext, String> {
     Ok(StoredContext(texts.unwrap_or_default()))
 }
 
-fn outcome(ending: Ending, run: &RunContext, on_dead: Option<Decode<NewTask>>) -> Outcome {
-    match ending {
-        Ending::Succeeded => Outcome::Succeeded(run.take_value()),
-        Ending::Interrupted => Outcome::HandedBack,
-        Ending::Suspended => run.take_suspension(),
-        Ending::Failed { attempt, message: error, retry_in } => {
+fn outcome(attempt: AttemptOutcome, run: &RunContext, on_dead: Option<Decode<NewTask>>) -> Outcome {
+    match attempt {
+        AttemptOutcome::Succeeded => Outcome::Succeeded(run.take_value()),
+        AttemptOutcome::Interrupted => Outcome::HandedBack,
+        AttemptOutcome::Suspended => run.take_suspension(),
+        AttemptOutcome::Failed { attempt, message: error, retry_in } => {
             let on_dead = on_dead.filter(|_| retry_in.is_none());
             let on_dead = on_dead.and_then(|call| decoded(&run.facts.payload, call).ok());
             let on_dead = on_dead

@@ -28,7 +28,9 @@ pub(crate) fn program(name: &str) -> PathBuf {
     let places = versions.map(|version| version.path().join("bin"));
     let places = places.chain(std::env::split_paths(&path)).chain(["/usr/sbin".into()]);
     places.map(|place| place.join(name)).find(|file| file.is_file()).unwrap_or_else(|| {
-        panic!("`{name}` is missing; install the packages that docs/testing.md names")
+        panic!(
+            "`{name}` is missing; install the packages that docs/reference/project-tests.md names"
+        )
     })
 }
 

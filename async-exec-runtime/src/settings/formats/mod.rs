@@ -26,14 +26,14 @@ const STACK_BYTES: usize = 32 << 20;
 
 /// `path` is one of the location's files.
 pub(super) fn read(location: &Location, path: &Path) -> Result<Vec<Pairs>, String> {
-    let ending = match location {
+    let extension = match location {
         Location::Tree(_) => return read_tree(path).map(|pairs| vec![pairs]),
-        Location::File(_, Some(ending)) => ending.as_ref(),
+        Location::File(_, Some(extension)) => extension.as_ref(),
         _ => path.extension().unwrap_or_default(),
     };
     std::thread::scope(|scope| {
         let thread = std::thread::Builder::new().stack_size(STACK_BYTES);
-        let reader = thread.spawn_scoped(scope, || read_here(path, ending));
+        let reader = thread.spawn_scoped(scope, || read_here(path, extension));
         let reader = reader.map_err(|error| format!("there is no thread to read it: {error}"))?;
         reader.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     })
@@ -76,13 +76,13 @@ fn read_bytes(path: &Path) -> Result<Vec<u8>, String> {
     Ok(bytes)
 }
 
-fn read_here(path: &Path, ending: &OsStr) -> Result<Vec<Pairs>, String> {
+fn read_here(path: &Path, extension: &OsStr) -> Result<Vec<Pairs>, String> {
     let bytes = read_bytes(path)?;
     let (text, _, _) = encoding_rs::UTF_8.decode(&bytes);
     if text.contains('\0') {
         return Err("it holds NUL characters; save it as UTF-8".into());
     }
-    let documents = match ending.to_ascii_lowercase().to_str() {
+    let documents = match extension.to_ascii_lowercase().to_str() {
         Some("toml") => tree::flatten(&[toml::parse(&text)?])?,
         Some("yml" | "yaml") => tree::flatten(&yaml::parse(&text)?)?,
         Some("properties") => properties::parse(&text)?,

@@ -5,7 +5,7 @@ use crate::backend::within;
 use crate::model::{NewTask, Result, check_format, within_bytes};
 use crate::sql::database::Database;
 use crate::sql::rows::by_name;
-use crate::sql::wire::{LIST_BYTES, Param, Reply, Wire, json_arrays, params};
+use crate::sql::wire::{LIST_BYTES, Param, ResultSet, Wire, json_arrays, params};
 
 /// A statement has a power of two up to this, so that few are kept prepared.
 const MOST_ROWS: usize = 256;
@@ -37,7 +37,7 @@ async fn run(
     wire: &mut Wire<'_, MySql>,
     sql: String,
     params: &[Param<'_>],
-) -> Result<Reply<MySql>> {
+) -> Result<ResultSet<MySql>> {
     let mut preparing = Preparing(Some(wire.connection));
     if let Some(connection) = &mut preparing.0 {
         let prepare =

@@ -2,8 +2,8 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
+use super::common::{Session, literal};
 use super::queue::{BY_QUEUE, QUEUED, in_order, in_queue};
-use super::{Session, literal};
 use crate::backend::Limits;
 use crate::model::units::micros;
 use crate::model::{

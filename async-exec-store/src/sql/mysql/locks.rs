@@ -1,6 +1,6 @@
 //! Locks in the `shedlock` and `async_exec_lock` tables.
 
-use super::literal;
+use super::common::literal;
 use crate::model::Change;
 use crate::model::units::micros;
 use crate::sql::database::Database;

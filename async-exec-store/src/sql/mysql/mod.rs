@@ -5,6 +5,7 @@
 //! the time of its beginning in `@now`. Beside a `JSON_TABLE`, MySQL must be told which table to lock,
 //! in a versioned comment that MariaDB skips.
 
+mod common;
 mod enqueue;
 mod limits;
 mod locks;
@@ -14,28 +15,12 @@ mod schedules;
 mod steps;
 
 use sqlx::MySql;
-use sqlx::mysql::{MySqlDatabaseError, MySqlQueryResult};
+use sqlx::mysql::MySqlQueryResult;
 
+use self::common::has_number;
 use super::database::{Database, Migration, Mode, StepStatements, migrations};
 use super::wire::{Wire, driver};
-use crate::model::{NewTask, Result, StoreError};
-
-type Session = super::session::Session<MySql>;
-
-/// Any text as a constant, whatever the session's settings. Plain text stays legible.
-fn literal(text: &str) -> String {
-    match text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b" _-.,:".contains(&byte)) {
-        true => format!("'{text}'"),
-        false => format!("_utf8mb4 X'{}'", hex::encode(text)),
-    }
-}
-
-fn has_number(error: &StoreError, number: u16) -> bool {
-    let error = error.as_sqlx().and_then(sqlx::Error::as_database_error);
-    error
-        .and_then(|error| error.try_downcast_ref())
-        .is_some_and(|error: &MySqlDatabaseError| error.number() == number)
-}
+use crate::model::{NewTask, Result};
 
 driver!(MySql, sqlx::mysql::MySqlRow, |end: &MySqlQueryResult| end.last_insert_id() as i64);
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use sqlx::MySql;
 
-use super::{Session, literal};
+use super::common::{Session, literal};
 use crate::backend::Queues;
 use crate::model::units::{Micros, micros};
 use crate::model::{

@@ -1,7 +1,7 @@
 use async_exec_runtime::__private::StoredSchedule;
 use async_trait::async_trait;
 
-use super::Session;
+use super::common::Session;
 use crate::backend::Schedules;
 use crate::model::units::Micros;
 use crate::model::{NewTask, Result, ScheduleRow};

@@ -2,8 +2,8 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
+use super::common::{NOW, Session, array, literal};
 use super::queue::{DROP_A_FROZEN_READER, QUEUED, in_queue};
-use super::{NOW, Session, array, literal};
 use crate::backend::Limits;
 use crate::model::units::micros;
 use crate::model::{

@@ -1,6 +1,6 @@
 //! Locks in the `shedlock` and `async_exec_lock` tables, with the history of runs.
 
-use super::{NOW, literal};
+use super::common::{NOW, literal};
 use crate::model::Change;
 use crate::model::units::micros;
 use crate::sql::locks::LockStatements;

@@ -4,6 +4,7 @@
 //! turns off every plan but a walk along an index, and each statement leaves the planner only one
 //! index that it could use. Lists are arrays, which keeps the set of statements fixed.
 
+mod common;
 mod enqueue;
 mod limits;
 mod listener;
@@ -16,24 +17,11 @@ mod steps;
 use sqlx::postgres::PgConnectOptions;
 use sqlx::{Connection, PgConnection, PgPool, Postgres};
 
+use self::common::{NOW, array};
 use super::database::{Database, Migration, Mode, StepStatements, in_any_case, migrations};
-use super::wire::{Wire, driver, numbers};
+use super::wire::{Wire, driver};
 use crate::backend::Hint;
 use crate::model::{NewTask, Result, StoreError};
-
-type Session = super::session::Session<Postgres>;
-
-/// When the transaction began.
-const NOW: &str = "(date_part('epoch', now()) * 1000000)::bigint";
-
-/// Any text as a constant, whatever the session's settings.
-fn literal(text: &str) -> String {
-    format!("E'{}'", text.replace('\\', "\\\\").replace('\'', "''"))
-}
-
-fn array(list: impl IntoIterator<Item = i64>) -> String {
-    format!("'{{{}}}'::bigint[]", numbers(list))
-}
 
 driver!(Postgres, sqlx::postgres::PgRow, |_| 0);
 

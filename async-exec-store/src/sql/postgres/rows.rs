@@ -1,6 +1,6 @@
 use async_trait::async_trait;
 
-use super::{NOW, Session, array};
+use super::common::{NOW, Session, array};
 use crate::backend::Rows;
 use crate::model::{Changes, EndedRow, KeyRow, MOST_FAILURES, Result, TaskRow, WaitsFor};
 use crate::sql::rows::{ENDED_ROW, TASK_ROW};

@@ -2,8 +2,8 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
+use super::common::{Session, TICK, json};
 use super::queue::{QUEUED, queue};
-use super::{Session, TICK, json};
 use crate::backend::{Limits, Transaction};
 use crate::model::units::micros;
 use crate::model::{

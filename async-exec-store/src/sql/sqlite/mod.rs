@@ -1,5 +1,6 @@
 //! SQLite. It has one writer at a time, so there are no rows to skip, and no round trips to save.
 
+mod common;
 mod enqueue;
 mod file;
 #[cfg(feature = "test-kit")]
@@ -25,15 +26,6 @@ use super::wire::{Wire, driver};
 use crate::backend::DEADLINE;
 use crate::model::statements::sqlite_now;
 use crate::model::{ErrorKind, NewTask, Result, StoreError};
-
-type Session = super::session::Session<Sqlite>;
-
-/// The clock counts whole milliseconds, so a wait that must not end early is this much longer.
-const TICK: i64 = 1000;
-
-fn json(list: impl IntoIterator<Item = i64>) -> String {
-    format!("[{}]", super::wire::numbers(list))
-}
 
 driver!(Sqlite, sqlx::sqlite::SqliteRow, |_| 0);
 

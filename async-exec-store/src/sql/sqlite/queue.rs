@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
-use super::{Session, json};
+use super::common::{Session, json};
 use crate::backend::{Queues, Transaction};
 use crate::model::units::{Micros, micros};
 use crate::model::{Batch, Claim, ClaimRequest, Expiry, Held, Poll, Result, Upkeep};

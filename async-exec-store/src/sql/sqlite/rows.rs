@@ -1,6 +1,6 @@
 use async_trait::async_trait;
 
-use super::Session;
+use super::common::Session;
 use crate::backend::Rows;
 use crate::model::{Changes, EndedRow, KeyRow, MOST_FAILURES, Result, TaskRow};
 use crate::sql::rows::{ENDED_ROW, TASK_ROW};

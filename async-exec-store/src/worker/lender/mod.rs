@@ -23,15 +23,14 @@ mod plan;
 mod scene;
 
 use std::collections::HashMap;
-use std::time::Duration;
 
 use async_exec_runtime::spi::StoredWaits;
 use tokio::time::{Instant, sleep_until};
 
 use self::chains::{Chains, Reached, read_rows};
-use self::notes::Notes;
+use self::notes::{LONG_WAIT, Notes};
 use self::plan::{Loan, Plan, free_slots, has_room};
-use self::scene::{Run, Scene};
+use self::scene::{Scene, SceneRun};
 use super::claims::Origin;
 use super::limited::{self, Wanted};
 use super::shared::{BackOff, Warner, Worker};
@@ -40,8 +39,6 @@ use crate::backend::Purpose;
 use crate::model::units::random_id;
 use crate::model::{Claim, Claimed, Poll, Result, TaskRow};
 
-/// After this a run's waits are written to the store, a replica counts as stuck, and a drain hands a run back.
-const LONG_WAIT: Duration = Duration::from_secs(1);
 /// In one claim. Their payloads' sizes are not known beforehand.
 const MOST_LOANS: usize = 32;
 
@@ -157,7 +154,7 @@ impl<'a> Lender<'a> {
         Ok(if may_lend && self.lend(&scene, &reached).await? { Next::AtOnce } else { Next::Soon })
     }
 
-    fn waits_in_a_place(&self, run: &Run) -> bool {
+    fn waits_in_a_place(&self, run: &SceneRun) -> bool {
         !run.awaits.is_empty() && self.worker.tasks[run.task].admission.cluster_limit.is_some()
     }
 

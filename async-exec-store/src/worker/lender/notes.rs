@@ -4,10 +4,14 @@ use std::collections::HashMap;
 
 use tokio::time::Instant;
 
-use super::LONG_WAIT;
 use super::scene::Scene;
 use crate::backend::{self, Backend};
 use crate::model::{Claim, Result, TaskRow};
+
+use std::time::Duration;
+
+/// After this a run's waits are written to the store, a replica counts as stuck, and a drain hands a run back.
+pub(super) const LONG_WAIT: Duration = Duration::from_secs(1);
 
 /// So many of a run's waits are written. When those have ended, the next are.
 pub(super) const MOST_AWAITS: usize = 50;

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use async_exec_runtime::spi::Awaited;
 
 use super::chains::Reached;
-use super::scene::{Run, Scene};
+use super::scene::{Scene, SceneRun};
 use crate::model::{Claim, Poll, TaskRow, WaitsFor};
 use crate::worker::Worker;
 use crate::worker::limited::Wanted;
@@ -34,7 +34,7 @@ pub(super) struct Plan<'a> {
     room: usize,
     /// By task, those to claim.
     pub(super) to_claim: BTreeMap<usize, Vec<(Wanted, Loan)>>,
-    /// By id, those that have been claimed ahead of a slot.
+    /// By id, those that have been prefetched.
     pub(super) prefetched: Vec<(i64, Loan)>,
 }
 
@@ -78,7 +78,7 @@ impl<'a> Plan<'a> {
         if !is_prefetched && !row.is_queued() {
             return;
         }
-        let can_lend_place = |run: &&Run| {
+        let can_lend_place = |run: &&SceneRun| {
             let has_its_key = |own: &TaskRow| own.limit_key == row.limit_key;
             run.task == task
                 && holders.get(&run.claim.id).is_some_and(has_its_key)

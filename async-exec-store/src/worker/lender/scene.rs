@@ -7,7 +7,7 @@ use async_exec_runtime::spi::{Awaited, Started, StoredWaits};
 use crate::model::Claim;
 use crate::worker::Worker;
 
-pub(super) struct Run {
+pub(super) struct SceneRun {
     pub(super) claim: Claim,
     pub(super) task: usize,
     pub(super) started: Arc<Started>,
@@ -16,7 +16,7 @@ pub(super) struct Run {
 }
 
 pub(super) struct Scene {
-    pub(super) runs: Vec<Run>,
+    pub(super) runs: Vec<SceneRun>,
     pub(super) waits: Vec<Awaited>,
     /// How many runs wait for nothing.
     pub(super) at_work: usize,
@@ -29,7 +29,7 @@ impl Scene {
             let running = state.running.iter().filter(|_| waits.may_have_any());
             let runs = running.filter_map(|(&claim, run)| {
                 let started = run.started.clone()?;
-                Some(Run { claim, task: run.origin.task, started, awaits: Vec::new() })
+                Some(SceneRun { claim, task: run.origin.task, started, awaits: Vec::new() })
             });
             (Vec::from_iter(runs), state.running.len())
         };
@@ -41,12 +41,12 @@ impl Scene {
         Self { runs, waits, at_work }
     }
 
-    pub(super) fn run_of(&self, id: i64) -> Option<&Run> {
+    pub(super) fn run_of(&self, id: i64) -> Option<&SceneRun> {
         self.runs.iter().find(|run| run.claim.id == id)
     }
 
     /// The runs that wait for this handle, themselves or through their descendants.
-    pub(super) fn ancestors<'a>(&'a self, wait: &'a Awaited) -> impl Iterator<Item = &'a Run> {
+    pub(super) fn ancestors<'a>(&'a self, wait: &'a Awaited) -> impl Iterator<Item = &'a SceneRun> {
         wait.ancestors.iter().map(|&run| &self.runs[run])
     }
 

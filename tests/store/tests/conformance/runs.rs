@@ -53,8 +53,8 @@ async fn a_run_on_one_replica_is_seen_from_any(kind: Kind) {
 async fn the_history_is_bounded_and_shows_a_lost_run(kind: Kind) {
     let bed = Bed::new(kind).await;
     let store = bed.store().await;
-    let run = |number, ending: Option<&'static str>| LockRequest {
-        run: RunNote { tick: Duration::from_secs(number), ending: ending.map(|it| (it, None)) },
+    let run = |number, outcome: Option<&'static str>| LockRequest {
+        run: RunNote { tick: Duration::from_secs(number), outcome: ending.map(|it| (it, None)) },
         ..request(Turn::Unscheduled)
     };
     // The last never begins.

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use async_exec_core::ZoneRules;
 
-use super::schedule::Schedule;
+use crate::scheduler::schedule::Schedule;
 use crate::spi::{Duty, History, LastRun, Period};
 
 /// A replica that excludes the job for this long beside one that runs it is no step of a rollout.
