@@ -81,8 +81,13 @@ impl Situation {
         let lost = self.shared_jobs().into_iter().flat_map(|shared| &shared.lost);
         let lost = lost.filter(|replica| replica.seen_at + RECENT > Utc::now()).map(|replica| {
             let when = relative(replica.seen_at, Utc::now());
+            let is_back = self.shared_jobs().is_some_and(|shared| shared.is_up(&replica.name));
+            let back = if is_back { ", and is up again" } else { "" };
             Finding::new(
-                format!("replica `{}` fell silent {when} without shutting down", replica.name),
+                format!(
+                    "replica `{}` fell silent {when} without shutting down{back}",
+                    replica.name
+                ),
                 "?#replicas",
             )
         });

@@ -11,6 +11,8 @@ use crate::health;
 use crate::store::checked_name;
 
 const RUNS_READ: usize = 10;
+/// A tick for which no run has begun after this long, beside its jitter, is missed.
+const GRACE: Duration = Duration::from_secs(60);
 
 /// What the store says of jobs and replicas.
 pub(crate) struct SharedJobs {
@@ -23,6 +25,10 @@ pub(crate) struct SharedJobs {
 }
 
 impl SharedJobs {
+    pub(crate) fn is_up(&self, replica: &str) -> bool {
+        self.replicas.iter().any(|up| up.name == replica)
+    }
+
     /// It reads the whole history of the job that is `opened`.
     pub(crate) async fn read(
         store: &Store,
@@ -153,11 +159,11 @@ impl<'a> ListedJob<'a> {
                 jobs[at].paused_on.push(&replica.name);
             }
         }
-        jobs.iter_mut().for_each(|job| job.add_history(shared, overdue_after));
+        jobs.iter_mut().for_each(|job| job.add_history(shared));
         jobs
     }
 
-    fn add_history(&mut self, shared: &'a SharedJobs, overdue_after: Duration) {
+    fn add_history(&mut self, shared: &'a SharedJobs) {
         // The store's word is the more recent.
         self.is_paused_everywhere = shared.paused.contains(self.name);
         self.is_history_known =
@@ -169,7 +175,7 @@ impl<'a> ListedJob<'a> {
             return;
         };
         let next = runs.iter().map(|run| run.tick).max().and_then(|last| declared.tick_after(last));
-        let grace = overdue_after.saturating_add(declared.jitter);
+        let grace = GRACE.saturating_add(declared.jitter);
         self.missed_tick =
             next.filter(|&tick| (Utc::now() - tick).to_std().is_ok_and(|late| late > grace));
     }

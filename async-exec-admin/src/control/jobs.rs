@@ -11,7 +11,7 @@ use serde_json::json;
 use super::{NamedPath, change, name_and_action};
 use crate::access::Authorized;
 use crate::problem::Problem;
-use crate::store::{checked_name, ping, read};
+use crate::store::{briefly, checked_name, ping, read};
 use crate::{Context, LOG_TARGET};
 
 /// How long `run` waits to hear whether the run begins.
@@ -40,6 +40,15 @@ pub(crate) async fn here(
 async fn run(context: &Context, job: &JobHandle) -> Result<bool, Problem> {
     if job.status().lock.is_some() || context.handle.awaits_pauses() {
         ping(&context.handle).await.map_err(Problem::store)?;
+    }
+    if let Some(store) = context.store.as_ref().filter(|_| job.status().lock.is_some()) {
+        let unwritable = |why| {
+            Problem::new(
+                StatusCode::SERVICE_UNAVAILABLE,
+                format!("the store cannot be written: {why}"),
+            )
+        };
+        briefly(store.check_writable()).await.map_err(unwritable)?;
     }
     match tokio::time::timeout(START_WITHIN, job.start_run()).await {
         Ok(Err(refusal)) => Err(Problem::new(StatusCode::CONFLICT, refusal.to_string())),

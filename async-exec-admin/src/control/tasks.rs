@@ -1,10 +1,11 @@
 //! Durable tasks: by id, by name, or all that are dead.
 
-use async_exec_store::{Applied, TaskAction, TaskDefinition};
+use async_exec_store::{Applied, Store, TaskAction, TaskDefinition, TaskStatus};
 use axum::Json;
 use axum::extract::rejection::{PathRejection, QueryRejection};
 use axum::extract::{Path, Query};
 use axum::http::StatusCode;
+use chrono::{DateTime, Utc};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -59,13 +60,40 @@ fn parse_ids(list: &str) -> Result<Vec<i64>, Problem> {
     list.split(',').map(parse_id).collect()
 }
 
+/// With `until`, a request is only for the sleep or the wait that ends at that time.
+#[derive(Deserialize)]
+pub(crate) struct SeenWait {
+    until: Option<DateTime<Utc>>,
+}
+
+impl SeenWait {
+    /// Someone else may have ended that wait, and the task may be in its next.
+    async fn check(&self, store: &Store, id: i64) -> Result<(), Problem> {
+        let Some(until) = self.until else { return Ok(()) };
+        match read(store.task(id)).await? {
+            Some(task) if task.status == TaskStatus::Waiting && task.due_at == Some(until) => {
+                Ok(())
+            }
+            _ => Err(Problem::new(
+                StatusCode::CONFLICT,
+                format!("task {id} has gone on from that step"),
+            )),
+        }
+    }
+}
+
 pub(crate) async fn by_ids(
     Authorized(context): Authorized,
     path: NamedPath,
+    seen: Result<Query<SeenWait>, QueryRejection>,
 ) -> Result<Json<Value>, Problem> {
     let (list, name) = name_and_action(path, &ACTIONS.map(|(name, _)| name))?;
     let (store, ids, (_, action)) =
         (context.needs_task_store()?, parse_ids(&list)?, action_named(name)?);
+    let Query(seen) = seen?;
+    for &id in &ids {
+        seen.check(&store, id).await?;
+    }
     change((format!("tasks {list}"), name), async move {
         let (mut changed, mut stopping, mut refusals) = (Vec::new(), Vec::new(), Vec::new());
         for (&id, applied) in ids.iter().zip(store.apply(action, &ids).await?) {
@@ -94,10 +122,12 @@ pub(crate) struct SignalQuery {
 pub(crate) async fn signal(
     Authorized(context): Authorized,
     query: Result<Query<SignalQuery>, QueryRejection>,
+    seen: Result<Query<SeenWait>, QueryRejection>,
     value: String,
 ) -> Result<StatusCode, Problem> {
     let (store, Query(SignalQuery { task, name })) = (context.needs_task_store()?, query?);
     let call = context.signals.call(&name, task, &value)?;
+    seen?.check(&store, task).await?;
     change((format!("signal `{name}` of task {task}"), "send"), async move {
         call.send(&store).await?;
         Ok(StatusCode::ACCEPTED)

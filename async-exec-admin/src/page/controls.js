@@ -79,10 +79,11 @@ async function send(button, ticked) {
   return [done, partial === undefined ? "good" : "warn"];
 }
 
-function questionFor(label, ticked) {
+function questionFor(template, ticked) {
   const byName = new Map();
   for (const { dataset } of ticked) byName.set(dataset.name, (byName.get(dataset.name) ?? 0) + 1);
-  return [`${label} the ${tasks(ticked.length)} selected?`, ...[...byName].map(([name, count]) => `${count} × ${name}`)].join("\n");
+  const names = [...byName].map(([name, count]) => `${count} × ${name}`).join("\n");
+  return template.replace("COUNT", tasks(ticked.length)).replace("NAMES", () => names);
 }
 
 async function control(button) {
@@ -97,7 +98,7 @@ async function control(button) {
   pending.add(key);
   // The button may turn into its opposite, which a second Enter must not press.
   focusOn(button.closest("[data-rows] > *, .timeline > *, #bulk, header"));
-  say(`${button.ariaLabel}…`, "warn");
+  say("Sending…", "warn");
   const outcome = await send(button, ticked);
   say(...outcome);
   if (outcome[1] !== "bad") for (const box of ticked ?? []) box.checked = false;

@@ -49,8 +49,10 @@ function markGone(row) {
 
 function morph(old, fresh, holds) {
   const focused = document.activeElement;
+  const around = focused?.closest("section, .subject");
   morphChildren(old, fresh, holds);
   // Moving a row takes the focus from it.
   if (focused?.isConnected && focused !== document.activeElement) focused.focus({ preventScroll: true });
+  else if (!focused?.isConnected && around?.isConnected) focusOn(around);
 }
 

@@ -38,7 +38,7 @@ pub(super) fn section(view: &View<'_>, shared: &Result<SharedJobs, String>) -> M
                     @for replica in lost.iter().take(MOST_NAMED) {
                         li data-key={ "lost " (replica.name) (replica.started_at.timestamp_micros()) } {
                             div {
-                                b .name { (replica.name) } " " span .tag.bad { "lost" }
+                                b .name { (replica.name) } " " span .tag.bad { @if replicas.iter().any(|up| up.name == replica.name) { "an earlier process" } @else { "lost" } }
                                 " " span .dim { "fell silent " (view.time(replica.seen_at)) " without shutting down" }
                             }
                         }

@@ -8,6 +8,7 @@ use crate::filter::{StateFilter, TaskFilter};
 use crate::words::{counted, number};
 
 const MOST_NAMES_ASKED: usize = 20;
+const AFRESH: &str = "A task whose steps were undone starts afresh, even if an undo failed: every step runs again, and its old steps and dead children are deleted.";
 
 #[derive(Clone, Copy)]
 struct Action {
@@ -28,6 +29,25 @@ const WAKE: Action = Action { label: "Wake", name: "wake", ..START };
 const CANCEL: Action =
     Action { label: "Cancel", name: "cancel", done: "cancelled", is_final: true };
 const DELETE: Action = Action { label: "Delete", name: "delete", done: "deleted", is_final: true };
+
+impl Action {
+    fn revives(self) -> bool {
+        self.done == RETRY.done
+    }
+
+    /// Puts the object after the verb, as in "Start all 2 now".
+    fn phrase(self, object: &str) -> String {
+        match self.label.split_once(' ') {
+            Some((verb, adverb)) => format!("{verb} {object} {adverb}"),
+            None => format!("{} {object}", self.label),
+        }
+    }
+}
+
+/// Gives the parameter that holds a request to the sleep or the wait that the page shows.
+pub(super) fn until(task: &TaskRecord) -> String {
+    serde_urlencoded::to_string([("until", task.due_at)]).expect("it is a plain value")
+}
 
 fn actions(state: StateFilter) -> &'static [Action] {
     match state {
@@ -52,21 +72,26 @@ pub(super) fn of_one(view: &View<'_>, task: &TaskRecord) -> Markup {
         .iter()
         .filter(|it| it.name != START.name || is_later);
     html! {
-        @for Action { label, name, done, is_final } in is_asleep.then_some(&WAKE).into_iter().chain(actions) {
-            (view.button(label, &subject, &format!("durable/tasks/{}/{name}", task.id))
-                .leaving(done)
-                .asking(is_final.then(|| format!("{label} {subject}?"))))
+        @for action in is_asleep.then_some(&WAKE).into_iter().chain(actions) {
+            @let guard = if action.name == WAKE.name { format!("?{}", until(task)) } else { String::new() };
+            @let question = match (action.is_final, action.revives() && task.has_steps) {
+                (_, true) => Some(format!("{}?\n{AFRESH}", action.phrase(&subject))),
+                (is_final, _) => is_final.then(|| format!("{}?", action.phrase(&subject))),
+            };
+            (view.button(action.label, &subject, &format!("durable/tasks/{}/{}{guard}", task.id, action.name))
+                .leaving(action.done)
+                .asking(question))
         }
     }
 }
 
-/// The script puts the ids of the ticked rows in place of `SELECTED`, and their names after the question.
+/// The script puts the ids of the ticked rows in place of `SELECTED`, and fills in the question.
 pub(super) fn of_selection(view: &View<'_>) -> Markup {
     html! {
-        @for Action { label, name, done, .. } in actions(view.query.tab()) {
-            (view.button(label, "the selected tasks", &format!("durable/tasks/SELECTED/{name}"))
-                .counting(done)
-                .asking(Some((*label).to_owned())))
+        @for action in actions(view.query.tab()) {
+            (view.button(action.label, "the selected tasks", &format!("durable/tasks/SELECTED/{}", action.name))
+                .counting(action.done)
+                .asking(Some(format!("{}?\nNAMES{}", action.phrase("the COUNT selected"), warning(*action)))))
         }
     }
 }
@@ -95,10 +120,14 @@ pub(super) fn of_all_found(view: &View<'_>, counts: &TaskCounts) -> Markup {
     let tasks = counted(total, &format!("{status} task"));
     let query = TaskFilter { as_of: Some(counts.at), ..filter }.to_query_string();
     html! {
-        @for Action { label, name, done, .. } in actions(tab).iter().filter(|_| total > 0) {
-            (view.button(&format!("{label} all {}", number(total)), "that the filter finds", &format!("durable/found/{name}?{query}"))
-                .counting(done)
-                .asking(Some(format!("{label} {tasks}?\n{}", lines.join("\n")))))
+        @for action in actions(tab).iter().filter(|_| total > 0) {
+            (view.button(&action.phrase(&format!("all {}", number(total))), "of this list", &format!("durable/found/{}?{query}", action.name))
+                .counting(action.done)
+                .asking(Some(format!("{}?\n{}{}", action.phrase(&tasks), lines.join("\n"), warning(*action)))))
         }
     }
+}
+
+fn warning(action: Action) -> String {
+    if action.revives() { format!("\n\n{AFRESH}") } else { String::new() }
 }

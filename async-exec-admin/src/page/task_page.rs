@@ -36,6 +36,9 @@ pub(super) async fn render(view: &View<'_>, situation: &Situation, id: i64) -> M
                     @if task.ended_at.is_none() && situation.diagnosis.queues.get(&task.name).is_some_and(|it| it.is_paused) {
                         span .tag.paused { "its name is paused" }
                     }
+                    @if task.state == TaskState::Running && situation.shared_jobs().zip(task.replica.as_ref()).is_some_and(|(shared, name)| !shared.is_up(name)) {
+                        span .tag.bad { "its replica is silent; it runs again after its lease" }
+                    }
                     span .buttons { (task_actions::of_one(view, &task)) }
                     (back)
                 }
@@ -94,7 +97,7 @@ fn attempts(view: &View<'_>, task: &TaskRecord, steps: &[StepRecord]) -> Markup 
     };
     html! {
         section #attempts {
-            header { h3 { "Attempts" } @if !steps.is_empty() { span .dim { "They count anew after each step." } } }
+            header { h3 { "Attempts" } span .dim { "They count anew after a retry by hand" @if !steps.is_empty() { ", and after each step" } "." } }
             ul .panel.flush.entries {
                 @if let Some((verdict, word, time)) = latest {
                     li data-key="latest" {

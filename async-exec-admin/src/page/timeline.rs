@@ -95,7 +95,12 @@ fn entry(view: &View<'_>, task: &TaskRecord, step: &StepRecord) -> Markup {
 }
 
 fn signal_form(view: &View<'_>, task: &TaskRecord, signal: &str) -> Markup {
-    let path = format!("durable/signal{}&task={}", link("name", signal), task.id);
+    let path = format!(
+        "durable/signal{}&task={}&{}",
+        link("name", signal),
+        task.id,
+        super::task_actions::until(task)
+    );
     html! {
         @match view.context.signals.type_of(signal) {
             _ if !view.has_controls() => {},

@@ -24,6 +24,7 @@ pub(super) fn title(findings: &[Finding]) -> String {
         [only] => format!("{verdict}: {}", only.text),
         [first, others @ ..] => format!("{verdict}: {}, and {} more", first.text, others.len()),
     }
+    .replace('`', "")
 }
 
 /// A pause is somebody's decision, so it is pointed to and needs no attention.
@@ -37,7 +38,7 @@ pub(super) fn banner(findings: &[Finding], jobs: &[ListedJob<'_>], store: &Diagn
             @if findings.is_empty() {
                 span { "Nothing that this replica can see needs a person." }
             } @else {
-                ul { @for finding in findings { li data-key=(finding.link) { a href=(finding.link) { (finding.text) } } } }
+                ul { @for finding in findings { li data-key=(finding.link) { a href=(finding.link) { @for (part, at) in finding.text.split('`').zip(0..) { @if at % 2 == 1 { b { (part) } } @else { (part) } } } } } }
             }
             span .pointers {
                 @if paused_jobs > 0 {

@@ -213,6 +213,9 @@ impl Store {
         let applied = ids.iter().zip(results).map(|(&id, result)| match result {
             Edited::Changed => Applied::Changed,
             Edited::Stopping | Edited::Unwinding => Applied::Stopping,
+            Edited::NotFound if action == TaskAction::Delete => {
+                Applied::Refused(format!("task {id} has not ended, or is gone"))
+            }
             Edited::Locked => {
                 Applied::Refused(format!("another transaction has task {id} locked; try again"))
             }

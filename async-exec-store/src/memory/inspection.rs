@@ -12,7 +12,7 @@ pub(super) fn state_of(task: &Task, end: Option<&End>) -> TaskState {
 }
 
 impl Table {
-    fn find(&self, id: i64) -> Option<(&Task, Option<&End>)> {
+    pub(super) fn find(&self, id: i64) -> Option<(&Task, Option<&End>)> {
         let ended = || self.ended.get(&id).map(|(task, end)| (task, Some(end)));
         self.unfinished.get(&id).map(|task| (task, None)).or_else(ended)
     }

@@ -8,7 +8,7 @@ use crate::model::keys::{as_written, lower_case};
 use crate::model::units::{Micros, date};
 use crate::model::{
     ChildCount, ChildOutcome, End, NewTask, Result, ScheduleRow, TaskCounts, TaskQuery, TaskRecord,
-    TaskState, TaskStatus, WaitsFor, trace_id,
+    TaskRow, TaskState, TaskStatus, WaitsFor, trace_id,
 };
 
 type Found<'a> = (&'a Task, Option<&'a End>);
@@ -44,7 +44,19 @@ impl Table {
             && (!query.has_failed || row.attempts > 0)
             && query.error_part.as_ref().is_none_or(has_error)
             && query.parent.is_none_or(is_child_of)
-            && query.as_of.is_none_or(|time| end.map_or(task.stored_at, |end| end.ended_at) <= time)
+            && query.as_of.is_none_or(|time| {
+                end.map_or_else(|| self.last_move(task, now), |end| end.ended_at) <= time
+            })
+    }
+
+    fn last_move(&self, task: &Task, now: Micros) -> Micros {
+        let TaskRow { id, due_at, .. } = task.row;
+        let failed_at =
+            self.failures.get(&id).and_then(|all| Some(all.front()?.at.timestamp_micros()));
+        let steps = self.journals.get(&id).into_iter().flat_map(|journal| journal.steps.values());
+        let times =
+            [task.started_at, failed_at, (due_at <= now).then_some(due_at)].into_iter().flatten();
+        times.chain(steps.map(|step| step.stored_at)).fold(task.stored_at, Micros::max)
     }
 
     /// All that the query finds, in its order.
@@ -85,6 +97,7 @@ impl Table {
             started_at: task.started_at.map(date),
             ended_at: end.map(|end| date(end.ended_at)),
             parent: row.parent_id,
+            has_steps: row.has_steps,
             progress: progress.map(|(done, total)| (done.unsigned_abs(), total.unsigned_abs())),
         }
     }
@@ -114,11 +127,11 @@ impl Search for Session {
         let journal = self.tasks.journals.get(&task);
         let counts =
             journal.into_iter().flat_map(|journal| journal.children.values()).map(|child| {
-                let status = match (child.outcome, self.tasks.unfinished.get(&child.child_id)) {
-                    (Some(ChildOutcome::Done), _) => TaskStatus::Done,
-                    (Some(ChildOutcome::Dead), _) => TaskStatus::Dead,
-                    (None, Some(task)) => task.row.status(self.now),
-                    _ => TaskStatus::Cancelled,
+                let status = match (self.tasks.find(child.child_id), child.outcome) {
+                    (Some((task, end)), _) => status_of(task, end, self.now),
+                    (None, Some(ChildOutcome::Done)) => TaskStatus::Done,
+                    (None, Some(ChildOutcome::Dead)) => TaskStatus::Dead,
+                    (None, _) => TaskStatus::Cancelled,
                 };
                 let undo_id = child.is_undo.then_some(child.child_id);
                 ChildCount { step: child.step, undo_id, status, count: 1 }

@@ -94,7 +94,8 @@ impl TaskQuery {
         Self { parent: Some(id), ..self }
     }
 
-    /// Leaves out those that were stored after this time, or have ended after it.
+    /// Leaves out those that have moved on since this time: they were stored, came due, were claimed, failed,
+    /// stored a step or ended after it.
     pub fn as_of(self, time: DateTime<Utc>) -> Self {
         Self { as_of: Some(time.timestamp_micros()), ..self }
     }

@@ -179,6 +179,8 @@ pub struct TaskRecord {
     pub parent: Option<i64>,
     /// What it has last told `current_task().progress`: done and total.
     pub progress: Option<(u64, u64)>,
+    /// Whether it has begun to store [steps](crate::Store::steps).
+    pub has_steps: bool,
     /// The replica that claimed it last.
     pub replica: Option<String>,
     /// The name of the signal that it waits for.

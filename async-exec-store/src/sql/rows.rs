@@ -226,6 +226,7 @@ impl FromRow for TaskRecord {
             started_at: row.get::<Option<Micros>>("started_at")?.map(date),
             ended_at: time.filter(|_| state.has_ended()).map(date),
             parent: row.get("parent_id")?,
+            has_steps: row.get("has_steps")?,
             progress: done
                 .zip(total)
                 .map(|(done, total)| (done.unsigned_abs(), total.unsigned_abs())),

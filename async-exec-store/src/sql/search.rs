@@ -107,9 +107,15 @@ fn state_conditions<DB: Database>(query: &TaskQuery, is_ended: bool, now: Micros
             "id IN (SELECT child_id FROM async_exec_child WHERE task_id = {parent})"
         ));
     }
-    if let Some(time) = query.as_of {
-        let column = if is_ended { "ended_at" } else { "stored_at" };
-        conditions.push(format!("COALESCE({column}, 0) <= {time}"));
+    match query.as_of {
+        Some(time) if is_ended => conditions.push(format!("ended_at <= {time}")),
+        Some(time) => conditions.push(format!(
+            "COALESCE(stored_at, 0) <= {time} AND COALESCE(started_at, 0) <= {time}
+             AND (due_at <= {time} OR due_at > {now})
+             AND NOT EXISTS (SELECT 1 FROM async_exec_failure WHERE task_id = id AND failed_at > {time})
+             AND NOT EXISTS (SELECT 1 FROM async_exec_step s WHERE task_id = id AND s.stored_at > {time})"
+        )),
+        None => {}
     }
     conditions
 }
@@ -160,7 +166,7 @@ impl<DB: Database> Session<DB> {
 #[async_trait]
 impl<DB: Database> Search for Session<DB> {
     async fn list(&mut self, query: &TaskQuery) -> Result<Vec<TaskRecord>> {
-        const SHARED: &str = "id, name, payload, attempts, crashes, dedup_key, search_key, stored_at, started_at, \
+        const SHARED: &str = "id, name, has_steps, payload, attempts, crashes, dedup_key, search_key, stored_at, started_at, \
             parent_id, progress_done, progress_total, replica, context";
         let columns = |part: &Part, now| {
             match part.is_ended {
@@ -214,12 +220,15 @@ impl<DB: Database> Search for Session<DB> {
         Ok(counts)
     }
 
+    /// A child may have been retried since its parent noted its outcome, so its own row comes first.
     async fn count_children(&mut self, task: i64) -> Result<Vec<ChildCount>> {
         let sql = format!(
             "SELECT step, undo_id, status, COUNT(*) AS count FROM (
                  SELECT step, CASE WHEN is_undo THEN child_id END AS undo_id,
-                        COALESCE(NULLIF(outcome, 'deleted'), (SELECT {} FROM async_exec_task WHERE id = child_id),
-                                 'cancelled') AS status
+                        COALESCE(CASE WHEN outcome = 'done' THEN outcome END,
+                                 (SELECT {} FROM async_exec_task WHERE id = child_id),
+                                 (SELECT state FROM async_exec_ended WHERE id = child_id),
+                                 NULLIF(outcome, 'deleted'), 'cancelled') AS status
                  FROM async_exec_child WHERE task_id = {task}) AS children
              GROUP BY step, undo_id, status",
             status(self.now().await?)

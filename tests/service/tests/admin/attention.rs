@@ -26,7 +26,11 @@ fn until_named(service: &Service, text: &str) -> String {
         Some(found["link"].as_str()?.to_owned())
     });
     let page = service.http.get("/admin").text;
-    assert!(page.contains("<title>Needs attention: ") && page.contains(text), "{page}");
+    assert!(
+        page.contains("<title>Needs attention: ")
+            && page.replace("<b>", "`").replace("</b>", "`").contains(text),
+        "{page}"
+    );
     link
 }
 

@@ -78,7 +78,7 @@ fn a_full_disk_refuses_an_action_and_loses_nothing() {
         .http
         .control("/admin/durable/found/retry?state=dead")
         .assert_refused(503, "disk is full");
-    wait_until("the page", || service.http.get("/admin").text.contains("2,000 dead `mail` tasks"));
+    wait_until("the page", || service.http.get("/admin").text.contains("2,000 dead mail tasks"));
     assert_eq!(database.count("state = 'dead'"), 2000);
 }
 

@@ -59,6 +59,12 @@ fn a_task_is_found_by_its_order_woken_and_signalled(kind: Kind) {
 
     assert_eq!(web.http.control(&format!("/admin/durable/tasks/{id}/wake")).status, 200);
     task(|task| task["signal"] == "approved");
+    for stale in [format!("tasks/{id}/wake?"), format!("signal?task={id}&name=approved&")] {
+        let path = format!("/admin/durable/{stale}until={}", asleep["due"].as_str().unwrap());
+        let answer =
+            web.http.send("POST", &path, &[("authorization", &format!("Bearer {TOKEN}"))], "false");
+        answer.assert_refused(409, "has gone on from that step");
+    }
     let token = [("authorization", &*format!("Bearer {TOKEN}"))];
     let send = |name, value| {
         web.http.send(

@@ -77,7 +77,7 @@ fn one_or_many_are_retried_cancelled_and_deleted(kind: Kind) {
         control("tasks/1,2,3/retry").json(),
         json!({ "changed": [2, 3], "stopping": [], "refusals": ["there is no dead task 1"] })
     );
-    control("tasks/2/delete").assert_refused(409, "no ended task 2");
+    control("tasks/2/delete").assert_refused(409, "task 2 has not ended");
     assert_eq!(control("tasks/1,2/cancel").json()["changed"], json!([1, 2]));
     control("tasks/1/cancel").assert_refused(409, "no waiting or running task 1");
     assert_eq!(control("tasks/1,4/delete").json()["changed"], json!([1, 4]));

@@ -157,7 +157,7 @@ fn ill_health_is_shown_with_its_reasons() {
     });
     let page = open(&service, "/admin");
     store.set_link(Link::Refusing);
-    page.wait_for_text("#health", "job `stuck` is overdue by");
+    page.wait_for_text("#health", "job stuck is overdue by");
     page.wait_for_text("#health", "the store is unreachable: connection refused");
     assert_eq!(page.texts("#jobs .name"), ["stuck", "archive"]);
     assert!(

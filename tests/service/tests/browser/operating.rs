@@ -48,7 +48,12 @@ fn all_the_dead_of_one_name_are_retried_at_once() {
         assert_eq!(database.count("state = 'dead'"), 3045);
         page.answer(is_sure);
         page.click("[data-key='durable/found/retry']");
-        assert_eq!(page.evaluate("window.asked"), "Retry 3,000 dead tasks?\n3,000 × mail");
+        assert!(
+            page.evaluate("window.asked")
+                .as_str()
+                .unwrap()
+                .starts_with("Retry 3,000 dead tasks?\n3,000 × mail\n\n")
+        );
         page.wait_for_refresh();
     }
     page.wait_for_text("#notice.good", "3,000 tasks queued again.");
@@ -70,7 +75,7 @@ fn ticked_rows_stay_ticked_when_others_push_them_off_the_page_and_no_waiting_tas
     page.click(&button("Delete the selected tasks"));
     page.wait_for_text(
         "#notice.warn",
-        "2 tasks deleted. 1 task not changed: there is no ended task 2.",
+        "2 tasks deleted. 1 task not changed: task 2 has not ended, or is gone.",
     );
     assert_eq!(page.evaluate("window.asked"), "Delete the 3 tasks selected?\n3 × mail");
     assert_eq!((database.count("name = 'mail'"), database.count("id = 2")), (1, 1));

@@ -54,7 +54,7 @@ async fn the_history_is_bounded_and_shows_a_lost_run(kind: Kind) {
     let bed = Bed::new(kind).await;
     let store = bed.store().await;
     let run = |number, outcome: Option<&'static str>| LockRequest {
-        run: RunNote { tick: Duration::from_secs(number), outcome: ending.map(|it| (it, None)) },
+        run: RunNote { tick: Duration::from_secs(number), outcome: outcome.map(|it| (it, None)) },
         ..request(Turn::Unscheduled)
     };
     // The last never begins.

@@ -1,5 +1,7 @@
 //! What an operator finds, counts and changes.
 
+use std::sync::atomic::Ordering::SeqCst;
+
 use async_exec_runtime::Inject;
 use async_exec_store::TaskStatus::{
     Cancelled, Dead, Delayed, Done, Due, Retrying, Running, Waiting,
@@ -18,6 +20,8 @@ conformance!(tasks:
     keys_errors_and_names_are_found_in_any_letter_case,
     each_action_changes_only_the_tasks_that_it_is_for,
     a_sleep_is_woken_and_a_wait_is_not,
+    a_task_that_enters_a_status_after_a_count_is_not_among_those_counted,
+    a_step_shows_that_its_dead_undo_was_retried,
     steps_count_their_children_and_name_their_undo,
     activity_adds_up_over_replicas_and_outlasts_the_tasks,
 );
@@ -240,4 +244,50 @@ async fn activity_adds_up_over_replicas_and_outlasts_the_tasks(kind: Kind) {
             .iter()
             .any(|it| !it.longest_wait.is_zero())
     );
+}
+
+async fn a_task_that_enters_a_status_after_a_count_is_not_among_those_counted(kind: Kind) {
+    let bed = Bed::new(kind).await;
+    let store = bed.store().await;
+    let delayed = say("later").delay(HOUR).enqueue(&store).await.unwrap();
+    let ids = store.enqueue_all([gated("held"), naps(), fails_for_now()]).await.unwrap();
+    let now = async || store.count_tasks(TaskQuery::default()).await.unwrap().at;
+    let counted = TaskQuery::default().as_of(now().await);
+    assert_eq!(found(&store, counted.clone().status(Due)).await, ids);
+    let counted_at = now().await;
+    until("the clock to move", async || now().await > counted_at).await;
+    store.pause_tasks("say").await.unwrap();
+    store.apply(TaskAction::Start, &[delayed]).await.unwrap();
+    let _runtime = Probe::new().enable(&store);
+    for status in [Due, Running, Waiting, Retrying] {
+        until("one of it", async || {
+            store.task_ids(TaskQuery::default().status(status)).await.unwrap().len() == 1
+        })
+        .await;
+    }
+    assert_eq!(found(&store, counted).await, [0; 0]);
+}
+
+#[durable_task(retries = 0)]
+async fn needs_release(Inject(probe): Inject<Probe>) -> Result<(), &'static str> {
+    (probe.release.load(SeqCst) > 0).then_some(()).ok_or("not yet")
+}
+
+#[durable_task(retries = 0)]
+async fn has_a_bad_undo(steps: &mut Steps) -> Result<(), String> {
+    steps.run("pay", async || Ok::<_, String>(())).undo(|()| needs_release()).await?;
+    Err("no stock".to_owned())
+}
+
+async fn a_step_shows_that_its_dead_undo_was_retried(kind: Kind) {
+    let (bed, probe) = (Bed::new(kind).await, Probe::new());
+    let store = bed.store().await;
+    let _runtime = probe.enable(&store);
+    let id = has_a_bad_undo().enqueue(&store).await.unwrap();
+    until_state(&store, id, TaskState::Dead).await;
+    let Some((undo, Dead)) = store.steps(id).await.unwrap()[0].undo else { panic!() };
+    probe.release.store(1, SeqCst);
+    store.retry_dead(undo).await.unwrap();
+    until_state(&store, undo, TaskState::Done).await;
+    assert_eq!(store.steps(id).await.unwrap()[0].undo, Some((undo, Done)));
 }
