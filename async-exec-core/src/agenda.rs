@@ -38,7 +38,7 @@ impl Ticks {
     }
 }
 
-/// The first multiple of `period` after `time`.
+/// Returns the first multiple of `period` after `time`.
 pub fn next_multiple(period: Duration, time: Duration) -> Duration {
     time + period - Duration::from_nanos_u128(time.as_nanos() % period.as_nanos())
 }
@@ -55,7 +55,7 @@ impl Series<'_> {
         }
     }
 
-    /// The first tick after any time on the wall clock, where a fixed rate ticks at the multiples of its period.
+    /// Returns the first tick after a time on the wall clock. A fixed rate ticks at the multiples of its period.
     pub fn first_after(self, time: Duration) -> Option<Duration> {
         match self {
             Self::Every(period) => Some(next_multiple(period, time)),
@@ -63,7 +63,7 @@ impl Series<'_> {
         }
     }
 
-    /// The ticks from `first`, which is one, up to `now`.
+    /// Returns the ticks from `first`, which must be a tick, up to `now`.
     pub fn due(self, first: Duration, now: Duration) -> Ticks {
         let now = now.max(first);
         match self {
@@ -83,7 +83,7 @@ impl Series<'_> {
 }
 
 impl Overlap {
-    /// Whether one more run may start while `running` are going.
+    /// Returns whether one more run may start while `running` are going.
     #[doc(hidden)]
     pub fn has_room(self, running: usize) -> bool {
         running < self.room()
@@ -143,7 +143,7 @@ impl Backlog {
         (dropped, SkipReason::Misfire)
     }
 
-    /// The oldest tick.
+    /// Takes the oldest tick.
     pub fn pop(&mut self, series: Series<'_>) -> Option<Duration> {
         let held = self.ticks.take()?;
         if held.count > 1 {

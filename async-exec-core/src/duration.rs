@@ -4,7 +4,7 @@ use crate::ParseError;
 
 const MAX_LENGTH: usize = 128;
 
-/// A century. Keeps every sum of a duration and a point in time far from overflow.
+/// A limit of a century keeps every sum of a duration and a point in time far from overflow.
 pub(crate) const LONGEST: Duration = Duration::from_secs(36_525 * 86_400);
 
 /// Reads a duration: a bare number of milliseconds (`500`), numbers with units (`30s`, `1h 30m`,
@@ -56,7 +56,7 @@ pub fn parse_duration(text: &str) -> Result<Duration, ParseError> {
     }
 }
 
-/// Text that [`parse_duration`] reads back. humantime alone would count in months and years.
+/// Returns text that [`parse_duration`] reads back. humantime alone would count in months and years.
 pub fn format_duration(duration: Duration) -> String {
     let days = duration.as_secs() / 86_400;
     let rest = duration - Duration::from_secs(days * 86_400);

@@ -19,7 +19,7 @@ pub fn resolve(
     })
 }
 
-/// What `text` resolves to with no settings at all, or `None` if it needs one.
+/// Returns what `text` resolves to with no settings at all, or `None` if it needs one.
 pub fn defaults(text: &str) -> Result<Option<String>, ParseError> {
     let mut complete = true;
     let resolved = expand(text, &mut |_, default| {

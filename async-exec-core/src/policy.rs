@@ -4,11 +4,11 @@ use std::fmt;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Overlap {
-    /// The tick is counted as skipped. The default for cron.
+    /// The tick is counted as skipped. This is the default for cron.
     Skip,
-    /// The tick is held until that run ends. The default for every other schedule.
+    /// The tick is held until that run ends. This is the default for every other schedule.
     Queue,
-    /// The tick runs beside it, up to 64 runs of one job at once.
+    /// The tick runs beside that run, up to 64 runs of one job at once.
     Allow,
 }
 
@@ -16,12 +16,12 @@ pub enum Overlap {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Misfire {
-    /// The latest of them runs, and the others are counted as skipped.
+    /// The latest of the ticks runs, and the others are counted as skipped.
     #[default]
     RunOnce,
-    /// All are counted as skipped. A single tick that is less than a minute late still runs.
+    /// All the ticks are counted as skipped. A single tick that is less than a minute late still runs.
     Skip,
-    /// Each runs, oldest first.
+    /// Each tick runs, oldest first.
     CatchUp,
 }
 

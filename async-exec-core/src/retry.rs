@@ -19,28 +19,28 @@ pub struct Retry {
 }
 
 impl Retry {
-    /// Up to `retries` more attempts after the first, one second apart.
+    /// Allows up to `retries` more attempts after the first, one second apart.
     pub const fn times(retries: u32) -> Self {
         let delay = Duration::from_secs(1);
         Self { retries, delay, multiplier: 1.0, jitter: Duration::ZERO, max_delay: LONGEST }
     }
 
-    /// The wait before the first retry.
+    /// Sets the wait before the first retry.
     pub const fn delay(self, delay: Duration) -> Self {
         Self { delay, ..self }
     }
 
-    /// The factor by which each wait grows: at least 1, which is the default.
+    /// Sets the factor by which each wait grows: at least 1, which is the default.
     pub const fn multiplier(self, multiplier: f64) -> Self {
         Self { multiplier, ..self }
     }
 
-    /// The most that is added at random to each wait.
+    /// Sets the most that is added at random to each wait.
     pub const fn jitter(self, jitter: Duration) -> Self {
         Self { jitter, ..self }
     }
 
-    /// The longest wait, jitter included.
+    /// Sets the longest wait, jitter included.
     pub const fn max_delay(self, max_delay: Duration) -> Self {
         Self { max_delay, ..self }
     }
@@ -55,8 +55,8 @@ impl Retry {
         crate::options::multiplier(&self.multiplier.to_string()).map(drop)
     }
 
-    /// The wait after attempt number `attempt` (from 1) has failed, or `None` if it was the last.
-    /// `random` is in `0.0..1.0`.
+    /// Returns the wait after attempt number `attempt` (from 1) has failed, or `None` if it was the
+    /// last. `random` is in `0.0..1.0`.
     #[doc(hidden)]
     pub fn back_off(&self, attempt: u32, random: f64) -> Option<Duration> {
         if attempt > self.retries {

@@ -1,11 +1,11 @@
 //! "Did you mean" for names that people type.
 
-/// Lower case without `-` and `_`, so that `coreSize`, `core_size` and `core-size` compare equal.
+/// Lowers the case and drops `-` and `_`, so that `coreSize`, `core_size` and `core-size` compare equal.
 pub fn relaxed(name: &str) -> String {
     name.chars().filter(|c| !matches!(c, '-' | '_')).flat_map(char::to_lowercase).collect()
 }
 
-/// The candidate with the fewest edits from `typed`, and that number of edits.
+/// Returns the candidate with the fewest edits from `typed`, and that number of edits.
 pub fn nearest<'a>(
     typed: &str,
     candidates: impl IntoIterator<Item = &'a str>,
@@ -18,7 +18,7 @@ pub fn nearest<'a>(
         .min_by_key(|&(_, edits)| edits)
 }
 
-/// "; did you mean `x`?" if a candidate is close enough to be a slip.
+/// Returns "; did you mean `x`?" if a candidate is close enough to be a slip.
 pub fn did_you_mean<'a>(
     typed: &str,
     candidates: impl IntoIterator<Item = &'a str>,
@@ -27,7 +27,7 @@ pub fn did_you_mean<'a>(
     (edits <= (typed.len() / 4).clamp(1, 3)).then(|| format!("; did you mean `{candidate}`?"))
 }
 
-/// [`did_you_mean`], or else the list of all candidates.
+/// Returns [`did_you_mean`], or else the list of all candidates.
 pub fn hint(typed: &str, candidates: &[&str]) -> String {
     did_you_mean(typed, candidates.iter().copied())
         .unwrap_or_else(|| format!("; expected one of: {}", candidates.join(", ")))

@@ -17,12 +17,12 @@ pub(super) struct Fields {
     pub(super) days: u64,
     /// `L` is bit 0, and `L-n` bit `n`.
     pub(super) days_before_last: u32,
-    /// `nW`
+    /// `nW` is bit `n`.
     pub(super) workday_nearest: u32,
-    /// `LW`
+    /// The expression has `LW`.
     pub(super) last_workday: bool,
     pub(super) weekdays: u64,
-    /// `dL`
+    /// `dL` is bit `d`.
     pub(super) last_weekdays: u8,
     /// `d#n` is bit `7 * (n - 1) + d`.
     pub(super) nth_weekdays: u64,
@@ -81,7 +81,7 @@ impl Fields {
         Some(hour * 3600 + self.minutes.trailing_zeros() * 60 + first_second)
     }
 
-    /// The days of the month that begins on `first` which match both day fields.
+    /// Returns the days of the month that begins on `first` which match both day fields.
     fn days_in(&self, first: NaiveDate) -> u64 {
         let last = u32::from(first.num_days_in_month());
         let first_weekday = first.weekday().num_days_from_sunday();

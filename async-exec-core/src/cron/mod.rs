@@ -54,8 +54,8 @@ impl Cron {
         self
     }
 
-    /// The first time strictly after `after` that matches, in `after`'s zone, or `None` if the
-    /// expression never fires again.
+    /// Returns the first time strictly after `after` that matches, in `after`'s zone, or `None` if
+    /// the expression never fires again.
     pub fn next_after<Z: TimeZone>(&self, after: &DateTime<Z>) -> Option<DateTime<Z>> {
         let (zone, start) = (after.timezone(), after.timestamp());
         let offset_at = |seconds: i64| {
@@ -71,8 +71,8 @@ impl Cron {
         Some(DateTime::from_timestamp(next, 0)?.with_timezone(&zone))
     }
 
-    /// As [`next_after`](Self::next_after), in a [`Zone`](crate::Zone) under the bundled rules,
-    /// which can be newer than those of `chrono_tz`.
+    /// Does what [`next_after`](Self::next_after) does, in a [`Zone`](crate::Zone) under the
+    /// bundled rules, which can be newer than those of `chrono_tz`.
     ///
     /// # Errors
     ///

@@ -173,7 +173,7 @@ impl Field {
         (self.min..=self.max).contains(&value).then_some(value)
     }
 
-    /// The values of `*`, `a`, `a-b`, or one of those with a `/step`.
+    /// Returns the values of `*`, `a`, `a-b`, or one of those with a `/step`.
     fn expand(&self, item: &str) -> Option<u64> {
         let is_weekday = self.name == WEEKDAY.name;
         let (range, step) = item.split_once('/').map_or((item, None), |(a, b)| (a, Some(b)));

@@ -57,8 +57,8 @@ impl Cron {
         None
     }
 
-    /// How many ticks lie in `first..=until`, and the last of them. Whole days, hours and minutes
-    /// are counted at once, so that a long suspend does not hold up the timer.
+    /// Returns how many ticks lie in `first..=until`, and the last of them. Whole days, hours and
+    /// minutes are counted at once, so that a long suspend does not hold up the timer.
     pub(crate) fn count_ticks(
         &self,
         first: i64,
@@ -75,7 +75,7 @@ impl Cron {
         (count, last)
     }
 
-    /// The size and last tick of the day, hour or minute that `tick` opens, if all of it is due.
+    /// Returns the size and last tick of the day, hour or minute that `tick` opens, if all of it is due.
     fn block_at(
         &self,
         tick: i64,
@@ -107,7 +107,7 @@ impl Cron {
     }
 }
 
-/// A short cut under `once`: when `wall` runs, if a few looks around the `guess`ed offset settle it.
+/// Returns when `wall` runs under `once`, if a few probes around the `guess`ed offset settle it.
 fn run_for(wall: i64, guess: i64, offset_at: impl Fn(i64) -> Option<i64>) -> Option<i64> {
     let offset = offset_at(wall - guess)?;
     let confirmed = if offset == guess { offset } else { offset_at(wall - offset)? };
@@ -127,7 +127,7 @@ fn run_for(wall: i64, guess: i64, offset_at: impl Fn(i64) -> Option<i64>) -> Opt
     })
 }
 
-/// The first time in `before + 1..=after` that has `changed`.
+/// Returns the first time in `before + 1..=after` that has `changed`.
 fn first_change(mut before: i64, mut after: i64, changed: impl Fn(i64) -> bool) -> i64 {
     while after - before > 1 {
         let middle = before + (after - before) / 2;
@@ -136,7 +136,7 @@ fn first_change(mut before: i64, mut after: i64, changed: impl Fn(i64) -> bool) 
     after
 }
 
-/// Whether the clock already showed `wall` before it was set back to `offset`.
+/// Returns whether the clock already showed `wall` before it was set back to `offset`.
 fn happened_before(wall: i64, offset: i64, offset_at: impl Fn(i64) -> Option<i64>) -> Option<bool> {
     let earlier = offset_at(wall - offset - DAY)?;
     Some(earlier > offset && offset_at(wall - earlier)? == earlier)

@@ -84,7 +84,7 @@ pub struct Actions {
     pub begun: Option<Begun>,
     /// Count these ticks, which will never run.
     pub skipped: SmallVec<[(u64, SkipReason); 2]>,
-    /// The run on request is among them.
+    /// The run on request is among the skipped ticks.
     pub request_skipped: Option<SkipReason>,
     /// The request or the new schedule has changed nothing, for this reason.
     pub refusal: Option<&'static str>,
@@ -147,6 +147,6 @@ pub enum Turn {
 pub enum Patience {
     None,
     ForOtherJobs,
-    /// It waits for anyone, since no other replica is waiting to run this tick.
+    /// The run waits for anyone, since no other replica is waiting to run this tick.
     ForAnyHolder,
 }

@@ -11,9 +11,9 @@ pub enum Cadence {
     Cron(Cron, Zone),
     Rate(Duration),
     Delay(Duration),
-    /// It ticks once, after the initial delay.
+    /// The schedule ticks once, after the initial delay.
     Once,
-    /// It ticks once, at this time on the wall clock.
+    /// The schedule ticks once, at this time on the wall clock.
     At(Duration),
     /// The driver is asked for each tick.
     Custom,

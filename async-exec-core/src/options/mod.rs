@@ -12,13 +12,13 @@ use crate::{Cron, Dst, Misfire, Overlap, ParseError, Zone, parse_duration, sugge
 /// The largest limit or queue capacity that can be given as a number.
 pub const MAX_COUNT: usize = 1_000_000_000;
 
-/// Narrow, since a worker looks at each priority that is in use.
+/// The range is narrow, since a worker polls each priority that is in use.
 pub const PRIORITIES: RangeInclusive<i32> = -1000..=1000;
 
 /// A store keeps a row for each start in the window, and counts them at each claim.
 const MAX_STARTS: usize = 100_000;
 
-/// So many starts in any window of this length.
+/// A limit on the number of starts in any window of this length.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Rate {
     pub starts: usize,
@@ -114,7 +114,7 @@ pub fn priority(text: &str) -> Result<i32, ParseError> {
     })
 }
 
-/// `100/1m`, or `100/m`.
+/// Parses a rate such as `100/1m` or `100/m`.
 pub fn rate(text: &str) -> Result<Rate, ParseError> {
     ParseError::check_length("the rate", text, 255)?;
     let invalid = |why: String| ParseError::new(format!("`{text}` is not a valid rate: {why}"));

@@ -6,11 +6,11 @@ use Place::{Block, Durable, Executor, Job, Task, Trigger};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Place {
     Task,
-    /// In `#[scheduled]`, for the job as a whole, whichever of its attributes carries it.
+    /// The option stands in `#[scheduled]`, for the job as a whole, whichever of its attributes carries it.
     Job,
-    /// In `#[scheduled]`, for that one attribute.
+    /// The option stands in `#[scheduled]`, for that one attribute.
     Trigger,
-    /// In `#[scheduled]` on an impl block.
+    /// The option stands in `#[scheduled]` on an impl block.
     Block,
     Durable,
     Executor,
@@ -31,7 +31,7 @@ pub enum Kind {
     Limit,
     Count,
     Priority,
-    /// So many in a time.
+    /// A number of starts in a window of time.
     Rate,
     Multiplier,
     Flag,
@@ -70,7 +70,7 @@ impl Spec {
         self.places.iter().any(|place| places.contains(place))
     }
 
-    /// Whether settings can override it. They find their job or task by its name.
+    /// Returns whether settings can override the option. They find their job or task by its name.
     pub fn is_setting(&self) -> bool {
         !matches!(self.kind, Kind::Function | Kind::Path)
             && !matches!(self.name, "name" | "report_args")

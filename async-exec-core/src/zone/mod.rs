@@ -13,15 +13,15 @@ const MAX_LENGTH: usize = 64;
 
 /// The time zone of a cron schedule. The default is UTC.
 ///
-/// Parses from an IANA name in any letter case (`Europe/Berlin`), `UTC`, an offset east of
-/// Greenwich (`+05:30`, `GMT+8`), or `local` for the host's zone. A name stands for the
-/// rules of the instance that runs the schedule, even if it came from a `chrono_tz::Tz`.
+/// A zone parses from an IANA name in any letter case (`Europe/Berlin`), `UTC`, an offset east of
+/// Greenwich (`+05:30`, `GMT+8`), or `local` for the host's zone. A name stands for the rules of
+/// the instance that runs the schedule, even if it came from a `chrono_tz::Tz`.
 #[derive(Clone, Copy, Debug)]
 pub struct Zone(Kind);
 
 #[derive(Clone, Copy, Debug)]
 enum Kind {
-    /// With chrono-tz's rules.
+    /// The zone follows chrono-tz's rules.
     Listed(Tz),
     #[cfg(feature = "zone-rules")]
     Loaded(&'static rules::Loaded),

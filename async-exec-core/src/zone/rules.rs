@@ -12,10 +12,10 @@ use crate::ParseError;
 /// A database of time zones. It displays as its version and origin.
 #[derive(Clone, Debug, Default)]
 pub enum ZoneRules {
-    /// Compiled in.
+    /// The rules are compiled in.
     #[default]
     Bundled,
-    /// Read from files.
+    /// The rules are read from the host's files.
     #[allow(missing_docs)]
     Host { directory: PathBuf, version: String },
 }
@@ -40,7 +40,7 @@ impl fmt::Debug for Loaded {
 }
 
 impl ZoneRules {
-    /// The database in `TZDIR`, or else in the usual place.
+    /// Finds the database in `TZDIR`, or else in the usual place.
     pub fn of_host() -> Result<Self, ParseError> {
         let directory = host_directory();
         if !directory.is_dir() {
@@ -57,7 +57,7 @@ impl ZoneRules {
         Ok(Self::Host { directory, version: version.unwrap_or_else(|| "unknown".to_owned()) })
     }
 
-    /// The zone under these rules. `local` becomes the host's zone.
+    /// Returns the zone under these rules. `local` becomes the host's zone.
     pub fn apply(&self, zone: Zone) -> Result<Zone, ParseError> {
         let zone = if matches!(zone.0, Kind::Local) { host_zone()? } else { zone };
         let Some(name) = zone.name() else { return Ok(zone) };
@@ -89,7 +89,7 @@ impl fmt::Display for ZoneRules {
     }
 }
 
-/// A zone that is not in chrono-tz's list.
+/// Finds a zone that is not in chrono-tz's list.
 pub(super) fn newer_zone(name: &str) -> Option<Zone> {
     bundled(name).or_else(|| read(&host_directory(), name).ok())
 }
@@ -136,7 +136,7 @@ fn load(name: &str, tzif: &[u8]) -> io::Result<Zone> {
     Ok(Zone(Kind::Loaded(kept[at])))
 }
 
-/// By name, because chrono's `Local` falls back to UTC in silence.
+/// Finds the host's zone by name, because chrono's `Local` falls back to UTC in silence.
 fn host_zone() -> Result<Zone, ParseError> {
     let unknown = |why: &dyn fmt::Display| {
         ParseError::new(format!("the host's zone is unknown ({why}); name a `zone`"))
@@ -145,7 +145,7 @@ fn host_zone() -> Result<Zone, ParseError> {
         Ok(name) if !name.is_empty() && name != ":/etc/localtime" => name,
         _ => iana_time_zone::get_timezone().map_err(|error| unknown(&error))?,
     };
-    // Only IANA names: in `TZ`, the sign of `GMT+8` is the reverse of ours.
+    // Only IANA names count: in `TZ`, the sign of `GMT+8` is the reverse of ours.
     named(name.trim_start_matches(':'))
         .ok_or_else(|| unknown(&format_args!("`{name}` is not an IANA name")))
 }

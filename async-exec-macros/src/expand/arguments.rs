@@ -10,12 +10,12 @@ use super::receiver::RENAMED;
 use crate::parse::types::{as_reference, is_static};
 
 pub(super) struct Argument {
-    /// Its `#[cfg]`s, which every statement about it repeats.
+    /// Every statement about the argument repeats its `#[cfg]`s.
     pub(super) cfgs: Vec<Attribute>,
     lints: Vec<Attribute>,
-    /// What the wrapper calls it.
+    /// The wrapper calls the argument by this name.
     pub(super) outer: Ident,
-    /// What the task holds it as.
+    /// The task holds the argument under this name.
     pub(super) held: Ident,
     pub(super) pattern: TokenStream,
     pub(super) borrowed: bool,
@@ -70,7 +70,7 @@ impl Argument {
         Self { cfgs, lints, outer, held, pattern, borrowed }
     }
 
-    /// In the wrapper: makes it a value that the task can own.
+    /// Emits the wrapper's statement that makes the argument a value that the task can own.
     pub(super) fn hold(&self, private: &TokenStream) -> TokenStream {
         let Self { cfgs, outer, held, .. } = self;
         if self.borrowed {
@@ -85,7 +85,7 @@ impl Argument {
         quote_spanned!(held.span()=> #(#cfgs)* let #held = ::core::clone::Clone::clone(&#held);)
     }
 
-    /// In the task: moves all of it in, used or not, so that it drops there; then binds the pattern.
+    /// Emits statements that move the whole argument into the task, so that it drops there, and bind the pattern.
     pub(super) fn bind(&self) -> TokenStream {
         let Self { cfgs, lints, held, pattern, .. } = self;
         let is_unused_name = syn::parse2::<Ident>(pattern.clone())
@@ -109,7 +109,7 @@ fn is_borrowed(ty: &Type) -> bool {
     as_reference(ty).is_some_and(|ty| !is_static(ty.lifetime.as_ref()))
 }
 
-/// `ty` as it can be written inside a body: with `_` for each `impl Trait`.
+/// Returns `ty` as it can be written inside a body: with `_` for each `impl Trait`.
 pub(super) fn nameable(ty: TokenStream) -> TokenStream {
     struct Eraser;
     impl VisitMut for Eraser {

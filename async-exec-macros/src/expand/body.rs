@@ -8,7 +8,7 @@ use super::arguments::nameable;
 use crate::model::Options;
 use crate::parse::types::{is_async, output};
 
-/// A constant for whether the function may block. Only the compiler can see through an alias.
+/// Returns a constant for whether the function may block. Only the compiler can see through an alias.
 pub(super) fn is_blocking(sig: &Signature, private: &TokenStream) -> TokenStream {
     let (output, is_async) = (output(sig), is_async(sig));
     // Such a type cannot be written outside the signature. Its future is awaited all the same.
@@ -22,7 +22,7 @@ pub(super) fn is_blocking(sig: &Signature, private: &TokenStream) -> TokenStream
     })
 }
 
-/// A `Body` that runs `bindings`, makes `call`, and awaits the future that this may return.
+/// Returns a `Body` that runs `bindings`, makes `call`, and awaits the future that this may return.
 /// `inspect` is a statement that may read the `__value`.
 pub(super) fn run(
     sig: &Signature,

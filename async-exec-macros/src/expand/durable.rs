@@ -36,21 +36,21 @@ struct Wiring {
     parameters: Punctuated<FnArg, syn::Token![,]>,
     /// The name of each argument, and those under which it may be stored.
     keys: Vec<(String, Vec<String>)>,
-    /// The variable that holds each once it is decoded.
+    /// These variables hold the arguments once they are decoded.
     held: Vec<Ident>,
-    /// The name of each, with that of its type.
+    /// Each entry has an argument's name and the name of its type.
     shape: Vec<TokenStream>,
     wrappers: Vec<TokenStream>,
     encode: Vec<TokenStream>,
     decode: Vec<TokenStream>,
-    /// Encodes what was decoded.
+    /// This code encodes what was decoded.
     recode: Vec<TokenStream>,
     needs: Vec<TokenStream>,
     pass: Vec<TokenStream>,
     /// The stored arguments alone, and their types.
     pass_stored: Vec<TokenStream>,
     types: Vec<TokenStream>,
-    /// Loads the stored steps, if it takes `Steps`.
+    /// This code loads the stored steps, if the function takes `Steps`.
     load_steps: TokenStream,
 }
 
@@ -130,7 +130,7 @@ pub(crate) fn expand(tokens: TokenStream, item: TokenStream) -> TokenStream {
     wrapper.sig.output = syn::parse_quote!(-> #store::DurableCall<#value>);
     let at_name = run.sig.ident.span().resolved_at(Span::call_site());
     let location = quote_spanned!(run.sig.ident.span()=> ::core::panic::Location::caller());
-    // Under another name, so that the body can enqueue its own function.
+    // The body gets another name, so that it can enqueue its own function.
     run.sig.ident = Ident::new("__durable_body", at_name);
     let (ident, blocking) = (&run.sig.ident, body::is_blocking(&run.sig, &private));
     let call = (load_steps, quote!(#ident(#(#pass),*)));
@@ -220,7 +220,7 @@ fn split_fields(tokens: TokenStream) -> (TokenStream, Vec<Member>) {
 }
 
 impl Wiring {
-    /// An expression for the argument or field that an option names, if it is given.
+    /// Returns an expression for the argument or field that an option names, if it is given.
     fn key_source(
         &self,
         option: &str,
@@ -269,7 +269,7 @@ impl Wiring {
         names
     }
 
-    /// An expression for the function that makes that call of a payload, if there is to be one.
+    /// Returns an expression for the function that makes the `on_dead` call of a payload, if there is to be one.
     fn on_dead(&self, options: &Options, store: &TokenStream) -> TokenStream {
         let Some(task) = options.value("on_dead") else {
             return quote!(::core::option::Option::None);
@@ -330,7 +330,7 @@ impl Wiring {
             }
         };
         let serde = Vec::from_iter(typed.attrs.extract_if(.., |attr| is_serde(attr)));
-        // Two under opposite `#[cfg]`s are one argument.
+        // Two parameters under opposite `#[cfg]`s are one argument.
         if !key.is_empty()
             && typed.attrs.is_empty()
             && self.keys.iter().any(|(other, _)| *other == key)

@@ -9,7 +9,7 @@ use syn::spanned::Spanned;
 use crate::model::{Given, Options, Value};
 
 impl Options {
-    /// The path of our crate, which is `usual` unless it was renamed.
+    /// Returns the path of our crate, which is `usual` unless it was renamed.
     pub(super) fn krate(&self, usual: TokenStream) -> TokenStream {
         self.value("crate").map_or(usual, ToTokens::to_token_stream)
     }
@@ -18,13 +18,13 @@ impl Options {
         self.krate(quote!(::async_exec_runtime))
     }
 
-    /// An expression for `name`, where it is fixed at compile time.
+    /// Returns an expression for `name`, where it is fixed at compile time.
     pub(super) fn fixed_name(&self, function: &Ident) -> TokenStream {
         let default = || function.unraw().to_string().to_token_stream();
         self.value("name").map_or_else(default, ToTokens::to_token_stream)
     }
 
-    /// A constant expression for it, unless it is plainly off.
+    /// Returns a constant expression for `report_args`, unless that option is plainly off.
     pub(super) fn reports_args(&self) -> Option<TokenStream> {
         match self.value("report_args")? {
             Value::Code(constant) => Some(quote!(const { #constant })),
@@ -32,7 +32,7 @@ impl Options {
         }
     }
 
-    /// The options that the runtime reads at `enable()`.
+    /// Returns the options that the runtime reads at `enable()`.
     pub(super) fn list(&self, private: &TokenStream) -> TokenStream {
         let is_read = |given: &&Given| !matches!(given.spec.kind, Kind::Function | Kind::Path);
         let pairs =
@@ -51,7 +51,7 @@ impl Options {
         quote!(&[#(#pairs),*])
     }
 
-    /// An expression for the `NextTry` after `value`, a reference to what the body returned.
+    /// Returns an expression for the `NextTry` after `value`, a reference to what the body returned.
     pub(super) fn next_try(&self, value: &TokenStream, private: &TokenStream) -> TokenStream {
         let mut next = quote!(#private::NextTry::BackOff);
         if let Some(wait) = self.value("retry_after") {

@@ -17,7 +17,7 @@ fn rename_in(tokens: TokenStream, in_macro: Option<&str>) -> TokenStream {
         Some(TokenTree::Punct(punct)) => Some((punct.as_char(), punct.spacing())),
         _ => None,
     };
-    // The number of arguments before the one that may be a format string.
+    // This many arguments come before the one that may be a format string.
     let mut before_format = match in_macro {
         None | Some("vec" | "concat" | "stringify" | "matches" | "json") => None,
         Some(name) => Some(if name.ends_with("_eq") || name.ends_with("_ne") { 2 } else { 0 }),
@@ -38,7 +38,7 @@ fn rename_in(tokens: TokenStream, in_macro: Option<&str>) -> TokenStream {
             }
             TokenTree::Ident(ident) if ident == "self" => match punct(at + 1) {
                 Some((':', Spacing::Joint)) => token.clone(),
-                // A field's name, as in `info_span!("…", self = …)`.
+                // Here `self` is a field's name, as in `info_span!("…", self = …)`.
                 Some(('=', Spacing::Alone)) if in_macro.is_some() => token.clone(),
                 _ => Ident::new(RENAMED, ident.span()).into(),
             },

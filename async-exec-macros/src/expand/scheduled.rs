@@ -109,7 +109,7 @@ struct Target<'a> {
     name: String,
     path: TokenStream,
     owner: Option<&'a Type>,
-    /// Unless the job has a `crate` of its own.
+    /// This path is used unless the job has a `crate` option of its own.
     runtime: TokenStream,
 }
 
@@ -144,7 +144,7 @@ fn register(
     let conditions: Option<Vec<&Meta>> =
         occurrences.iter().map(|occurrence| occurrence.condition.as_ref()).collect();
     let conditions = conditions.map(|conditions| quote!(#[cfg(any(#(#conditions),*))]));
-    // Bound to a name, since the future that a method returns may borrow it.
+    // The instance is bound to a name, since the future that a method returns may borrow it.
     let instance = target.owner.filter(|_| sig.receiver().is_some());
     let binding = instance.map(|owner| quote!(let __instance = __state.shared::<#owner>();));
     let call = (binding.unwrap_or_default(), quote!(#path(#(#arguments),*)));
@@ -190,7 +190,7 @@ fn spell_out_self(tokens: TokenStream, owner: &Type) -> TokenStream {
     spelled
 }
 
-/// What one argument needs from the state, and the expression that supplies it.
+/// Returns what one argument needs from the state, and the expression that supplies it.
 fn supply(
     input: &FnArg,
     owner: Option<&Type>,

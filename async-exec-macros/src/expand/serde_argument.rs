@@ -12,7 +12,7 @@ pub(super) fn is_serde(attr: &Attribute) -> bool {
     attr.path().is_ident("serde")
 }
 
-/// The texts of the options with this name.
+/// Returns the texts of the options with this name.
 fn values(attrs: &[Attribute], option: &str) -> Vec<String> {
     let lists = attrs
         .iter()
@@ -21,7 +21,7 @@ fn values(attrs: &[Attribute], option: &str) -> Vec<String> {
     named.filter_map(|meta| literal_text(&meta.require_name_value().ok()?.value)).collect()
 }
 
-/// The name under which it is stored, and then the others under which it is read.
+/// Returns the name under which the argument is stored, and then the other names under which it is read.
 pub(super) fn names(key: &str, attrs: &[Attribute]) -> Vec<String> {
     let own = values(attrs, "rename").pop().unwrap_or_else(|| key.to_owned());
     [own].into_iter().chain(values(attrs, "alias")).collect()

@@ -128,7 +128,7 @@ impl Task<'_> {
         }
     }
 
-    /// By type, since the application may have an `Inject` of its own.
+    /// Refuses `Inject` arguments by type, since the application may have an `Inject` of its own.
     fn reject_injections(&self, private: &TokenStream) -> TokenStream {
         let checks = self.function.sig.inputs.iter().filter_map(|input| {
             let FnArg::Typed(typed) = input else { return None };

@@ -7,8 +7,8 @@ use syn::{GenericArgument, PathArguments, ReturnType, Signature, Type, TypeParam
 
 use crate::parse::types::{is_named, is_static, peeled};
 
-/// The `Ok` of what the function returns, or all of it, after any future. `None` stands for `()`, and
-/// for a type that cannot be written in another signature.
+/// Returns the `Ok` of what the function returns, or all of it, after any future. `None` stands for
+/// `()`, and for a type that cannot be written in another signature.
 pub(super) fn value_type(sig: &Signature, private: &TokenStream) -> Option<TokenStream> {
     let ReturnType::Type(_, returned) = &sig.output else { return None };
     let output = written_output(returned).unwrap_or(returned);
@@ -34,7 +34,7 @@ fn arguments(path: &syn::Path) -> impl Iterator<Item = &GenericArgument> {
     last.into_iter().flatten()
 }
 
-/// The `T` in `impl Future<Output = T>`, which has no other name.
+/// Returns the `T` in `impl Future<Output = T>`, which has no other name.
 fn written_output(ty: &Type) -> Option<&Type> {
     let Type::ImplTrait(ty) = peeled(ty) else { return None };
     let traits = ty.bounds.iter().filter_map(|bound| match bound {
@@ -47,7 +47,7 @@ fn written_output(ty: &Type) -> Option<&Type> {
     })
 }
 
-/// The `T` in `Result<T, …>`, whose error need have no name.
+/// Returns the `T` in `Result<T, …>`, whose error need have no name.
 fn written_ok(ty: &Type) -> Option<&Type> {
     let Type::Path(ty) = peeled(ty) else { return None };
     match Vec::from_iter(arguments(&ty.path))[..] {

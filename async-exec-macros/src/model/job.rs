@@ -11,6 +11,6 @@ pub(crate) struct Job {
 
 pub(crate) struct Trigger {
     pub(crate) options: Options,
-    /// That of a `cfg_attr` around its attribute.
+    /// The condition of a `cfg_attr` around the trigger's attribute.
     pub(crate) condition: Option<Meta>,
 }

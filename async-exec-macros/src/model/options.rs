@@ -10,7 +10,7 @@ pub(crate) struct Given {
     pub(crate) key: Ident,
     pub(crate) spec: &'static Spec,
     pub(crate) value: Value,
-    /// That of a `cfg_attr` around its attribute.
+    /// The condition of a `cfg_attr` around the option's attribute.
     pub(crate) condition: Option<Meta>,
 }
 

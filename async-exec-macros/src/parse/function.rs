@@ -8,11 +8,11 @@ use syn::{Attribute, Signature, Token, Visibility};
 use super::types::is_named;
 
 pub(crate) struct Function {
-    /// Outer and inner ones.
+    /// The list holds both outer and inner attributes.
     pub(crate) attrs: Vec<Attribute>,
     pub(crate) vis: Visibility,
     pub(crate) sig: Signature,
-    /// `None` for a declaration in a trait.
+    /// A declaration in a trait has no body.
     pub(crate) body: Option<Group>,
 }
 

@@ -24,7 +24,7 @@ pub(crate) fn make_visible(tokens: TokenStream) -> TokenStream {
     tokens.iter().enumerate().map(rewrite).collect()
 }
 
-/// The group with other contents, and its own delimiter and span.
+/// Returns the group with other contents, and its own delimiter and span.
 pub(crate) fn refilled(group: &Group, contents: TokenStream) -> TokenTree {
     let mut new = Group::new(group.delimiter(), contents);
     new.set_span(group.span());

@@ -11,7 +11,7 @@ use super::types::is_named;
 pub(crate) struct Occurrence {
     pub(crate) options: TokenStream,
     pub(crate) span: Span,
-    /// The condition of a `cfg_attr` around it.
+    /// The condition of a `cfg_attr` around the attribute.
     pub(crate) condition: Option<Meta>,
 }
 

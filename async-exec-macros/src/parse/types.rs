@@ -16,7 +16,7 @@ pub(crate) fn peeled(ty: &Type) -> &Type {
     }
 }
 
-/// Whether the signature spells out that a call does nothing until its value is awaited.
+/// Returns whether the signature spells out that a call does nothing until its value is awaited.
 pub(crate) fn is_async(sig: &Signature) -> bool {
     fn is_future(ty: &Type) -> bool {
         let bounds = match peeled(ty) {
@@ -48,14 +48,14 @@ pub(crate) fn is_inject(ty: &Type) -> bool {
     matches!(peeled(ty), Type::Path(ty) if is_named(&ty.path, "Inject"))
 }
 
-/// `&mut Steps`. Any other `Steps` is a type of the user's.
+/// Returns whether the type is `&mut Steps`. Any other `Steps` is a type of the user's.
 pub(crate) fn is_steps(ty: &Type) -> bool {
     let borrowed = as_reference(ty).filter(|reference| reference.mutability.is_some());
     borrowed
         .is_some_and(|ty| matches!(peeled(&ty.elem), Type::Path(ty) if is_named(&ty.path, "Steps")))
 }
 
-/// The return type, fit to be another type's argument, which `!` is not.
+/// Returns the return type, fit to be another type's argument, which `!` is not.
 pub(crate) fn output(sig: &Signature) -> TokenStream {
     match &sig.output {
         ReturnType::Default => quote!(()),

@@ -61,7 +61,7 @@ fn read_value(spec: &Spec, key: &Ident, value: Option<Expr>) -> syn::Result<Valu
     }
 }
 
-/// As in `overlap = skip`, which would pass for a constant that does not exist.
+/// Finds an unquoted choice, as in `overlap = skip`, which would pass for a constant that does not exist.
 fn unquoted_choice(kind: Kind, value: &Expr) -> Option<String> {
     let Expr::Path(path) = value else { return None };
     let word = path.path.get_ident()?.to_string();
@@ -70,7 +70,7 @@ fn unquoted_choice(kind: Kind, value: &Expr) -> Option<String> {
 }
 
 fn check_literal(spec: &Spec, text: &str) -> Result<(), String> {
-    // This one decides what code is generated, so it cannot wait for the settings.
+    // `report_args` decides what code is generated, so it cannot wait for the settings.
     let resolved = match spec.name {
         "report_args" => Some(text.to_owned()),
         _ => placeholder::defaults(text).map_err(|error| error.to_string())?,
@@ -90,7 +90,7 @@ pub(crate) fn check_prerequisites(options: &Options, errors: &mut Errors) {
     }
 }
 
-/// For a `name` that is needed before the settings are read.
+/// Refuses a placeholder in a `name` that is needed before the settings are read.
 pub(crate) fn check_fixed_name(options: &Options, errors: &mut Errors) {
     if let Some(Given { key, value: Value::Text(name), .. }) = options.get("name")
         && name.contains("${")
@@ -99,7 +99,7 @@ pub(crate) fn check_fixed_name(options: &Options, errors: &mut Errors) {
     }
 }
 
-/// For options that are kept in a `static` inside the function.
+/// Refuses `Self` in options that are kept in a `static` inside the function.
 pub(crate) fn check_no_self(options: &mut Options, errors: &mut Errors) {
     options.0.retain(|Given { spec, value, .. }| {
         let Value::Code(code) = value else { return true };
@@ -112,7 +112,7 @@ pub(crate) fn check_no_self(options: &mut Options, errors: &mut Errors) {
     });
 }
 
-/// For a durable task without a body, which takes only the options that decide what is stored.
+/// Checks a durable task without a body, which takes only the options that decide what is stored.
 pub(crate) fn check_declaration(options: &Options, errors: &mut Errors) {
     for Given { key, spec, .. } in &options.0 {
         if !["name", "limit_by", "search_by", "crate"].contains(&spec.name) {

@@ -19,7 +19,7 @@ pub(crate) fn reject_attribute(name: &str, attrs: &mut Vec<Attribute>, errors: &
     found.first().into_iter().for_each(|attr| errors.add(attr, WITH_SCHEDULED));
 }
 
-/// Whether `#[async_trait]` has already turned the method into one that returns a boxed future.
+/// Returns whether `#[async_trait]` has already turned the method into one that returns a boxed future.
 pub(crate) fn is_from_async_trait(sig: &Signature) -> bool {
     sig.generics.lifetimes().any(|parameter| parameter.lifetime.ident == "async_trait")
 }
@@ -67,7 +67,7 @@ fn check_receiver(receiver: &Receiver, errors: &mut Errors) {
     }
 }
 
-/// It must be possible to copy it for the task.
+/// Checks that the argument can be copied for the task.
 pub(crate) fn check_argument(ty: &Type, errors: &mut Errors) {
     let reference = as_reference(ty).filter(|ty| !is_static(ty.lifetime.as_ref()));
     match reference {

@@ -41,7 +41,7 @@ impl PartialEq for TaskRef {
 #[derive(Clone, PartialEq)]
 pub(crate) struct Link {
     pub(crate) task: TaskRef,
-    /// The wait can end before this task does.
+    /// The wait can end before the linked task does.
     pub(crate) is_unrelated: bool,
 }
 
@@ -49,18 +49,18 @@ pub(crate) struct Link {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Reach {
     Descendants,
-    /// Also to those who hold the permits that a task lacks, or all the slots while they wait themselves.
+    /// The search also goes to tasks that hold a permit that a task lacks, or that hold all the slots while they wait.
     Holders,
 }
 
 /// What a search for loans wants to bring together.
 #[derive(Clone, Copy)]
 enum Need {
-    /// The turn in a slot that this lender has taken back.
+    /// A call needs the turn in a slot that this lender has taken back.
     Turn(TaskId),
     Permit(LimitId),
     Slot,
-    /// Whatever its ancestors on that executor have to lend.
+    /// A call needs whatever its ancestors on that executor have to lend.
     Any,
 }
 
@@ -75,7 +75,7 @@ struct Search<'a, W> {
     chains: &'a Chains<W>,
     reach: Reach,
     seen: FxHashSet<Key>,
-    /// The executors whose slots it has looked at.
+    /// The search has already checked the slots of these executors.
     seen_slots: FxHashSet<usize>,
 }
 
@@ -96,7 +96,7 @@ impl<W> Chains<W> {
         Search { chains: self, reach, seen: FxHashSet::default(), seen_slots: FxHashSet::default() }
     }
 
-    /// The positions of the waits that this task depends on.
+    /// Returns the positions of the waits that this task depends on.
     pub(crate) fn behind(&self, task: TaskRef, reach: Reach) -> Vec<usize> {
         let mut found = Vec::new();
         self.search(reach).visit(vec![task], |task| {
@@ -106,8 +106,8 @@ impl<W> Chains<W> {
         found
     }
 
-    /// For each wait on an executor where any task is held up, the calls there to which it leads. A call
-    /// goes to one wait only. `None` if no task is held up.
+    /// Returns the calls to which each wait leads on its own executor, if a task is held up there.
+    /// A call goes to one wait only. The result is `None` if no task is held up.
     pub(super) fn back_to_their_executors(&self) -> Option<Vec<(&W, Vec<Call>)>> {
         let mut by_executor = FxHashMap::<_, Vec<_>>::default();
         for (index, (parent, ..)) in self.waits.iter().enumerate() {
@@ -207,7 +207,7 @@ fn lacks_slot(state: &State, id: TaskId) -> bool {
         || state.lending.slots().shared_by(id).is_some_and(|slot| slot.resuming.contains_key(&id))
 }
 
-/// The running tasks, if none of them is at work.
+/// Returns the running tasks, if none of them is at work.
 fn idle_holders(state: &State, waits_outside: impl Fn(TaskId) -> bool) -> Vec<TaskId> {
     let running = Vec::from_iter(state.places.running.values().map(|task| task.id));
     let is_jammed =
@@ -226,7 +226,7 @@ fn has(state: &State, need: Need, id: TaskId) -> bool {
         }
 }
 
-/// `None` unless the call is unfinished, and has this need.
+/// Returns `None` unless the call is unfinished and has this need.
 fn call(state: &State, need: Need, id: TaskId, reach: Reach) -> Option<Call> {
     let limit = state.places.limits.ids().find(|&limit| state.places.lacks(limit, id));
     let is_wanted = match need {

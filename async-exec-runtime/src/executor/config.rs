@@ -84,19 +84,19 @@ impl ExecutorConfig {
         }
     }
 
-    /// Threads that grow as the JDK's do: up to the core size, then the queue fills, then up to
-    /// the maximum size, then calls are rejected. By default 8 threads and a queue of 10,000.
+    /// Makes a pool that grows as the JDK's does: up to the core size, then the queue fills, then up to the
+    /// maximum size, then calls are rejected. The default is 8 threads and a queue of 10,000.
     pub fn thread_pool() -> Self {
         Self::of(Kind::ThreadPool)
     }
 
-    /// Runs `async fn` on the Tokio runtime, and plain `fn` on threads started as needed. By
-    /// default 1,024 at once and a queue of 10,000.
+    /// Runs `async fn` on the Tokio runtime, and plain `fn` on threads started as needed. The
+    /// default is 1,024 at once and a queue of 10,000.
     pub fn tokio() -> Self {
         Self::of(Kind::Tokio)
     }
 
-    /// A new thread for each task. By default 256 at once and a queue of 10,000.
+    /// Starts a new thread for each task. The default is 256 at once and a queue of 10,000.
     pub fn thread_per_task() -> Self {
         Self::of(Kind::ThreadPerTask)
     }
@@ -107,8 +107,8 @@ impl ExecutorConfig {
         Self::of(Kind::Inline)
     }
 
-    /// Our bound in front of anything that can run a closure, such as `rayon::spawn`. By default
-    /// as many at once as there are cores, and a queue of 10,000.
+    /// Puts a bound in front of anything that can run a closure, such as `rayon::spawn`. The
+    /// default is as many at once as there are cores, and a queue of 10,000.
     ///
     /// `spawn` must hand the closure to another thread and return at once; for a job, the timer
     /// calls it. If it drops the closure instead, the tasks left without a worker are rejected. A
@@ -117,22 +117,22 @@ impl ExecutorConfig {
         Self { spawn: Some(Arc::new(spawn)), ..Self::of(Kind::Adapter) }
     }
 
-    /// How many threads a pool starts before it queues.
+    /// Sets how many threads a pool starts before it queues.
     pub fn core_size(self, size: usize) -> Self {
         Self { core_size: Some(size), ..self }
     }
 
-    /// How many threads a pool may have once its queue is full. Defaults to the core size.
+    /// Sets how many threads a pool may have once its queue is full. Defaults to the core size.
     pub fn max_size(self, size: usize) -> Self {
         Self { max_size: Some(size), ..self }
     }
 
-    /// How many tasks run at once, on every kind but a pool.
+    /// Sets how many tasks run at once, on every kind but a pool.
     pub fn concurrency_limit(self, limit: usize) -> Self {
         Self { concurrency_limit: Some(limit), ..self }
     }
 
-    /// How many tasks may wait, up to a billion. With 0, a task needs a free slot right away.
+    /// Sets how many tasks may wait, up to a billion. With 0, a task needs a free slot right away.
     /// Memory is taken as the queue fills.
     pub fn queue_capacity(self, capacity: usize) -> Self {
         // Only `unbounded_queue` may say "no bound"; this fails the check instead.
@@ -144,7 +144,7 @@ impl ExecutorConfig {
         Self { queue_capacity: Some(UNBOUNDED), ..self }
     }
 
-    /// How long a thread beyond the core size stays without work. Defaults to 60 seconds.
+    /// Sets how long a thread beyond the core size stays without work. Defaults to 60 seconds.
     pub fn keep_alive(self, keep_alive: Duration) -> Self {
         Self { keep_alive: keep_alive.min(LONGEST), ..self }
     }
@@ -164,12 +164,12 @@ impl ExecutorConfig {
         Self { thread_name_prefix: Some(prefix.into()), ..self }
     }
 
-    /// The stack size of the executor's threads, in bytes.
+    /// Sets the stack size of the executor's threads, in bytes.
     pub fn stack_size(self, bytes: usize) -> Self {
         Self { stack_size: Some(bytes), ..self }
     }
 
-    /// What becomes of a call that finds no room. Defaults to [`Rejection::Abort`].
+    /// Sets what becomes of a call that finds no room. Defaults to [`Rejection::Abort`].
     pub fn rejection(self, rejection: Rejection) -> Self {
         Self { rejection, on_rejected: None, ..self }
     }
@@ -230,7 +230,7 @@ impl ExecutorConfig {
         })
     }
 
-    /// Its `max_size`, unless both that and its queue have no limit, as under Boot's defaults.
+    /// Returns `max_size`, or the core size if neither that nor the queue has a limit, as under Boot's defaults.
     pub(super) fn usual_size(&self) -> usize {
         let Bounds { core, max, queue } = self.bounds();
         if (max, queue) == (MAX_THREADS, UNBOUNDED) { core } else { max }

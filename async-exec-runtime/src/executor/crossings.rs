@@ -22,7 +22,7 @@ use crate::util::Mutex;
 const PAUSES: [Duration; 3] =
     [Duration::from_millis(1), Duration::from_millis(32), Duration::from_secs(1)];
 
-/// All of one instance's.
+/// All the waits that leave the executors of one instance.
 #[derive(Default)]
 pub(crate) struct Crossings {
     list: Mutex<List>,
@@ -43,21 +43,21 @@ struct List {
 /// One task's wait for one handle.
 pub(crate) struct Crossing {
     parent: TaskRef,
-    /// The id of the durable task, if it waits for one.
+    /// The parent waits for the durable task with this id, if there is one.
     pub(crate) stored: Option<i64>,
     state: Mutex<State>,
 }
 
 #[derive(Default)]
 struct State {
-    /// The tasks of this instance that it waits for.
+    /// The parent waits for these tasks of this instance.
     links: Vec<Link>,
-    /// The calls on the parent's own executor to which those lead.
+    /// The links lead to these calls on the parent's own executor.
     reached: Vec<Call>,
-    /// `None` while the parent's thread is blocked, or once the wait is over.
+    /// There is no waker while the parent's thread is blocked, or once the wait is over.
     waker: Option<Waker>,
     is_blocked: bool,
-    /// Set once the parent's executor has been told of any calls, with all that it was told of.
+    /// Once the parent's executor has been told of any calls, this holds all of them.
     listed: Option<(Parent, BTreeSet<TaskId>)>,
     stage: Stage,
 }
@@ -213,7 +213,7 @@ pub(crate) struct OutsideWait {
 }
 
 impl OutsideWait {
-    /// `None` outside of a task.
+    /// Returns `None` outside of a task.
     fn new(target: Target, is_blocked: bool) -> Option<Self> {
         let parent = current()?;
         let (stored, links) = match target {
@@ -231,12 +231,12 @@ impl OutsideWait {
         Some(Self { crossing, key })
     }
 
-    /// For as long as the current task's thread is blocked on this call.
+    /// Records a wait for as long as the current task's thread is blocked on this call.
     pub(super) fn blocked_on(call: Link) -> Option<Self> {
         Self::new(Target::Call(call), true)
     }
 
-    /// At each poll that leaves a handle pending. `wait` is where that handle keeps its entry.
+    /// A handle calls this at each poll that leaves it pending. `wait` is where that handle keeps its entry.
     pub(crate) fn polled(
         wait: &mut Option<Self>,
         target: impl FnOnce() -> Target,
@@ -264,7 +264,7 @@ impl OutsideWait {
         frame::try_with(|frame| frame.runs_on(executor) && frame.id == *id) == Some(true)
     }
 
-    /// Whether a task may go on from the handle of a durable task. The error says why it waits in vain.
+    /// Returns whether a task may go on from the handle of a durable task. The error says why it waits in vain.
     pub(crate) fn poll_stage(&self, has_outcome: bool) -> Poll<Result<(), &'static str>> {
         let crossings = Crossings::of(&self.crossing.parent.executor.env);
         let mut state = self.crossing.state.lock();

@@ -20,7 +20,7 @@ pub(crate) type Task<O> = async_task::Task<O, Flags>;
 #[derive(Default)]
 pub(crate) struct Flags {
     pub(super) has_handle: AtomicBool,
-    /// It was turned away before it was admitted.
+    /// The task was turned away before it was admitted.
     pub(super) is_refused: AtomicBool,
 }
 
@@ -30,7 +30,7 @@ pub(crate) struct Entry {
     pub(super) id: TaskId,
     pub(super) label: Label,
     pub(super) blocking: bool,
-    /// Its caller runs it, so it takes none of the executor's slots.
+    /// The caller runs the task, so the task takes none of the executor's slots.
     pub(super) is_outside_bound: bool,
     pub(super) limit: Option<LimitId>,
     pub(super) submitted: Stamp,

@@ -15,12 +15,12 @@ use crate::util::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use crate::util::{Mutex, Signal};
 
 pub(crate) struct Env {
-    /// Absent only in the concurrency models.
+    /// The runtime is absent only in the concurrency models.
     pub(crate) tokio: Option<Handle>,
     pub(crate) timer: Arc<Timer>,
     pub(crate) reporter: Arc<Reporter>,
     pub(crate) naming: Naming,
-    /// Where the calls that its tasks make go. Only the layer that makes calls knows the type.
+    /// These route the calls that the instance's tasks make. Only the layer that makes calls knows the type.
     pub(crate) routes: OnceLock<Weak<dyn Any + Send + Sync>>,
     /// The jobs and durable tasks that are running past their timeout, each with the time from which
     /// that counts as stuck.
@@ -29,7 +29,7 @@ pub(crate) struct Env {
     pub(super) crossings: OnceLock<Box<dyn Any + Send + Sync>>,
     /// Calls from outside are refused. Executors read it under their lock.
     pub(crate) draining: AtomicBool,
-    /// Tells long work that the drain has begun.
+    /// This signal tells long work that the drain has begun.
     pub(crate) stopping: Signal,
     /// The drain has ended.
     pub(crate) closed: Signal,

@@ -29,38 +29,38 @@ pub(crate) struct Frame {
     pub(crate) id: TaskId,
     pub(crate) label: Label,
     pub(crate) blocking: bool,
-    /// Absent while a task is polled only to be refused.
+    /// The status is absent while a task is polled only to be refused.
     pub(super) status: Option<Arc<Status>>,
-    /// Its slot must be free by the time that its poll returns.
+    /// The task's slot must be free by the time that its poll returns.
     pub(super) must_end_early: bool,
     pub(super) has_gone_on_once: bool,
-    /// Its last poll left it waiting for a child.
+    /// The task's last poll left it waiting for a child.
     pub(super) has_waits: bool,
-    /// Its last poll woke its combinators, and so itself.
+    /// The task's last poll woke its combinators, and so itself.
     pub(super) has_woken_itself: bool,
 
-    /// To the task: the waker of whoever polls it, which the body is given directly. The task takes
-    /// the first for the length of a poll, and leaves the second to compare others with.
+    /// The body is given the waker of whoever polls the task. The task takes the first for the
+    /// length of a poll, and leaves the second to compare others with.
     pub(crate) waker: Option<Waker>,
     pub(super) waker_copy: Waker,
-    /// To the task: end like this without polling the body.
+    /// The runner tells the task to end with this cause, without polling the body.
     pub(super) refusal: Option<Cause>,
-    /// To the task: its permit or its slot is lent out, so the body must not be polled.
+    /// The task's permit or slot is lent out, so the body must not be polled.
     pub(crate) is_held_back: bool,
 
-    /// From the task: poll it again after this long, and not before.
+    /// The task asks to be polled again after this long, and not before.
     pub(crate) delay: Option<Duration>,
-    /// From the task: what it did, in this poll, with handles of its own executor.
+    /// The task records here what it did, in this poll, with handles of its own executor.
     pub(super) handles: Vec<HandleUse>,
-    /// From the task: it has ended well, and that has not been counted yet.
+    /// The task has succeeded, and that has not been counted yet.
     pub(super) has_succeeded: bool,
-    /// From the task: it has not ended.
+    /// A task that has not ended hands itself back here.
     pub(super) unfinished: Option<Runnable>,
 }
 
 pub(super) enum HandleUse {
     Polled(Wait),
-    /// It was polled, but the task may have gone on to other work.
+    /// The handle was polled, but the task may have gone on to other work.
     Unconfirmed(Call),
     Dropped(TaskId),
 }
@@ -133,7 +133,7 @@ impl Frame {
         !self.is_held_back && (self.has_waits || !self.handles.is_empty())
     }
 
-    /// At the end of a poll. Returns whether the task now counts as waiting.
+    /// Records the waits at the end of a poll. Returns whether the task now counts as waiting.
     pub(super) fn list_waits(&mut self, state: &mut State) -> bool {
         state.lending.forget_last_poll(self.id);
         let (mut unconfirmed, mut is_doubtful) = (BTreeSet::new(), false);
@@ -172,7 +172,7 @@ impl Frame {
         TaskFailure::new(self.executor.error(self.label.clone(), cause))
     }
 
-    /// The waker to poll the body with, or why the task ends without that.
+    /// Returns the waker to poll the body with, or why the task ends without that.
     #[inline]
     pub(crate) fn begin_poll(&mut self) -> Result<Waker, Cause> {
         match self.refusal.take() {

@@ -13,7 +13,7 @@ use crate::util::sync::{Mutex, MutexGuard};
 /// This is locked after the executor's state, and never before it.
 #[derive(Default)]
 pub(super) struct Inbox {
-    /// Only a hint, so that a lone call does not take two locks.
+    /// This flag is only a hint, so that a lone call does not take two locks.
     is_open: AtomicBool,
     calls: Mutex<Calls>,
 }
@@ -22,9 +22,9 @@ pub(super) struct Inbox {
 struct Calls {
     /// The tail of the executor's queue.
     queue: TaskQueue,
-    /// How many more calls are sure to be admitted.
+    /// This many more calls are sure to be admitted.
     room: usize,
-    /// It takes calls of one kind of function, since they go to one group of workers.
+    /// The inbox takes calls of one kind of function, since they go to one group of workers.
     blocking: bool,
     last_id: TaskId,
 }
@@ -51,7 +51,7 @@ impl Inbox {
         Ok(calls.last_id)
     }
 
-    /// Opens it for calls like the one that was just admitted, if that one found a backlog.
+    /// Opens the inbox for calls like the one that was just admitted, if that one found a backlog.
     #[inline]
     pub(super) fn open(&self, state: &mut State, blocking: bool) {
         let group = state.places.group_for(blocking);
@@ -83,7 +83,7 @@ impl Inbox {
         }
     }
 
-    /// Moves its calls to the queue. It must be open.
+    /// Moves the inbox's calls to the queue. The inbox must be open.
     pub(super) fn empty(&self, state: &mut State) {
         drop(self.empty_locked(state));
     }

@@ -99,7 +99,7 @@ fn move_to_extra_thread(executor: &Arc<Executor>, task: InCaller) {
         state.places.workers.ready_mut(Group::Extra).push(task.entry);
         None
     });
-    // It ends in its first poll, which does not reach the body.
+    // A halted task ends in its first poll, which does not reach the body.
     if let Some(task) = halted {
         let _ended = runner_for(executor, task).poll(&mut Context::from_waker(Waker::noop()));
     }

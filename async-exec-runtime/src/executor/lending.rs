@@ -126,7 +126,7 @@ impl Lending {
         self.waits.doubt(parent);
     }
 
-    /// Looks at a few parents for a child in the queue that could have had its parent's own slot.
+    /// Checks a few parents for a child in the queue that could have had its parent's own slot.
     pub(super) fn has_missed_a_loan(&self, places: &Places) -> bool {
         const SAMPLE: usize = 4;
         let has_own_slot = |id| {
@@ -232,7 +232,7 @@ impl Lending {
         }
     }
 
-    /// For a parent that looks at a handle now and then, and works in between.
+    /// Lends the slot of a parent that polls a handle now and then, and works in between.
     pub(super) fn lend_slot_and_work_on(
         &mut self,
         places: &mut Places,
@@ -377,7 +377,7 @@ impl Lending {
         })
     }
 
-    /// Wakes those who can go on now, in the slot that `sharer` is in.
+    /// Wakes the lenders that can go on now, in the slot that `sharer` is in.
     pub(super) fn let_lenders_resume(&mut self, places: &mut Places, sharer: TaskId) {
         let Some(slot) = self.slots.shared_by(sharer) else { return };
         let last = slot.last();

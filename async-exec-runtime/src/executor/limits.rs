@@ -14,9 +14,9 @@ use super::queue::TaskQueue;
 pub(super) struct Limit {
     permits: usize,
     pub(super) holders: FxHashSet<TaskId>,
-    /// From whom each borrower has its permit. It stays listed while it lends the permit on.
+    /// This maps each borrower to the lender of its permit. A borrower stays listed while it lends the permit on.
     pub(super) lenders: FxHashMap<TaskId, TaskId>,
-    /// Running tasks that lent their permit and need one again. They come before the line.
+    /// These running tasks lent their permit and need one again. They come before the line.
     pub(super) resuming: BTreeMap<TaskId, Waker>,
     line: TaskQueue,
 }
@@ -27,7 +27,7 @@ impl Limit {
         self.holders.len() < self.permits
     }
 
-    /// Admitted calls that wait for a permit.
+    /// Returns admitted calls that wait for a permit.
     pub(super) fn line(&self) -> &TaskQueue {
         &self.line
     }

@@ -26,7 +26,7 @@ impl Executors {
         })
     }
 
-    /// The one that a task's options name, or the built-in one for its kind of function.
+    /// Returns the executor that a task's options name, or the built-in one for its kind of function.
     pub(crate) fn for_task(
         &self,
         named: Option<String>,

@@ -13,7 +13,7 @@ use crate::util::blocking;
 /// The running task that has polled some handles of its own executor.
 pub(super) struct Parent(TaskId);
 
-/// Looks at the current task, if it is one of this executor's.
+/// Calls `f` with the current task's frame, if the task is one of this executor's.
 pub(super) fn with_own_frame<R>(executor: &Executor, f: impl FnOnce(&mut Frame) -> R) -> Option<R> {
     frame::try_with(|frame| frame.runs_on(executor).then(|| f(frame))).flatten()
 }
@@ -46,7 +46,7 @@ impl Parent {
         Some(Self(id))
     }
 
-    /// For a task whose thread is blocked until it calls [`resume`](Self::resume).
+    /// Records the waits of a task whose thread is blocked until it calls [`resume`](Self::resume).
     pub(super) fn blocks(executor: &Arc<Executor>, id: TaskId, calls: &[Call]) -> Self {
         executor.update(|state| {
             for &call in calls {
@@ -79,7 +79,7 @@ impl Parent {
         blocking::block_on(poll_fn(|cx| {
             let may_go_on = executor.update(|state| {
                 let may_go_on = state.lending.try_resume(&mut state.places, self.0, cx.waker());
-                // Its other waits count again once one of their handles is polled.
+                // The parent's other waits count again once one of their handles is polled.
                 let others =
                     if may_go_on { state.lending.waits().some_wakers(self.0) } else { Vec::new() };
                 others.into_iter().for_each(|waker| state.places.wake(waker));

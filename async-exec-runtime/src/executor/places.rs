@@ -77,7 +77,7 @@ impl Places {
         }
     }
 
-    /// How many tasks can run at once without the pool growing.
+    /// Returns how many tasks can run at once without the pool growing.
     #[inline]
     pub(super) fn slot_count(&self) -> usize {
         let Bounds { core, max, .. } = self.bounds;
@@ -87,13 +87,13 @@ impl Places {
         }
     }
 
-    /// Admitted tasks that could not use a slot yet.
+    /// Returns admitted tasks that could not use a slot yet.
     #[inline]
     pub(super) fn held(&self) -> usize {
         self.limits.in_lines() + self.delayed.len()
     }
 
-    /// Every task that is not running.
+    /// Returns every task that is not running.
     pub(super) fn entries(&self) -> impl Iterator<Item = &Entry> {
         (self.workers.all_ready().chain([&self.queue]).chain(self.limits.lines()))
             .flat_map(TaskQueue::iter)
@@ -109,14 +109,14 @@ impl Places {
             || self.waiters.get(id).is_some()
     }
 
-    /// Whether the task cannot go on without a permit of this limit.
+    /// Returns whether the task cannot go on without a permit of this limit.
     pub(super) fn lacks(&self, limit: LimitId, id: TaskId) -> bool {
         self.limits[limit].line().get(id).is_some()
             || self.limits[limit].resuming.contains_key(&id)
             || self.waiters.get(id).is_some_and(|entry| entry.limit == Some(limit))
     }
 
-    /// The call that waits for room, and for which a permit of this limit is free.
+    /// Returns the call that waits for room, and for which a permit of this limit is free.
     pub(super) fn next_waiter(&self, limit: LimitId) -> Option<TaskId> {
         self.waiters.head(limit).filter(|_| self.limits[limit].has_free_permit())
     }
@@ -132,7 +132,7 @@ impl Places {
         self.effects.push(Effect::Start(NewWorker { group, id, status }));
     }
 
-    /// Sends every idle worker to look again, at new bounds or at `is_closed`.
+    /// Sends every idle worker to check the bounds and `is_closed` again.
     pub(super) fn rouse_all(&mut self) {
         for group in GROUPS {
             while let Some(waker) = self.workers.rouse(group) {

@@ -12,7 +12,7 @@ pub(super) struct TaskQueue {
     /// The first place is never a gap, and gaps are never the majority.
     in_order: VecDeque<Place>,
     gaps: usize,
-    /// Tasks that came in behind newer ones, as after a delay.
+    /// These tasks came in behind newer ones, as after a delay.
     late: BTreeMap<TaskId, Entry>,
 }
 
@@ -87,7 +87,7 @@ impl TaskQueue {
         }
     }
 
-    /// Whether it holds only tasks that came in order, so that the first is the oldest.
+    /// Returns whether the queue holds only tasks that came in order, so that the first is the oldest.
     #[inline]
     fn is_plain(&self) -> bool {
         self.gaps == 0 && self.late.is_empty()

@@ -61,13 +61,13 @@ impl RejectedTask {
         self.label.name()
     }
 
-    /// Runs it on this thread, as [`Rejection::CallerRuns`] does. A task at its function's
+    /// Runs the task on this thread, as [`Rejection::CallerRuns`] does. A task at its function's
     /// `concurrency_limit` is rejected.
     pub fn run(mut self) {
         self.decide(None);
     }
 
-    /// Drops it, as [`Rejection::Discard`] does.
+    /// Drops the task, as [`Rejection::Discard`] does.
     pub fn discard(mut self) {
         self.decide(Some(DISCARDED));
     }

@@ -24,17 +24,17 @@ use crate::util::tokio_probe;
 /// No thread is started for this long after the system has refused one.
 const THREAD_SHORTAGE: Duration = Duration::from_millis(100);
 
-/// Dropping it ends its task and removes its worker, so no path can lose either.
+/// Dropping a runner ends its task and removes its worker, so no path can lose either.
 pub(super) struct Runner {
     pub(super) executor: Arc<Executor>,
-    /// `None` for a caller.
+    /// A caller that runs a task itself has no group.
     pub(super) group: Option<Group>,
-    /// `None` once it has left.
+    /// This is `None` once the worker has left.
     pub(super) worker: Option<WorkerId>,
-    /// Away only during a poll.
+    /// The frame is absent only during a poll.
     frame: Option<Box<Frame>>,
     task: Option<Loaded>,
-    /// Whether the state has the waker that the frame has.
+    /// The state has the same waker as the frame.
     is_waker_listed: bool,
     /// If another task blocks Tokio's only thread, this worker cannot come back to free its slot.
     is_on_sole_thread: bool,
@@ -85,7 +85,7 @@ impl Runner {
         frame.handles.clear();
     }
 
-    /// Ready when the task has ended or, on a worker, wants to be put aside for a delay.
+    /// Is ready when the task has ended or, on a worker, wants to be put aside for a delay.
     #[inline]
     pub(super) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         let (Some(task), Some(mut frame)) = (&mut self.task, self.frame.take()) else {
@@ -147,7 +147,7 @@ impl Runner {
         Poll::Pending
     }
 
-    /// [`poll`](Self::poll) where no Tokio task is around it.
+    /// Does what [`poll`](Self::poll) does, on a thread that is not inside a Tokio task.
     #[inline]
     pub(super) fn poll_on_thread(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         if self.frame().blocking {
@@ -183,7 +183,7 @@ impl Runner {
         None
     }
 
-    /// Whether its task has succeeded, and holds nothing but a slot.
+    /// Returns whether the runner's task has succeeded, and holds nothing but a slot.
     #[inline]
     pub(super) fn has_only_a_slot(&mut self) -> bool {
         self.frame().has_succeeded && self.task.as_ref().is_some_and(|task| task.limit.is_none())

@@ -18,7 +18,7 @@ pub(super) struct Running {
     pub(super) blocking: bool,
     pub(super) is_outside_bound: bool,
     pub(super) limit: Option<LimitId>,
-    /// It has given up its slot and permit, and its worker is handing over its result.
+    /// The task has given up its slot and permit, and its worker is handing over its result.
     pub(super) has_ended: bool,
 }
 
@@ -29,7 +29,7 @@ pub(super) struct RunningTasks {
     unindexed: Vec<WorkerId>,
 }
 
-/// A cache line each, since every worker writes its own for each task.
+/// Each place has its own cache line, since every worker writes its place for each task.
 #[derive(Default)]
 #[repr(align(64))]
 struct Place {
@@ -70,7 +70,7 @@ impl RunningTasks {
         Some(task)
     }
 
-    /// For a worker that keeps its slot.
+    /// Replaces the task of a worker that keeps its slot.
     #[inline]
     pub(super) fn replace(&mut self, worker: WorkerId, entry: &Entry) {
         match &mut self.by_worker[worker] {
@@ -85,7 +85,7 @@ impl RunningTasks {
         }
     }
 
-    /// Must come before any look-up by id, in the same hold of the lock.
+    /// This call must come before any look-up by id, in the same hold of the lock.
     #[inline]
     pub(super) fn update_index(&mut self) {
         while let Some(worker) = self.unindexed.pop() {

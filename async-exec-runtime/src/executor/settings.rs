@@ -130,8 +130,8 @@ impl Settings {
         }
     }
 
-    /// How long the drain waits for `execution` or for `scheduling`, if the settings say. `usual`
-    /// is how long if they only say that it waits.
+    /// Returns how long the drain waits for `execution` or for `scheduling`, if the settings say.
+    /// `usual` is how long if they only say that it waits.
     pub(crate) fn drain_period(&self, area: &str, usual: Duration) -> Option<Duration> {
         let section = self.section(format!("task.{area}.shutdown"));
         let waits = section.get("await_termination", options::flag);

@@ -112,7 +112,7 @@ impl Executor {
         }
     }
 
-    /// The state with every admitted task in it.
+    /// Returns the state with every admitted task in it.
     #[inline]
     pub(super) fn whole_state(&self) -> MutexGuard<'_, State> {
         let mut state = self.state.lock();
@@ -204,13 +204,13 @@ impl Executor {
         Some(report)
     }
 
-    /// Refuses all further calls, and cancels every task. Returns those that it or the end of Tokio
-    /// cut off, each with whether it had started.
+    /// Refuses all further calls, and cancels every task. Returns the tasks that this or the end of
+    /// Tokio cut off, each with whether it had started.
     pub(crate) fn close(self: &Arc<Self>) -> Vec<(Label, bool)> {
         self.update(|state| {
             let mut cancelled = std::mem::take(&mut state.lost);
             if !std::mem::replace(&mut state.is_closed, true) {
-                // A plain `fn` that timed out or was cancelled earlier, and has not returned since.
+                // A plain `fn` is stuck if it timed out or was cancelled earlier, and has not returned since.
                 let stuck = (state.places.running.values()).filter(|task| {
                     task.blocking && state.places.workers.status(task.worker).is_halted()
                 });
@@ -264,7 +264,7 @@ impl Executor {
         cancelled
     }
 
-    /// If nothing that can still make progress is left, the id of the last call.
+    /// Returns the id of the last call, if nothing is left that can still make progress.
     pub(crate) fn drained(self: &Arc<Self>) -> Option<TaskId> {
         let has_tokio = !self.env.tokio_lost.is_raised();
         self.update(|state| {
@@ -273,7 +273,7 @@ impl Executor {
         })
     }
 
-    /// Whether all workers of a closed executor have left, but for those stuck in a plain `fn`.
+    /// Returns whether all workers of a closed executor have left, but for those stuck in a plain `fn`.
     pub(crate) fn is_vacated(&self) -> bool {
         let state = self.state.lock();
         let on_tokio = |group: Option<Group>| group.is_none_or(|group| group == Group::Tokio);

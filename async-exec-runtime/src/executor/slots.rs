@@ -11,28 +11,28 @@ use super::entry::TaskId;
 #[derive(Default)]
 pub(super) struct Slots {
     taken: usize,
-    /// How many of the shared slots belong to tasks that run outside the bound.
+    /// This many of the shared slots belong to tasks that run outside the bound.
     lent_outside_bound: usize,
     shared: Slab<SharedSlot>,
-    /// The key of each sharer's slot, and its own key in that slot's chain.
+    /// This maps each sharer to the key of its slot, and to its own key in that slot's chain.
     sharers: FxHashMap<TaskId, (usize, u64)>,
 }
 
 /// A slot that has been lent. It is free when all of its chain have ended.
 pub(super) struct SharedSlot {
     is_outside_bound: bool,
-    /// Each has lent the slot to the next. Only the last may lend it again.
+    /// Each sharer has lent the slot to the next. Only the last may lend it again.
     chain: BTreeMap<u64, Sharer>,
-    /// The one lender that may work beside the last of the chain.
+    /// Only this lender may work beside the last of the chain.
     pub(super) working_lender: Option<TaskId>,
-    /// Lenders that want to go on.
+    /// These lenders want to go on.
     pub(super) resuming: BTreeMap<TaskId, Waker>,
 }
 
 #[derive(Clone, Copy)]
 pub(super) struct Sharer {
     pub(super) id: TaskId,
-    /// Its lender does not await it, but a permit that it holds.
+    /// The lender does not await this borrower, but a permit that the borrower holds.
     pub(super) is_unrelated: bool,
 }
 

@@ -15,7 +15,7 @@ use super::workers::{Activity, GROUPS, Group, WorkerId};
 use crate::report::{Cause, Label};
 use crate::time::Timer;
 
-/// Each holds a stack, and takes a few of the 65,530 memory mappings that Linux allows by default.
+/// Each thread holds a stack, and takes a few of the 65,530 memory mappings that Linux allows by default.
 const MOST_EXTRA_THREADS: usize = 8192;
 
 pub(super) struct State {
@@ -141,7 +141,7 @@ impl State {
         }
     }
 
-    /// Returns whether that has changed anything.
+    /// Wakes or starts a worker to search for tasks. Returns whether that has changed anything.
     fn send_searcher(&mut self, group: Group) -> bool {
         if let Some(waker) = self.places.workers.rouse(group) {
             self.places.wake(waker);
@@ -217,8 +217,8 @@ impl State {
         }
     }
 
-    /// Whether a worker of this group is bound to come to the lock before a further task of the
-    /// group could start.
+    /// Returns whether a worker of this group is bound to come to the lock before a further task of
+    /// the group could start.
     #[inline]
     pub(super) fn is_attended(&self, group: Group) -> bool {
         self.places.workers.has_enough_searching(group) || !self.has_free_slot()

@@ -7,27 +7,27 @@ use crate::report::Cause;
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct ExecutorStats {
-    /// Tasks that hold one of its slots.
+    /// The number of tasks that hold one of its slots.
     pub active: usize,
-    /// Tasks that wait for a slot, for their function's limit or for their next attempt.
+    /// The number of tasks that wait for a slot, for their function's limit or for their next attempt.
     pub queued: usize,
-    /// Calls that wait for room, under [`Rejection::Wait`](crate::Rejection).
+    /// The number of calls that wait for room, under [`Rejection::Wait`](crate::Rejection).
     pub waiting: usize,
-    /// Its threads, idle ones and those for borrowed slots included.
+    /// The number of its threads, including idle ones and those for borrowed slots.
     pub pool_size: usize,
     /// Its core size, or its concurrency limit if it is not a pool.
     pub core_size: usize,
     /// Its maximum size, or its concurrency limit if it is not a pool.
     pub max_size: usize,
-    /// `None` if the queue is unbounded.
+    /// The capacity of the queue, or `None` if the queue is unbounded.
     pub queue_capacity: Option<usize>,
-    /// Tasks that ran to their end, failures and those run by their caller included.
+    /// The number of tasks that ran to their end, failures and those run by their caller included.
     pub completed: u64,
-    /// Those of `completed` that returned `Err`, panicked or timed out.
+    /// The number of completed tasks that returned `Err`, panicked or timed out.
     pub failed: u64,
-    /// Calls that were refused, discarded or evicted.
+    /// The number of calls that were refused, discarded or evicted.
     pub rejected: u64,
-    /// Tasks cancelled by their handle or by a shutdown.
+    /// The number of tasks cancelled by their handle or by a shutdown.
     pub cancelled: u64,
 }
 

@@ -31,7 +31,7 @@ const SPIN_PROBE: u64 = 64;
 
 /// From this many tasks in one slot, the last no longer stays in a call that waits for room.
 const DEEP_CHAIN: usize = 16;
-/// How many such calls may wait without their callers, beside one for each slot.
+/// This many calls may wait for room without their callers, beside one for each slot.
 const MOST_UNATTENDED: usize = 1024;
 
 /// A call that has been submitted. Dropping it detaches the task.
@@ -39,14 +39,14 @@ pub(crate) struct Submission<O> {
     executor: Arc<Executor>,
     id: TaskId,
     is_worth_a_spin: bool,
-    /// `None` only during the drop.
+    /// The task is `None` only during the drop.
     task: Option<Task<O>>,
     blocking: bool,
     limit: Option<LimitId>,
     is_watching: bool,
-    /// The task, of the same executor, that awaits it.
+    /// This task of the same executor awaits the call.
     parent: Option<Parent>,
-    /// The same for a task of another executor.
+    /// A task of another executor awaits the call through this entry.
     outside: Option<OutsideWait>,
     room: Option<Box<WaitForRoom>>,
 }
@@ -139,7 +139,7 @@ impl<O> Submission<O> {
         self.executor.halts.watch(self.id, may_never_end, cx.waker()).map(Err)
     }
 
-    /// `None` if the task needs this very thread, that of a current-thread runtime.
+    /// Blocks for the result. Returns `None` if the task needs this very thread, that of a current-thread runtime.
     pub(crate) fn join(&mut self) -> Option<Result<O, Arc<Report>>> {
         self.spin_briefly();
         if self.is_finished() {
@@ -249,7 +249,7 @@ impl<O> Submission<O> {
         })
     }
 
-    /// Ready when the call no longer waits for room, and `and` holds too.
+    /// Is ready when the call no longer waits for room, and `and` holds too.
     #[inline]
     fn poll_admission(&mut self, cx: &mut Context<'_>, and: impl Fn(&State) -> bool) -> Poll<()> {
         let Some(room) = &mut self.room else { return Poll::Ready(()) };

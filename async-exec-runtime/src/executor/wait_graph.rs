@@ -35,7 +35,7 @@ pub(super) struct WaitGraph<'a> {
 }
 
 impl<'a> WaitGraph<'a> {
-    /// A task that waits by way of `node`, and one that is awaited by way of it. The two walks take
+    /// Finds a task that waits by way of `node`, and one that is awaited by way of it. The two walks take
     /// turns, so a long chain on one side costs nothing if the other side is soon found to be empty.
     pub(super) fn find_pair(
         self,
@@ -57,7 +57,7 @@ impl<'a> WaitGraph<'a> {
         lender.zip(borrower)
     }
 
-    /// Depth first, `start` included.
+    /// Walks the graph depth first, beginning with `start` itself.
     pub(super) fn walk(self, start: Node, towards: Towards) -> impl Iterator<Item = Found> + 'a {
         let (mut seen, mut path) = (FxHashSet::default(), Vec::<(Node, Nodes<'a>)>::new());
         path.push((start, Box::new(std::iter::once(start))));

@@ -6,9 +6,9 @@ use super::entry::{Entry, LimitId, TaskId};
 
 #[derive(Default)]
 pub(super) struct Waiters {
-    /// None is empty.
+    /// No line is empty.
     lines: BTreeMap<Option<LimitId>, BTreeMap<TaskId, Entry>>,
-    /// Those whose caller has gone on without them.
+    /// The callers of these calls have gone on without them.
     pub(super) unattended: BTreeSet<TaskId>,
 }
 
@@ -26,7 +26,7 @@ impl Waiters {
         self.lines.values().flat_map(BTreeMap::values)
     }
 
-    /// The first of each line.
+    /// Returns the first of each line.
     pub(super) fn heads(&self) -> impl Iterator<Item = &Entry> {
         self.lines.values().filter_map(|line| line.values().next())
     }

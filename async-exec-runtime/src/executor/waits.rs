@@ -12,7 +12,7 @@ use super::entry::{LimitId, TaskId};
 pub(super) struct Call {
     pub(super) id: TaskId,
     pub(super) limit: Option<LimitId>,
-    /// It is no descendant of the parent, but holds up one on another executor.
+    /// The call is no descendant of the parent, but holds up one on another executor.
     pub(super) is_unrelated: bool,
 }
 
@@ -28,7 +28,7 @@ pub(super) enum Manner {
     /// The handle was polled with the parent's own waker, so it is polled in each of the parent's
     /// polls for as long as it is awaited.
     Direct(Waker),
-    /// By a combinator such as `FuturesUnordered`, which polls it again only when it is woken.
+    /// A combinator such as `FuturesUnordered` polled the handle, and polls it again only when it is woken.
     Indirect(Waker),
 }
 
@@ -40,7 +40,7 @@ impl Manner {
 
 #[derive(Default)]
 struct Parent {
-    /// Each with the round in which its handle was last polled.
+    /// Each wait comes with the round in which its handle was last polled.
     waits: BTreeMap<TaskId, (Wait, u64)>,
     direct: Vec<TaskId>,
     round: u64,
@@ -61,7 +61,7 @@ impl Waits {
         self.parents.is_empty()
     }
 
-    /// From the end of a poll that left it waiting, until it has been allowed to go on.
+    /// A task is waiting from the end of a poll that left it so, until it has been allowed to go on.
     pub(super) fn is_waiting(&self, id: TaskId) -> bool {
         self.parents.get(&id).is_some_and(|parent| parent.is_waiting)
     }
@@ -82,7 +82,7 @@ impl Waits {
         self.parents.get(&id).into_iter().flat_map(|parent| parent.waits.keys().copied())
     }
 
-    /// Its children, and the calls that those on other executors wait for.
+    /// Returns the task's children, and the calls that its children on other executors wait for.
     pub(super) fn descendants(&self, id: TaskId) -> impl Iterator<Item = TaskId> {
         let waits = self.parents.get(&id).into_iter().flat_map(|parent| parent.waits.values());
         waits.filter(|(wait, _)| !wait.call.is_unrelated).map(|(wait, _)| wait.call.id)
@@ -93,7 +93,7 @@ impl Waits {
         wait.is_some_and(|(wait, _)| !wait.call.is_unrelated)
     }
 
-    /// For each parent, the first of its awaited calls under this limit that is `chosen`.
+    /// Returns, for each parent, the first of its awaited calls under this limit that is `chosen`.
     pub(super) fn calls_of(
         &self,
         limit: LimitId,
@@ -126,7 +126,7 @@ impl Waits {
         Some(wait)
     }
 
-    /// Unless the handle has moved on to another parent.
+    /// Removes the wait, unless the handle has moved on to another parent.
     pub(super) fn remove_from(&mut self, id: TaskId, child: TaskId) {
         if self.parent_of(child) == Some(id) {
             self.remove(child);
@@ -146,7 +146,7 @@ impl Waits {
         self.parents.remove(&id);
     }
 
-    /// The wakers of its oldest and its newest wait, one of which is likely still awaited.
+    /// Returns the wakers of the parent's oldest and newest wait, one of which is likely still awaited.
     pub(super) fn some_wakers(&self, id: TaskId) -> Vec<Waker> {
         let mut waits = self.parents.get(&id).into_iter().flat_map(|parent| parent.waits.values());
         let ends = [waits.next(), waits.next_back()];
@@ -158,7 +158,7 @@ impl Waits {
         self.parents.entry(id).and_modify(|parent| parent.round += 1);
     }
 
-    /// Whether the parent is known to wait for this child now, and has not merely kept its handle.
+    /// Returns whether the parent is known to wait for this child now, and has not merely kept its handle.
     pub(super) fn is_certain(&self, id: TaskId, child: TaskId) -> bool {
         self.parents.get(&id).is_some_and(|parent| {
             (parent.waits.get(&child)).is_some_and(|(wait, round)| {

@@ -20,7 +20,7 @@ use crate::util::unwind;
 
 /// Without this spin, the benchmark's call and wait takes nine times as long.
 const SPIN_FOR_WORK: Duration = Duration::from_micros(20);
-/// Tokio tasks that stay parked, to save the next calls a spawn.
+/// This many Tokio tasks may stay parked, to save the next calls a spawn.
 const MOST_IDLE_ON_TOKIO: usize = 256;
 
 /// What a worker did last.
@@ -108,7 +108,7 @@ fn choose(
         && state.places.workers.searching(group) == 0
         && !cfg!(test)
     {
-        // Even on one core: the spin yields, so a caller fills the queue instead of waking us.
+        // A worker spins even on one core: the spin yields, so a caller fills the queue and wakes nobody.
         Next::Spin
     } else {
         Next::Sleep { may_time_out: !is_core }
@@ -204,8 +204,8 @@ fn work_on_thread(mut runner: Runner) {
     }
 }
 
-/// Takes one task for each of Tokio's polls, so that Tokio looks at its timers and sockets as often
-/// as it would between spawned tasks.
+/// Takes one task for each of Tokio's polls, so that Tokio polls its timers and sockets as often as
+/// it would between spawned tasks.
 fn work_on_tokio(mut runner: Runner) -> impl Future<Output = ()> {
     let executor = Arc::clone(&runner.executor);
     let (mut last, mut is_loaded) = (Last::Woke, false);

@@ -29,14 +29,14 @@ pub(super) const GROUPS: [Group; 3] = [Group::Extra, Group::Threads, Group::Toki
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Activity {
     Busy,
-    /// It will look for a ready task without being woken.
+    /// The worker will look for a ready task without being woken.
     Searching,
     Idle,
 }
 
 /// A worker, or a caller while it runs a task itself.
 struct Worker {
-    /// `None` for a caller.
+    /// A caller that runs a task itself has no group.
     group: Option<Group>,
     activity: Activity,
     status: Arc<Status>,
@@ -45,13 +45,13 @@ struct Worker {
 
 #[derive(Default)]
 struct GroupState {
-    /// Tasks that have their slot and their permit, and wait for a worker.
+    /// These tasks have their slot and their permit, and wait for a worker.
     ready: TaskQueue,
     size: usize,
     searching: usize,
-    /// How many searchers it takes to be sure that a ready task is found soon.
+    /// It takes this many searchers to be sure that a ready task is found soon.
     enough_searching: usize,
-    /// A stack, so that the same few workers stay warm and the others time out.
+    /// This is a stack, so that the same few workers stay warm and the others time out.
     idle: Vec<WorkerId>,
 }
 
@@ -62,7 +62,7 @@ pub(super) struct Workers {
     /// The system has just refused a thread, so none is started for a moment.
     is_short_of_threads: bool,
     hint: bool,
-    /// Tokio workers that have finished a task and yielded, which they do without the lock.
+    /// This counts the Tokio workers that have finished a task and yielded, which they do without the lock.
     yielded: Arc<CachePadded<AtomicUsize>>,
 }
 
@@ -186,7 +186,7 @@ impl Workers {
         self.all[id].waker.clone()
     }
 
-    /// How many will look for a ready task without being woken.
+    /// Returns how many workers will look for a ready task without being woken.
     #[inline]
     pub(super) fn searching(&self, group: Group) -> usize {
         let yielded = if group == Group::Tokio { self.yielded.load(Ordering::Relaxed) } else { 0 };
@@ -203,7 +203,7 @@ impl Workers {
         self.groups.iter().map(|group| &group.ready)
     }
 
-    /// Whether a task is ready for a thread, if that has changed since the last call.
+    /// Returns whether a task is ready for a thread, if that has changed since the last call.
     #[inline]
     pub(super) fn changed_hint(&mut self) -> Option<bool> {
         let has_work = !self.groups[Group::Threads as usize].ready.is_empty();

@@ -19,8 +19,8 @@ use crate::time::Clock;
 type OfferStore = fn(&mut StateMap, Arc<dyn Backend>);
 type JobFilter = Box<dyn Fn(&str) -> bool + Send>;
 
-/// Finds every annotated function, checks it, and starts the executors and the scheduler. Short
-/// for `builder().enable()`.
+/// Finds every annotated function, checks it, and starts the executors and the scheduler. It is
+/// short for `builder().enable()`.
 ///
 /// # Errors
 ///
@@ -117,7 +117,7 @@ impl Builder {
         self
     }
 
-    /// How long a shutdown lets work finish. Defaults to 25 seconds, since Kubernetes kills at 30.
+    /// Sets how long a shutdown lets work finish. Defaults to 25 seconds, since Kubernetes kills at 30.
     pub fn drain_timeout(mut self, timeout: Duration) -> Self {
         self.drain = Some(timeout);
         self
@@ -140,8 +140,8 @@ impl Builder {
     ///
     /// # Errors
     ///
-    /// Lists every bad setting, unknown executor, duplicate name and missing state, or says that
-    /// this Tokio runtime already has an instance. Nothing has been started.
+    /// The error lists every bad setting, unknown executor, duplicate name and missing state, or
+    /// says that this Tokio runtime already has an instance. Nothing has been started.
     pub fn enable(self) -> Result<AsyncExec, EnableError> {
         self.start(Clock::system(), Mode::Service)
     }
@@ -152,7 +152,7 @@ impl Builder {
     ///
     /// # Errors
     ///
-    /// As for [`enable`](Self::enable), or there is no such job.
+    /// Fails as [`enable`](Self::enable) does, or if there is no such job.
     ///
     /// # Cancel safety
     ///
@@ -174,11 +174,11 @@ impl Builder {
     ///
     /// # Errors
     ///
-    /// As for [`enable`](Self::enable), or there is no store, or that fails.
+    /// Fails as [`enable`](Self::enable) does, or if there is no store or the store fails.
     ///
     /// # Cancel safety
     ///
-    /// As for [`run_job`](Self::run_job).
+    /// Dropping the future has the same effect as with [`run_job`](Self::run_job).
     #[cfg(feature = "test-kit")]
     pub async fn run_due(self) -> Result<Vec<crate::report::RecentFailure>, EnableError> {
         let runtime = self.start(Clock::system(), Mode::DueTasks)?;
@@ -193,7 +193,7 @@ impl Builder {
         Ok(instance.env.reporter.recent())
     }
 
-    /// Takes its tasks from `other`. A store that it had stays the value of `Inject<Store>`.
+    /// Takes tasks from `other`. An earlier store stays the value of `Inject<Store>`.
     #[cfg(feature = "test-kit")]
     #[doc(hidden)]
     pub fn with_instead(mut self, other: impl Backend) -> Self {

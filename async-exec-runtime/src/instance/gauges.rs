@@ -63,7 +63,7 @@ fn is_recorded(gauge: &Gauge) -> bool {
 
 async fn publish_backlog(instance: &Instance) {
     let Some(tasks) = instance.backend.as_ref().and_then(|backend| backend.tasks()) else { return };
-    // Not one of the backlog's own gauges, which would then show 0 while the store is down.
+    // The probe is not one of the backlog's own gauges, which would then show 0 while the store is down.
     if !is_recorded(&gauge!(instance.env.naming.of("executor.active"), "name" => BLOCKING)) {
         return;
     }
@@ -91,7 +91,7 @@ pub(super) fn publish_periodically(instance: &Arc<Instance>) {
     env.spawn(async move {
         let rounds = async {
             loop {
-                // One deadline for both, so that a store which hangs does not stretch the round.
+                // Both waits share one deadline, so that a store which hangs does not stretch the round.
                 let timer = &instance.env.timer;
                 let next_round = timer.deadline(PUBLISH_EVERY);
                 unwind::contain(|| publish(&instance));

@@ -10,20 +10,20 @@ use crate::task::TaskExecutor;
 use crate::time::Axis;
 use crate::util::unless;
 
-/// Inspects and controls an instance. Cheap to clone, and it owns nothing: the instance stops when
-/// its [`AsyncExec`](crate::AsyncExec) does.
+/// Inspects and controls an instance. It is cheap to clone, and owns nothing: the instance stops
+/// when its [`AsyncExec`](crate::AsyncExec) does.
 #[derive(Clone)]
 pub struct ExecHandle {
     pub(super) instance: Arc<Instance>,
 }
 
 impl ExecHandle {
-    /// The executor of this name. `blocking`, `tokio` and `scheduling` are built in.
+    /// Returns the executor of this name. `blocking`, `tokio` and `scheduling` are built in.
     pub fn executor(&self, name: impl AsRef<str>) -> Option<TaskExecutor> {
         self.instance.executors.0.get(name.as_ref()).map(|executor| self.wrap(executor))
     }
 
-    /// All executors, by name.
+    /// Returns all executors, by name.
     pub fn executors(&self) -> Vec<TaskExecutor> {
         self.instance.executors.all().map(|executor| self.wrap(executor)).collect()
     }
@@ -32,12 +32,12 @@ impl ExecHandle {
         TaskExecutor::new(executor, self.instance.decorators.clone())
     }
 
-    /// The job of this name, unless it is switched off.
+    /// Returns the job of this name, unless it is switched off.
     pub fn job(&self, name: impl AsRef<str>) -> Option<JobHandle> {
         self.instance.scheduler.find(name.as_ref()).map(JobHandle)
     }
 
-    /// All jobs that are switched on, by name.
+    /// Returns all jobs that are switched on, by name.
     pub fn jobs(&self) -> Vec<JobHandle> {
         self.instance.scheduler.all().into_iter().map(JobHandle).collect()
     }
@@ -56,13 +56,13 @@ impl ExecHandle {
         Ok(JobHandle(job))
     }
 
-    /// The last 100 failures that went to the error handler, newest first. Of rejections, only one
-    /// a second is kept.
+    /// Returns the last 100 failures that went to the error handler, newest first. Of rejections,
+    /// only one a second is kept.
     pub fn recent_failures(&self) -> Vec<RecentFailure> {
         self.instance.env.reporter.recent()
     }
 
-    /// The names of the jobs and durable tasks that are still running after their `timeout`: a plain
+    /// Returns the names of the jobs and durable tasks that are still running after their `timeout`: a plain
     /// `fn`, or an `async fn` that blocks its thread. Each name comes once, in order.
     pub fn timed_out_runs(&self) -> Vec<String> {
         let overruns = self.instance.env.overruns.lock();
@@ -72,12 +72,12 @@ impl ExecHandle {
         Vec::from_iter(BTreeSet::from_iter(names))
     }
 
-    /// Whether no job can run, since the store has not yet told this replica which are paused.
+    /// Returns whether no job can run, since the store has not yet told this replica which are paused.
     pub fn awaits_pauses(&self) -> bool {
         self.instance.scheduler.cluster.as_ref().is_some_and(|cluster| cluster.awaits_pauses())
     }
 
-    /// Whether the ticks have stopped for good, on a signal or a shutdown.
+    /// Returns whether the ticks have stopped for good, on a signal or a shutdown.
     pub fn is_stopping(&self) -> bool {
         self.instance.scheduler.is_stopped()
     }
@@ -90,7 +90,7 @@ impl ExecHandle {
     ///
     /// # Panics
     ///
-    /// If the signal handlers cannot be installed, as on a Tokio runtime without `enable_io`.
+    /// Panics if the signal handlers cannot be installed, as on a Tokio runtime without `enable_io`.
     ///
     /// # Cancel safety
     ///
@@ -122,7 +122,7 @@ impl ExecHandle {
         super::gauges::publish(&self.instance);
     }
 
-    /// The store that was given to [`Builder::with`](crate::Builder::with), if any.
+    /// Returns the store that was given to [`Builder::with`](crate::Builder::with), if any.
     pub fn store(&self) -> Option<StoreHandle> {
         self.instance.backend.clone().map(StoreHandle)
     }

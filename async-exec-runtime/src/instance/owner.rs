@@ -23,7 +23,7 @@ use crate::util::blocking;
 pub struct AsyncExec {
     handle: ExecHandle,
     enabled_on: ThreadId,
-    /// When the drain began, so that one which is abandoned half-way keeps its deadline.
+    /// The drain began at this time, so that one which is abandoned half-way keeps its deadline.
     drain_began: Option<std::time::Duration>,
     finished: bool,
     _own_runtime: Option<OwnRuntime>,
@@ -64,7 +64,7 @@ impl AsyncExec {
         Ok(owner)
     }
 
-    /// A cheap clone that inspects and controls the instance, and does not keep it running.
+    /// Returns a cheap clone that inspects and controls the instance, and does not keep it running.
     pub fn handle(&self) -> ExecHandle {
         self.handle.clone()
     }
@@ -80,8 +80,8 @@ impl AsyncExec {
         self.drain(false).await
     }
 
-    /// [`shutdown`](Self::shutdown) for code that is not async. On the thread of a current-thread
-    /// runtime it cancels async work, as dropping does.
+    /// Does what [`shutdown`](Self::shutdown) does, in code that is not async. On the thread of a
+    /// current-thread runtime it cancels async work, as dropping does.
     pub fn shutdown_blocking(mut self) -> ShutdownReport {
         self.drain_blocking()
     }

@@ -16,20 +16,20 @@ use crate::time::Axis;
 use crate::util::sync::atomic::Ordering::SeqCst;
 use crate::util::unless;
 
-/// For cancelled futures to be dropped, and idle workers to leave.
+/// A shutdown waits this long for cancelled futures to be dropped, and for idle workers to leave.
 const VACATE: Duration = Duration::from_millis(500);
-/// For locks and claims to be handed back to the store.
+/// A shutdown waits this long for locks and claims to be handed back to the store.
 const CHORES: Duration = Duration::from_secs(2);
 
 /// What a shutdown did. Its `Display` is a line for the log.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct ShutdownReport {
-    /// How long it took.
+    /// The duration of the shutdown.
     pub elapsed: Duration,
-    /// Tasks and job runs that finished during the drain.
+    /// The number of tasks and job runs that finished during the drain.
     pub completed: u64,
-    /// Those that did not.
+    /// The tasks and job runs that did not finish.
     pub cancelled: Vec<CancelledTask>,
 }
 
@@ -39,16 +39,16 @@ pub struct ShutdownReport {
 pub struct CancelledTask {
     /// The name of the task or job.
     pub name: String,
-    /// Where it is defined.
+    /// The place in the source where the task or job is defined.
     pub location: &'static Location<'static>,
     /// The name of its executor.
     pub executor: String,
-    /// Whether it was running. A plain `fn` may be running still.
+    /// The task had started. A plain `fn` may be running still.
     pub was_running: bool,
 }
 
 impl ShutdownReport {
-    /// Whether all work finished.
+    /// Returns whether all work finished.
     pub fn is_clean(&self) -> bool {
         self.cancelled.is_empty()
     }
@@ -140,7 +140,7 @@ impl Instance {
         self.executors.all().for_each(Executor::cancel_async);
     }
 
-    /// The shutdown names them too, but the program may end without one.
+    /// Logs the tasks that the end of Tokio cut off. A shutdown names them too, but the program may end without one.
     pub(super) fn log_what_tokio_lost(&self) {
         let mut report = ShutdownReport::default();
         self.executors.all().for_each(|executor| report.add(executor, executor.lost_with_tokio()));

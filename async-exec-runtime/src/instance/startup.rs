@@ -49,10 +49,10 @@ inventory::collect!(ExecutorDef);
 
 pub(super) enum Mode {
     Service,
-    /// A service beside another on the same Tokio runtime. Only its own tasks' calls reach it.
+    /// The instance runs beside another on the same Tokio runtime. Only its own tasks' calls reach it.
     #[cfg_attr(not(feature = "test-kit"), expect(dead_code))]
     FurtherReplica,
-    /// The same without jobs.
+    /// The instance is like a further replica, but runs no jobs.
     #[cfg_attr(not(feature = "test-kit"), expect(dead_code))]
     DueTasks,
     OneJob(String),
@@ -205,7 +205,7 @@ impl Builder {
             for fault in &faults {
                 settings.fault(format_args!("executor `{name}`"), fault);
             }
-            // A faulty one is replaced so that checking can go on.
+            // A faulty configuration is replaced so that checking can go on.
             if name == SCHEDULING && (all_inline || !faults.is_empty()) {
                 let concurrency_limit = config.concurrency_limit.filter(|_| faults.is_empty());
                 *config = ExecutorConfig { concurrency_limit, ..ExecutorConfig::tokio() };
@@ -216,7 +216,7 @@ impl Builder {
         configs
     }
 
-    /// The jobs that are switched on, and those of a service that are off.
+    /// Returns the jobs that are switched on, and a service's jobs that are off.
     fn jobs(
         &mut self,
         settings: &Settings,
@@ -239,7 +239,7 @@ impl Builder {
                 }
             };
             if !wanted {
-                // Its keys had to be read, to be known as valid, but its faults do not matter.
+                // The job's keys had to be read, to be known as valid, but its faults do not matter.
                 settings.faults.borrow_mut().0.truncate(faults_before);
             }
             let subject = subject("job", &job.name, job.location);

@@ -5,7 +5,7 @@ use crate::report::StoreFailure;
 use crate::spi::{Backend, Backlog, DeadTask};
 
 /// Asks an instance's store, whichever database it is on, without depending on `async-exec-store`.
-/// From [`ExecHandle::store`](crate::ExecHandle::store).
+/// [`ExecHandle::store`](crate::ExecHandle::store) returns it.
 ///
 /// Each method fails if the database does, or gives no answer in time.
 #[derive(Clone)]
@@ -13,7 +13,7 @@ pub struct StoreHandle(pub(super) Arc<dyn Backend>);
 
 #[allow(clippy::missing_errors_doc, reason = "said once, on the type")]
 impl StoreHandle {
-    /// The store as its own type, such as `async_exec_store::Store`, with its settings applied.
+    /// Returns the store as its own type, such as `async_exec_store::Store`, with its settings applied.
     pub fn downcast_ref<T: std::any::Any>(&self) -> Option<&T> {
         (&*self.0 as &dyn std::any::Any).downcast_ref()
     }
@@ -23,13 +23,13 @@ impl StoreHandle {
         self.0.ping().await
     }
 
-    /// How many durable tasks there are. `None` if the store keeps only locks.
+    /// Counts the durable tasks. Returns `None` if the store keeps only locks.
     pub async fn backlog(&self) -> Result<Option<Backlog>, StoreFailure> {
         let Some(tasks) = self.0.tasks() else { return Ok(None) };
         tasks.backlog().await.map(Some)
     }
 
-    /// The durable tasks that died last, newest first.
+    /// Returns the durable tasks that died last, newest first.
     pub async fn dead_tasks(&self, limit: usize) -> Result<Vec<DeadTask>, StoreFailure> {
         let Some(tasks) = self.0.tasks() else { return Ok(Vec::new()) };
         tasks.dead_tasks(limit).await

@@ -26,7 +26,7 @@ const PACING: Pacing = Pacing {
     overdue_watched_every: LONGEST,
 };
 
-/// Rounds of Tokio's scheduler in which nothing of ours moves before work counts as settled.
+/// Work counts as settled after this many rounds of Tokio's scheduler in which nothing of ours moves.
 const QUIET_ROUNDS: usize = 32;
 /// A body that yields for ever must not hang the test.
 const MOST_ROUNDS: usize = 100_000;
@@ -57,7 +57,7 @@ const MOST_ROUNDS: usize = 100_000;
 #[must_use = "dropping this shuts the instance down"]
 pub struct TestKit {
     runtime: AsyncExec,
-    /// This one too.
+    /// The list includes this replica.
     replicas: Arc<Mutex<Vec<Weak<Instance>>>>,
 }
 
@@ -66,7 +66,7 @@ impl TestKit {
     ///
     /// # Errors
     ///
-    /// As for [`Builder::enable`], or Tokio's clock is not paused.
+    /// Fails as [`Builder::enable`] does, or if Tokio's clock is not paused.
     pub fn start<Z: TimeZone>(builder: Builder, now: DateTime<Z>) -> Result<Self, EnableError> {
         let tokio = Handle::try_current()
             .ok()
@@ -101,7 +101,7 @@ impl TestKit {
     ///
     /// # Errors
     ///
-    /// As for [`Builder::enable`].
+    /// Fails as [`Builder::enable`] does.
     pub fn start_replica(&self, builder: Builder) -> Result<Self, EnableError> {
         let tokio = self.instance.env.tokio.clone().expect("an instance has a Tokio runtime");
         Self::start_on(tokio, builder, self.now(), Mode::FurtherReplica, Arc::clone(&self.replicas))
@@ -132,7 +132,7 @@ impl TestKit {
         self.instance.env.replays_steps.store(true, std::sync::atomic::Ordering::SeqCst);
     }
 
-    /// The time on the wall clock.
+    /// Returns the time on the wall clock.
     pub fn now(&self) -> DateTime<Utc> {
         clock::to_date(self.instance.env.timer.clock.read(Axis::Wall))
     }

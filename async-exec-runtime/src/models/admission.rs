@@ -18,7 +18,7 @@ fn counted(executor: &TaskExecutor, runs: &Arc<AtomicUsize>) -> TaskHandle<()> {
     })
 }
 
-/// Two callers, of two calls each. Returns how many of the calls ran.
+/// Runs two callers that make two calls each. Returns how many of the calls ran.
 fn two_callers(executor: &Modelled, beside: impl FnOnce(&AtomicUsize)) -> usize {
     let runs = Arc::<AtomicUsize>::default();
     let callers = [(); 2].map(|()| {
@@ -89,7 +89,7 @@ fn submit_against_a_resize() {
     });
 }
 
-/// Long enough to open the inbox, and to use up its credit.
+/// The burst is long enough to open the inbox, and to use up its credit.
 #[test]
 fn a_burst_against_a_cancel_and_retiring_workers() {
     let pool = one_thread().core_size(2).queue_capacity(4);

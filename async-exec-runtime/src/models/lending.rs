@@ -11,7 +11,7 @@ fn one_slot() -> [ExecutorConfig; 2] {
 
 /// Awaits the child under a timeout that may end at any moment.
 async fn await_briefly(child: TaskHandle<()>) {
-    // Not the join handle, which wakes under a lock that shuttle cannot switch tasks on.
+    // This avoids the join handle, which wakes under a lock that shuttle cannot switch tasks on.
     let (timer, timeout) = tokio::sync::oneshot::channel::<()>();
     shuttle::future::spawn(async move { drop(timer) });
     unless(timeout, child).await;

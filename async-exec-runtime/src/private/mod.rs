@@ -1,4 +1,4 @@
-//! What the macros' expansions and our other crates call. Not a stable API.
+//! What the macros' expansions and our other crates call. This is not a stable API.
 
 mod constant;
 mod probe;

@@ -63,7 +63,7 @@ impl<T> Handle for JoinHandle<T> {
     type Error = JoinError;
 }
 
-// `finisher`: how to get from a job's or a durable task's value to its result.
+// `finisher` says how to get from a job's or a durable task's value to its result.
 
 pub struct AwaitHandle;
 pub struct AwaitFuture;
@@ -101,8 +101,8 @@ impl TakeValue {
     }
 }
 
-// `verdict`: whether the value is a future that nobody will poll. `deep_verdict` also looks inside
-// up to two of `Result`, `Option` and `Vec`, for a body that has no caller to take it out.
+// `verdict` says whether the value is a future that nobody will poll. `deep_verdict` also looks
+// inside up to two of `Result`, `Option` and `Vec`, for a body that has no caller to take it out.
 
 pub struct Done;
 pub struct UnpolledFuture;
@@ -129,12 +129,12 @@ impl<T: UnderWay> Special<T> {
     }
 }
 
-/// Holds a future directly.
+/// A type with this trait holds a future directly.
 pub trait HoldsFuture {}
 impl<T: IntoFuture, E> HoldsFuture for Result<T, E> {}
 impl<T: IntoFuture> HoldsFuture for Option<T> {}
 impl<T: IntoFuture> HoldsFuture for Vec<T> {}
-/// Unless it is `Unpin`, it cannot be awaited as it is.
+/// Unless the future is `Unpin`, its box cannot be awaited as it is.
 impl<T: ?Sized + Future> HoldsFuture for Box<T> {}
 
 macro_rules! unpolled {
@@ -191,7 +191,7 @@ impl<T> Plain<T> {
     }
 }
 
-// `origin`: whether a task's argument is our `Inject`.
+// `origin` says whether a task's argument is our `Inject`.
 
 pub struct FromCaller;
 pub struct FromState;
@@ -214,7 +214,7 @@ impl<T> Special<Inject<T>> {
     }
 }
 
-/// The same questions about a type, as constants. An inherent one hides the trait's.
+/// This answers the same questions about a type, as constants. An inherent constant hides the trait's.
 pub struct Returns<T>(PhantomData<T>);
 
 impl<T: IntoFuture> Returns<T> {

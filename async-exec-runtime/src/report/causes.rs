@@ -8,8 +8,8 @@ const MOST_CAUSES: usize = 32;
 const LONGEST_MESSAGE: usize = 2000;
 const CUT: &str = " … ";
 
-/// `error: cause: its cause`. Many errors quote their cause, as anyhow's alternate form does, so
-/// one that is already there is not repeated.
+/// Formats `error: cause: its cause`. Many errors quote their cause, as anyhow's alternate form
+/// does, so one that is already there is not repeated.
 pub fn with_causes(error: impl Display, source: Option<&(dyn Error + 'static)>) -> String {
     let mut message = format!("{error:#}");
     for cause in std::iter::successors(source, |&cause| cause.source()).take(MOST_CAUSES) {
@@ -21,7 +21,7 @@ pub fn with_causes(error: impl Display, source: Option<&(dyn Error + 'static)>) 
     message
 }
 
-/// Whether `cause` stands in `message` as a part of its own.
+/// Returns whether `cause` stands in `message` as a part of its own.
 fn quotes(message: &str, cause: &str) -> bool {
     message.match_indices(cause).any(|(at, _)| {
         let (before, after) = (&message[..at], &message[at + cause.len()..]);

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-/// W3C's headers. They are passed on even by a build that does not read them.
+/// W3C's trace headers are passed on even by a build that does not read them.
 const TRACE: [&str; 2] = ["traceparent", "tracestate"];
 const DEAD_TASK_ERROR: &str = "async_exec.error";
 
@@ -30,14 +30,14 @@ impl StoredContext {
         self.0.retain(|name, _| !TRACE.contains(&&**name));
     }
 
-    /// For a call that its task makes.
+    /// Returns the context for a call that this context's task makes.
     pub(crate) fn inherited(&self) -> Self {
         let mut inherited = self.clone();
         inherited.0.remove(DEAD_TASK_ERROR);
         inherited
     }
 
-    /// For the `on_dead` call of its task.
+    /// Returns the context for the `on_dead` call of this context's task.
     pub fn after_death(&self, error: &str) -> Self {
         let mut next = self.clone();
         next.0.insert(DEAD_TASK_ERROR.to_owned(), error.to_owned());
@@ -48,7 +48,7 @@ impl StoredContext {
         self.0.get(DEAD_TASK_ERROR).map(String::as_str)
     }
 
-    /// The task-locals for a log line, if there are any.
+    /// Returns the task-locals for a log line, if there are any.
     pub(crate) fn shown(&self) -> Option<impl fmt::Display> {
         self.locals().next().map(|_| {
             fmt::from_fn(|f| {

@@ -28,7 +28,7 @@ pub enum NextTry {
 }
 
 impl NextTry {
-    /// The wait before the next attempt. `back_off` is `None` if the attempts have run out.
+    /// Returns the wait before the next attempt. `back_off` is `None` if the attempts have run out.
     pub(crate) fn wait(self, back_off: Option<Duration>) -> Option<Duration> {
         match self {
             Self::Never => None,
@@ -61,7 +61,7 @@ impl ErrorValue {
 pub(crate) struct Fault {
     pub(crate) cause: Cause,
     pub(crate) error: Option<ErrorValue>,
-    /// It was reported when it happened, before the body returned.
+    /// The fault was reported when it happened, before the body returned.
     pub(crate) is_reported: bool,
 }
 
@@ -102,7 +102,7 @@ pub struct DurableFailure {
     pub id: i64,
     pub step: Option<String>,
     pub context: StoredContext,
-    /// `None` if the task is dead.
+    /// The next attempt follows after this long. A dead task has none.
     pub retry_in: Option<Duration>,
     pub is_handed_back: bool,
 }
@@ -122,63 +122,63 @@ impl TaskFailure {
         Self { error, attempt: 1, arguments: None, value: None, durable: None }
     }
 
-    /// The name of the task or job.
+    /// Returns the name of the task or job.
     pub fn name(&self) -> &str {
         self.error.name()
     }
 
-    /// Where the task or job is defined.
+    /// Returns where the task or job is defined.
     pub fn location(&self) -> &'static Location<'static> {
         self.error.location()
     }
 
-    /// The name of its executor.
+    /// Returns the name of its executor.
     pub fn executor(&self) -> &str {
         self.error.executor()
     }
 
-    /// The attempt that failed, counted from 1.
+    /// Returns the attempt that failed, counted from 1.
     pub fn attempt(&self) -> u32 {
         self.attempt
     }
 
-    /// The id of a durable task. `None` for any other.
+    /// Returns the id of a durable task, or `None` for any other task.
     pub fn id(&self) -> Option<i64> {
         Some(self.durable.as_ref()?.id)
     }
 
-    /// The step of a durable task in which it happened.
+    /// Returns the step of a durable task in which the failure happened.
     pub fn step(&self) -> Option<&str> {
         self.durable.as_ref()?.step.as_deref()
     }
 
-    /// Whether no attempt follows. Only a durable task reports attempts before its last.
+    /// Returns whether no attempt follows. Only a durable task reports attempts before its last.
     pub fn is_final(&self) -> bool {
         self.retry_in().is_none()
     }
 
-    /// How long a durable task waits for its next attempt.
+    /// Returns how long a durable task waits for its next attempt.
     pub fn retry_in(&self) -> Option<Duration> {
         self.durable.as_ref()?.retry_in
     }
 
-    /// The text of the task-local that a durable task has [stored](crate::TaskLocal::stored_as) under this name.
+    /// Returns the task-local's text that a durable task has [stored](crate::TaskLocal::stored_as) under this name.
     pub fn context(&self, name: &str) -> Option<&str> {
         self.durable.as_ref()?.context.0.get(name).map(String::as_str)
     }
 
-    /// The call's arguments as `name = value` pairs, if the task has the `report_args` option.
+    /// Returns the call's arguments as `name = value` pairs, if the task has the `report_args` option.
     pub fn arguments(&self) -> Option<&str> {
         self.arguments.as_deref()
     }
 
-    /// The panic, timeout or rejection, or `None` if the body returned `Err`.
+    /// Returns the panic, timeout or rejection, or `None` if the body returned `Err`.
     pub fn task_error(&self) -> Option<&TaskError> {
         Some(&self.error).filter(|error| !matches!(TaskError::cause(error), Cause::Failed(_)))
     }
 
-    /// The `Err` that the body returned, if `E` is its declared type. For an `anyhow::Result`,
-    /// ask for `anyhow::Error`, and downcast that.
+    /// Returns the `Err` that the body returned, if `E` is its declared type. For an
+    /// `anyhow::Result`, ask for `anyhow::Error`, and downcast that.
     pub fn downcast_ref<E: 'static>(&self) -> Option<&E> {
         self.value.as_ref()?.downcast_ref()
     }

@@ -46,8 +46,8 @@ impl fmt::Display for Label {
     }
 }
 
-/// All that an attribute has registered. The linker's order is arbitrary; messages and ties follow
-/// the source instead.
+/// Returns all that an attribute has registered. The linker's order is arbitrary; messages and ties
+/// follow the source instead.
 #[doc(hidden)]
 pub fn sorted<T: inventory::Collect>(location: fn(&T) -> &Location<'static>) -> Vec<&'static T> {
     let mut all: Vec<&T> = inventory::iter::<T>().collect();

@@ -38,7 +38,7 @@ impl Throttle {
         Self(Mutex::new(None))
     }
 
-    /// If a line may be logged now, the words to append for those held back since the last one.
+    /// If a line may be logged now, returns the words to append for the lines held back since the last one.
     pub(crate) fn pass(&self) -> Option<String> {
         let mut last = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some((at, held_back)) = &mut *last

@@ -27,7 +27,7 @@ thread_local! {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct RecentFailure {
-    /// When it was reported.
+    /// The time at which the failure was reported.
     pub time: DateTime<Utc>,
     /// The name of the task or job.
     pub name: String,
@@ -53,7 +53,7 @@ impl Reporter {
         self.recent.lock().iter().cloned().collect()
     }
 
-    /// Whether a handler took it without panicking.
+    /// Returns whether a handler took the failure without panicking.
     fn hand_over(&self, failure: &TaskFailure) -> bool {
         let Some(handler) = &self.handler else { return false };
         if IN_HANDLER.with(|inside| inside.replace(true)) {
@@ -64,7 +64,7 @@ impl Reporter {
         handled.is_ok()
     }
 
-    /// Runs user code, so never under a lock or on the timer.
+    /// This runs user code, so it must never be called under a lock or on the timer.
     pub(crate) fn report(&self, failure: TaskFailure) {
         let cause = failure.error.cause();
         let suffix = if cause.is_refusal() { self.refusals.pass() } else { Some(String::new()) };
@@ -117,7 +117,7 @@ impl Report {
         self.error.clone()
     }
 
-    /// Hands it to the error handler, unless someone has seen it.
+    /// Hands the failure to the error handler, unless someone has seen it.
     pub(crate) fn deliver(&self) {
         let failure = self.unseen.lock().take();
         if let Some(failure) = failure {

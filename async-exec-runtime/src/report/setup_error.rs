@@ -18,7 +18,7 @@ impl fmt::Display for EnableError {
     }
 }
 
-/// As `Display`, since that is what `main` and `unwrap` show.
+/// This prints the same as `Display`, since `main` and `unwrap` show the `Debug` form.
 impl fmt::Debug for EnableError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(self, f)

@@ -11,7 +11,7 @@ impl StoreFailure {
         Self(error.into())
     }
 
-    /// The error as the store gave it, such as a `StoreError`.
+    /// Returns the error as the store gave it, such as a `StoreError`.
     pub fn downcast_ref<E: Error + 'static>(&self) -> Option<&E> {
         self.0.downcast_ref()
     }

@@ -78,12 +78,12 @@ impl TaskError {
         self.0.executor.as_deref().unwrap_or_default()
     }
 
-    /// The name of the function or job, or `submitted` for work handed straight to an executor.
+    /// Returns the name of the function or job, or `submitted` for work handed straight to an executor.
     pub fn name(&self) -> &str {
         self.0.label.name()
     }
 
-    /// Where the task is defined.
+    /// Returns where the task is defined.
     pub fn location(&self) -> &'static Location<'static> {
         self.0.label.location()
     }

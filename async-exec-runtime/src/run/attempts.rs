@@ -45,11 +45,11 @@ pub(crate) struct Execution {
     pub(crate) first_attempt: u32,
     pub(crate) stored: Option<Arc<StoredTask>>,
     pub(crate) span: Span,
-    /// Tells the body to stop, and rules out a further attempt.
+    /// This signal tells the body to stop, and rules out a further attempt.
     pub(crate) lease_lost: Option<Arc<Signal>>,
-    /// Raised when the body asks whether to stop, and hears of a shutdown.
+    /// This signal is raised when the body asks whether to stop, and hears of a shutdown.
     pub(crate) stop_heard: Option<Arc<Signal>>,
-    /// Hears at once if the last attempt of a plain `fn` outlasts its timeout.
+    /// The listener hears at once if the last attempt of a plain `fn` outlasts its timeout.
     pub(crate) listener: Option<Arc<dyn OverrunListener>>,
 }
 
@@ -122,7 +122,7 @@ impl Execution {
         let Some((deadline, timed_out)) = deadline.zip(timed_out) else {
             return scope.scope(body).await;
         };
-        // Boxed, or every run would have room for its body twice.
+        // The future is boxed, or every run would have room for its body twice.
         let result = Box::pin(unless(timed_out.raised(), scope.scope(body))).await;
         deadline.judge(result)
     }

@@ -13,7 +13,7 @@ use crate::report::{Label, StoredContext};
 use crate::time::{Axis, clock};
 use crate::util::{Signal, unless};
 
-/// The task or job run that this code is part of, or `None` outside of one.
+/// Returns the task or job run that this code is part of, or `None` outside of one.
 pub fn current_task() -> Option<CurrentTask> {
     frame::try_with(|frame| {
         let Attempt { number, is_last, stored, .. } = Attempt::of(frame);
@@ -29,7 +29,7 @@ pub fn current_task() -> Option<CurrentTask> {
     })
 }
 
-/// Whether the current task or job run should wind down: a shutdown has begun, or it was
+/// Returns whether the current task or job run should wind down: a shutdown has begun, or it was
 /// cancelled, timed out or lost its lease. Always `false` outside of one.
 ///
 /// A plain `fn` cannot be interrupted, so a long one should check this now and then.
@@ -56,14 +56,14 @@ pub async fn stop_requested() {
 ///
 /// # Panics
 ///
-/// Outside of a durable task's `async fn`.
+/// Panics outside of a durable task's `async fn`.
 pub async fn snooze(wait: Duration) {
     let stored = frame::try_with(|frame| Attempt::of(frame).stored.filter(|_| !frame.blocking));
     stored.flatten().expect("`snooze` works only in a durable task's `async fn`").run.snooze(wait);
     std::future::pending().await
 }
 
-/// See [`current_task`].
+/// The task or job run that [`current_task`] has found.
 #[derive(Clone)]
 pub struct CurrentTask {
     label: Label,
@@ -74,48 +74,48 @@ pub struct CurrentTask {
 }
 
 impl CurrentTask {
-    /// The name of the function or job, or `submitted` for work handed straight to an executor.
+    /// Returns the name of the function or job, or `submitted` for work handed straight to an executor.
     pub fn name(&self) -> &str {
         self.label.name()
     }
 
-    /// The name of its executor.
+    /// Returns the name of its executor.
     pub fn executor(&self) -> &str {
         &self.executor.name
     }
 
-    /// Which attempt this is, counted from 1, and anew after each step that a durable task finishes.
+    /// Returns the attempt's number, counted from 1, and anew after each step that a durable task finishes.
     pub fn attempt(&self) -> u32 {
         self.attempt
     }
 
-    /// Whether no retry is left after this attempt.
+    /// Returns whether no retry is left after this attempt.
     pub fn is_last_attempt(&self) -> bool {
         self.is_last_attempt
     }
 
-    /// The time on the wall clock, which is the test kit's if one runs the task.
+    /// Returns the time on the wall clock, which is the test kit's if one runs the task.
     pub fn now(&self) -> DateTime<Utc> {
         clock::to_date(self.executor.env.timer.clock.read(Axis::Wall))
     }
 
-    /// In an `on_dead` task, the last error of the task that has died, cut to 2,000 bytes.
+    /// In an `on_dead` task, returns the last error of the task that has died, cut to 2,000 bytes.
     pub fn dead_task_error(&self) -> Option<&str> {
         self.stored.as_ref()?.run.context().dead_task_error()
     }
 
-    /// The id of a durable task, which is the same in each attempt. `None` for any other.
+    /// Returns the id of a durable task, which is the same in each attempt, or `None` for any other task.
     pub fn id(&self) -> Option<i64> {
         self.stored.as_ref().map(|stored| stored.id)
     }
 
-    /// The `dedup_key` of a durable task that has one.
+    /// Returns the `dedup_key` of a durable task that has one.
     pub fn dedup_key(&self) -> Option<&str> {
         self.stored.as_ref()?.dedup_key.as_deref()
     }
 
-    /// For a service that drops repeated requests: 32 hex digits that are the same in each attempt of a
-    /// durable task, and differ between stores, tasks and steps. `None` for any other task.
+    /// Returns a key for a service that drops repeated requests: 32 hex digits that are the same in each
+    /// attempt of a durable task, and differ between stores, tasks and steps. Any other task gets `None`.
     pub fn idempotency_key(&self) -> Option<String> {
         Some(self.stored.as_ref()?.run.idempotency_key())
     }
@@ -138,7 +138,7 @@ impl fmt::Debug for CurrentTask {
     }
 }
 
-/// What a call takes along from the durable task that makes it. This replica need not know all of it.
+/// Returns what a call inherits from the durable task that makes it. This replica need not know all of it.
 pub(crate) fn inherited_context() -> StoredContext {
     let stored = frame::try_with(|frame| Attempt::of(frame).stored).flatten();
     stored.map(|stored| stored.run.context().inherited()).unwrap_or_default()

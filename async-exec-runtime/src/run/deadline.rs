@@ -27,7 +27,7 @@ pub(crate) struct Overrun {
 }
 
 impl Overrun {
-    /// Sends it to the error handler, which must stay off the timer.
+    /// Sends the overrun to the error handler, which must stay off the timer.
     pub(crate) fn report(&self) {
         let error = self.executor.error(self.label.clone(), Cause::TimedOut(self.limit));
         let failure = TaskFailure { attempt: self.attempt, ..TaskFailure::new(error) };
@@ -37,7 +37,7 @@ impl Overrun {
 }
 
 pub(crate) trait OverrunListener: Send + Sync {
-    /// Called on the timer, so it runs no user code. The failure is the listener's to report.
+    /// The timer calls this, so it must run no user code. The failure is the listener's to report.
     fn overran(self: Arc<Self>, overrun: &Overrun);
 }
 

@@ -44,7 +44,7 @@ pub(crate) fn allocate<T: Send + 'static>(
     async_task::Builder::new().metadata(Flags::default()).spawn(|_| envelope, frame::take_back)
 }
 
-/// For a run that has neither a caller nor a handle.
+/// Allocates a run that has neither a caller nor a handle.
 pub(crate) fn allocate_detached(
     body: impl Future<Output = Finished<()>> + Send + 'static,
 ) -> Runnable {

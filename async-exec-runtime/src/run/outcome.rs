@@ -11,7 +11,7 @@ pub(crate) type Describe<T> = fn(T) -> ErrorValue;
 pub(crate) struct Outcome<T> {
     pub(super) value: Option<T>,
     pub(super) report: Option<Arc<Report>>,
-    /// Present if `value` is an `Err`.
+    /// This is present if `value` is an `Err`.
     pub(super) describe: Option<Describe<T>>,
 }
 

@@ -24,17 +24,17 @@ pub struct StateMap(HashMap<TypeId, Arc<dyn Any + Send + Sync>>);
 
 #[doc(hidden)]
 impl StateMap {
-    /// Returns whether it is the first of its type.
+    /// Returns whether the value is the first of its type.
     pub(crate) fn insert<T: Send + Sync + 'static>(&mut self, value: T) -> bool {
         self.0.insert(TypeId::of::<T>(), Arc::new(value)).is_none()
     }
 
-    /// Takes the values of the types that it does not have.
+    /// Takes from `defaults` the values of the types that this map lacks.
     pub(crate) fn fall_back_on(&mut self, defaults: Self) {
         self.0 = defaults.0.into_iter().chain(self.0.drain()).collect();
     }
 
-    /// A `T`, or an `Arc<T>` that the application shares with other code.
+    /// Returns a `T`, or an `Arc<T>` that the application shares with other code.
     fn find<T: Send + Sync + 'static>(&self) -> Option<Arc<T>> {
         match self.0.get(&TypeId::of::<T>()) {
             Some(value) => Arc::clone(value).downcast().ok(),

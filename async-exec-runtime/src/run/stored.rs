@@ -10,15 +10,15 @@ use crate::report::StoredContext;
 /// The store's side of one run.
 #[allow(missing_docs, reason = "public only for the store")]
 pub trait StoredRun: Send + Sync {
-    /// It has finished a step, so its retries count anew.
+    /// The task has finished a step, so its retries count anew.
     fn has_advanced(&self) -> bool;
     fn context(&self) -> &StoredContext;
-    /// The step that has begun, and is not stored.
+    /// Returns the step that has begun and is not stored.
     fn open_step(&self) -> Option<String>;
     fn idempotency_key(&self) -> String;
     fn set_progress(&self, done: u64, total: u64);
     fn snooze(&self, wait: Duration);
-    /// Asked after each poll of the body, which is dropped if there is an answer.
+    /// The runtime asks this after each poll of the body, which is dropped if there is an answer.
     fn early_end(&self, has_returned_ok: bool) -> Option<EarlyEnd>;
 }
 
@@ -41,13 +41,13 @@ pub(crate) struct StoredTask {
 }
 
 impl StoredTask {
-    /// The number of an attempt that had this one as it began.
+    /// Returns the current number of an attempt that began with the number `at_start`.
     pub(crate) fn attempt(&self, at_start: u32) -> u32 {
         if self.run.has_advanced() { 1 } else { at_start }
     }
 }
 
-/// It leaves the key out, since that may be private.
+/// The output leaves the key out, since the key may be private.
 impl std::fmt::Debug for StoredTask {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("StoredTask").field("id", &self.id).finish_non_exhaustive()

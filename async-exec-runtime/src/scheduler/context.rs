@@ -18,27 +18,27 @@ pub struct JobContext {
 }
 
 impl JobContext {
-    /// The job's name.
+    /// Returns the job's name.
     pub fn name(&self) -> &str {
         &self.site.name
     }
 
-    /// The time for which this run was due, however late it began.
+    /// Returns the time for which this run was due, however late it began.
     pub fn tick(&self) -> DateTime<Utc> {
         self.tick
     }
 
-    /// The time on the instance's clock, which a test may control.
+    /// Returns the time on the instance's clock, which a test may control.
     pub fn now(&self) -> DateTime<Utc> {
         clock::to_date(self.env.timer.clock.read(Axis::Wall))
     }
 
-    /// Which attempt this is, counted from 1.
+    /// Returns which attempt this is, counted from 1.
     pub fn attempt(&self) -> u32 {
         self.attempt.number
     }
 
-    /// Whether a shutdown has begun, or the run has timed out or lost its lease.
+    /// Returns whether a shutdown has begun, or the run has timed out or lost its lease.
     pub fn should_stop(&self) -> bool {
         self.attempt.must_stop(&self.env)
     }

@@ -23,13 +23,13 @@ impl JobHandle {
         self.0.status()
     }
 
-    /// Skips its ticks until [`resume`](Self::resume), so no burst follows. A run that has begun
-    /// goes on, and a one-off run waits.
+    /// Skips the job's ticks until [`resume`](Self::resume), so no burst follows. A run that has
+    /// begun goes on, and a one-off run waits.
     pub fn pause(&self) {
         self.0.set_paused(true);
     }
 
-    /// Goes on with its next tick, unless the store has it paused on every replica.
+    /// Goes on with the job's next tick, unless the store has the job paused on every replica.
     pub fn resume(&self) {
         self.0.set_paused(false);
     }
@@ -44,11 +44,11 @@ impl JobHandle {
         self.0.request_run(None)
     }
 
-    /// Does the same, and waits until that run has begun.
+    /// Asks for a run as [`run_now`](Self::run_now) does, and waits until that run has begun.
     ///
     /// # Errors
     ///
-    /// As for [`run_now`](Self::run_now). Or its lock is held, the store is unreachable, or its executor is full.
+    /// Fails as [`run_now`](Self::run_now) does, or on a held lock, an unreachable store or a full executor.
     ///
     /// # Cancel safety
     ///

@@ -9,7 +9,7 @@ use crate::report::meters::JobMeters;
 use crate::report::{Cause, Label, Site, TaskFailure};
 
 pub(crate) struct Definition {
-    /// Its schedules and its body have been taken out, since they can change.
+    /// The job's schedules and body have been taken out, since they can change.
     pub(crate) spec: Arc<Job>,
     pub(super) site: Arc<Site>,
     pub(super) executor: Arc<Executor>,

@@ -38,10 +38,10 @@ pub struct Job {
     pub(crate) location: &'static Location<'static>,
     pub(crate) module: &'static str,
     pub(crate) group: Option<String>,
-    /// Added while running: it leaves when it is done, and has no metric labels of its own.
+    /// The job was added at run time, so it leaves when it is done, and has no metric labels of its own.
     pub(crate) transient: bool,
     pub(crate) lock: Option<String>,
-    /// Only if it has a lock, and the name of its function.
+    /// A job has a lineage only if it has a lock and is named after its function.
     pub(super) lineage: Option<Lineage>,
     pub(super) schedules: Vec<Schedule>,
     pub(super) body: Option<MakeBody>,
@@ -117,7 +117,7 @@ impl Job {
         }
     }
 
-    /// A job with an async body.
+    /// Makes a job with an async body.
     #[track_caller]
     pub fn new<F, O>(
         name: impl Into<String>,
@@ -136,7 +136,7 @@ impl Job {
         Self { error_type: TypeId::of::<O::Error>(), ..job }.also(schedule)
     }
 
-    /// A job whose body may block. It runs on a thread of its executor's.
+    /// Makes a job whose body may block. It runs on a thread of its executor's.
     #[track_caller]
     pub fn blocking<O: JobOutput>(
         name: impl Into<String>,
@@ -207,8 +207,8 @@ impl Job {
         Self { lock: Some(name.into()), ..self }
     }
 
-    /// The lease: how long the lock outlives a holder that has died. It is renewed while the body
-    /// runs. Defaults to 30 seconds.
+    /// Sets the lease: how long the lock outlives a holder that has died. It is renewed while the
+    /// body runs. Defaults to 30 seconds.
     pub fn lock_at_most(self, lease: Duration) -> Self {
         Self { lock_at_most: Some(lease.min(LONGEST)), ..self }
     }
@@ -218,7 +218,7 @@ impl Job {
         Self { lock_at_least: Some(hold.min(LONGEST)), ..self }
     }
 
-    /// The label under which metrics count this job. Jobs added while running share `dynamic`
+    /// Sets the label under which metrics count this job. Jobs added while running share `dynamic`
     /// unless they are given one, so that the labels stay bounded.
     pub fn metrics_group(self, group: &'static str) -> Self {
         Self { group: Some(group.to_owned()), ..self }
@@ -229,7 +229,7 @@ impl Job {
             && self.schedules.iter().any(|schedule| !matches!(schedule.cadence, Cadence::Off))
     }
 
-    /// A name that a job in another crate or module would not have.
+    /// Returns a name that a job in another crate or module would not have.
     pub(crate) fn qualified_name(&self) -> String {
         let module = if self.module.is_empty() { "other" } else { self.module };
         format!("{module}::{}", self.name).replace("::", "-")

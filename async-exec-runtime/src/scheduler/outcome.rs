@@ -15,13 +15,13 @@ use crate::report::{Cause, Fault, shortened};
 #[non_exhaustive]
 #[must_use = "the run may have failed; return it from `main`, or look at its `outcome`"]
 pub struct Run {
-    /// The time for which it was due.
+    /// The time for which the run was due.
     pub tick: DateTime<Utc>,
-    /// When it began.
+    /// The time at which the run began.
     pub started: DateTime<Utc>,
-    /// How long it took, retries included.
+    /// The time that the run took, retries included.
     pub duration: Duration,
-    /// How it ended.
+    /// The outcome of the run.
     pub outcome: Outcome,
 }
 
@@ -31,7 +31,7 @@ pub struct Run {
 pub enum Outcome {
     /// The body returned `()` or `Ok`.
     Succeeded,
-    /// It returned `Err`, panicked, timed out or was cancelled.
+    /// The body returned `Err`, panicked, timed out or was cancelled.
     #[non_exhaustive]
     Failed {
         /// The name of the error's type, or `panic`, `timeout` or `cancelled`.
@@ -39,10 +39,10 @@ pub enum Outcome {
         /// What happened, with its causes, cut to 2,000 bytes.
         message: String,
     },
-    /// It returned `()` or `Ok`, but had heard of a shutdown through `should_stop` or
+    /// The body returned `()` or `Ok`, but had heard of a shutdown through `should_stop` or
     /// `stop_requested`, or had lost its lock. Its work may be unfinished.
     Stopped,
-    /// It never began. Only [`Builder::run_job`](crate::Builder::run_job) returns this.
+    /// The run never began. Only [`Builder::run_job`](crate::Builder::run_job) returns this.
     Skipped(SkipReason),
 }
 
@@ -57,7 +57,7 @@ impl Outcome {
 }
 
 impl Run {
-    /// The exit status that stands for it.
+    /// Returns the exit status that stands for this run's outcome.
     pub fn exit_code(&self) -> ExitCode {
         match self.outcome {
             Outcome::Succeeded | Outcome::Skipped(SkipReason::Locked) => ExitCode::SUCCESS,

@@ -19,12 +19,12 @@ pub(super) type CustomTrigger = Arc<dyn Fn(TriggerContext) -> NextTime + Send + 
 #[derive(Clone)]
 pub(super) enum Cadence {
     Off,
-    /// Its text did not parse. Unlike `Off`, it leaves the job on, so that the fault counts.
+    /// The schedule's text did not parse. Unlike `Off`, it leaves the job on, so that the fault counts.
     Faulty,
     Cron(Cron),
     Rate(Duration),
     Delay(Duration),
-    /// After the initial delay.
+    /// The schedule ticks once, after the initial delay.
     Once,
     At(DateTime<Utc>),
     Custom(CustomTrigger),
@@ -49,13 +49,13 @@ pub struct Schedule {
 pub struct TriggerContext {
     /// The time on the instance's clock, which a test may control.
     pub now: DateTime<Utc>,
-    /// The time that it returned last.
+    /// The tick that the schedule's function returned last.
     pub last_tick: Option<DateTime<Utc>>,
     /// The job's latest finished run.
     pub last_run: Option<Run>,
 }
 
-/// A [`Schedule`] taken apart, to show it. From [`Schedule::kind`].
+/// A [`Schedule`] taken apart, to show it. [`Schedule::kind`] returns it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ScheduleKind {
@@ -67,7 +67,7 @@ pub enum ScheduleKind {
         /// Its zone.
         zone: Zone,
     },
-    /// Start to start.
+    /// The interval counts from the start of one run to the start of the next.
     #[non_exhaustive]
     FixedRate {
         /// The period.
@@ -75,7 +75,7 @@ pub enum ScheduleKind {
         /// The wait before the first run.
         initial_delay: Duration,
     },
-    /// End to start.
+    /// The interval counts from the end of one run to the start of the next.
     #[non_exhaustive]
     FixedDelay {
         /// The pause.
@@ -85,9 +85,9 @@ pub enum ScheduleKind {
     },
     /// A single run.
     Once,
-    /// A function of the application's.
+    /// A function of the application's decides each tick.
     Custom,
-    /// No ticks; the job runs only when told to.
+    /// The schedule has no ticks, so the job runs only when told to.
     Never,
 }
 
@@ -97,7 +97,7 @@ impl Schedule {
         Self { cadence, zone: None, dst: None, initial_delay: None, jitter, overlap: None, misfire }
     }
 
-    /// On the wall clock, in UTC unless a [`zone`](Self::zone) is given. `-` never ticks.
+    /// Ticks on the wall clock, in UTC unless a [`zone`](Self::zone) is given. `-` never ticks.
     ///
     /// # Errors
     ///
@@ -107,23 +107,23 @@ impl Schedule {
         Ok(Self::of(cron.map_or(Cadence::Off, Cadence::Cron)))
     }
 
-    /// At once, and then every `period` on the monotonic clock, without drift. With a lock, at the
-    /// multiples of `period` since the Unix epoch, so that replicas share their ticks.
+    /// Ticks at once, and then every `period` on the monotonic clock, without drift. With a lock, it ticks at
+    /// the multiples of `period` since the Unix epoch, so that replicas share their ticks.
     pub fn fixed_rate(period: Duration) -> Self {
         Self::of(Cadence::Rate(period.min(LONGEST)))
     }
 
-    /// At once, and then `delay` after each run ends. With a lock, after it ends on any replica.
+    /// Ticks at once, and then `delay` after each run ends. With a lock, a run on any replica counts.
     pub fn fixed_delay(delay: Duration) -> Self {
         Self::of(Cadence::Delay(delay.min(LONGEST)))
     }
 
-    /// One run, this long after the job is started.
+    /// Ticks once, this long after the job is started.
     pub fn once_after(delay: Duration) -> Self {
         Self::of(Cadence::Once).initial_delay(delay)
     }
 
-    /// One run at a time on the wall clock. A time that has passed is a missed tick.
+    /// Ticks once, at a time on the wall clock. A time that has passed is a missed tick.
     pub fn once_at<Z: chrono::TimeZone>(time: DateTime<Z>) -> Self {
         Self::of(Cadence::At(time.to_utc()))
     }
@@ -138,17 +138,17 @@ impl Schedule {
         Self::of(Cadence::Custom(Arc::new(move |context| Box::pin(next(context)))))
     }
 
-    /// The zone of a cron schedule.
+    /// Sets the zone of a cron schedule.
     pub fn zone(self, zone: impl Into<Zone>) -> Self {
         Self { zone: Some(zone.into()), ..self }
     }
 
-    /// What a cron schedule does when the clocks change.
+    /// Sets what a cron schedule does when the clocks change.
     pub fn dst(self, dst: Dst) -> Self {
         Self { dst: Some(dst), ..self }
     }
 
-    /// The wait before the first run at a fixed rate or delay.
+    /// Sets the wait before the first run at a fixed rate or delay.
     pub fn initial_delay(self, delay: Duration) -> Self {
         Self { initial_delay: Some(delay.min(LONGEST)), ..self }
     }
@@ -158,17 +158,17 @@ impl Schedule {
         Self { jitter: jitter.min(LONGEST), ..self }
     }
 
-    /// What a tick does while the previous run is still going.
+    /// Sets what a tick does while the previous run is still going.
     pub fn overlap(self, overlap: Overlap) -> Self {
         Self { overlap: Some(overlap), ..self }
     }
 
-    /// What becomes of ticks that were held or missed.
+    /// Sets what becomes of ticks that were held or missed.
     pub fn misfire(self, misfire: Misfire) -> Self {
         Self { misfire, ..self }
     }
 
-    /// Which kind of schedule this is, and its figures.
+    /// Returns which kind of schedule this is, and its figures.
     pub fn kind(&self) -> ScheduleKind {
         let initial_delay = self.initial_delay.unwrap_or_default();
         match &self.cadence {

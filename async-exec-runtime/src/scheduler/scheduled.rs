@@ -51,7 +51,7 @@ struct State {
     /// This is `None` once the job has let go of the application's state.
     body: Option<MakeBody>,
     history: History,
-    /// There is one for each axis.
+    /// Each axis has one alarm.
     alarms: [Option<Alarm>; 2],
     /// This is the task of the run that began last.
     last_task: Option<TaskId>,

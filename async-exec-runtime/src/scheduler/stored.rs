@@ -20,13 +20,13 @@ pub struct StoredSchedule(Schedule);
 /// What to do about a schedule whose next tick has come.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Step {
-    /// Until the last task has ended.
+    /// The tick is held until the schedule's last task has ended.
     Hold,
     Advance {
         /// The tick for which to store a task, and how long that is to wait.
         task: Option<(Duration, Duration)>,
         next_tick: Option<Duration>,
-        /// How many ticks are skipped since the last task has not ended, and how many were missed.
+        /// These count the ticks that were skipped because the last task has not ended, and those that were missed.
         overlapped: u64,
         missed: u64,
     },
@@ -48,7 +48,7 @@ impl StoredSchedule {
         schedule.settle(false, rules).map(|()| Self(schedule))
     }
 
-    /// Stores keep this, so its form cannot change. It leaves out the initial delay.
+    /// Stores keep this text, so its form cannot change. It leaves out the initial delay.
     pub fn text(&self) -> String {
         let Schedule { misfire, jitter, .. } = &self.0;
         let (overlap, series) = (self.0.overlap_policy(), self.0.series_name().unwrap_or_default());
@@ -98,18 +98,18 @@ impl StoredSchedule {
         self.0.series_name() == other.0.series_name()
     }
 
-    /// If it is stored at `now`.
+    /// Returns the first tick of a schedule that is stored at `now`.
     pub fn first_tick(&self, now: Duration) -> Option<Duration> {
         self.0.initial_delay.map_or_else(|| self.0.series().after(now), |delay| Some(now + delay))
     }
 
-    /// The first that is not in the past, from `tick` on.
+    /// Returns the first tick, from `tick` on, that is not in the past.
     pub fn first_to_come(&self, tick: Duration, now: Duration) -> Option<Duration> {
         let series = self.0.series();
         if tick > now { Some(tick) } else { series.after(series.due(tick, now).last) }
     }
 
-    /// `busy_since` is when its last task was stored, if that has yet to end.
+    /// `busy_since` is when the schedule's last task was stored, if that has yet to end.
     pub fn step(
         &self,
         tick: Duration,
@@ -120,7 +120,7 @@ impl StoredSchedule {
     ) -> Step {
         let (series, Schedule { misfire, jitter, .. }) = (self.0.series(), &self.0);
         if matches!(self.0.cadence, Cadence::Cron(_)) && !self.0.has_tick(tick) {
-            // It was worked out under other zone rules, and would run beside the true one.
+            // The tick was worked out under other zone rules, and would run beside the true one.
             let from = tick.saturating_sub(LARGEST_RULE_CHANGE).max(last_tick.unwrap_or_default());
             return Step::Advance {
                 task: None,
@@ -131,7 +131,7 @@ impl StoredSchedule {
         }
         let overlaps = busy_since.is_some() && !self.allows_overlap();
         let waits = match misfire {
-            // One that was missed before that task was stored has not come due beside it.
+            // A tick that was missed before that task was stored has not come due beside it.
             Misfire::CatchUp if Some(tick) <= busy_since => true,
             Misfire::Skip => false,
             _ => self.0.overlap_policy() == Overlap::Queue,

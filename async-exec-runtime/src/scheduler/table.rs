@@ -32,9 +32,9 @@ pub(crate) struct Scheduler {
 #[derive(Default)]
 struct Table {
     jobs: BTreeMap<String, Arc<Scheduled>>,
-    /// How many jobs have each lock.
+    /// This counts the jobs that have each lock.
     locks: HashMap<String, usize>,
-    /// How many runs the jobs can have going at once.
+    /// The jobs can have this many runs going at once.
     room: isize,
     stopped: bool,
 }

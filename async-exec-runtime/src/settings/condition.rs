@@ -1,6 +1,6 @@
 //! Profile expressions, such as `prod & (eu | !cloud)`.
 
-/// Bounds the recursion.
+/// This limit bounds the parser's recursion.
 const MAX_DEPTH: usize = 64;
 const OPERATORS: [char; 5] = ['!', '&', '|', '(', ')'];
 
@@ -22,7 +22,7 @@ impl Parser<'_> {
         self.rest.trim_start().strip_prefix(operator).map(|rest| self.rest = rest).is_some()
     }
 
-    /// Operands joined by `&` or by `|`. As in Spring, neither binds tighter than the other.
+    /// Parses operands joined by `&` or by `|`. As in Spring, neither binds tighter than the other.
     fn chain(&mut self, depth: usize) -> Verdict {
         let (mut verdict, mut joint) = (self.operand(depth)?, None);
         while let Some(operator) = ['&', '|'].into_iter().find(|&operator| self.take(operator)) {

@@ -14,10 +14,10 @@ pub(super) const OUR_SECTIONS: &[&str] = &[
     "task.store",
 ];
 
-/// Ours too, in a section that is not.
+/// This key is ours too, though its section is not.
 const VIRTUAL_THREADS: &str = "threads.virtual.enabled";
 
-/// The form in which keys compare: relaxed, and for ours without `spring.`.
+/// Returns the form in which keys compare: relaxed, and for ours without `spring.`.
 pub(super) fn canonical(key: &str) -> String {
     let name = suggest::relaxed(&key.replace("::", "-"));
     match name.strip_prefix("spring.") {
@@ -26,17 +26,17 @@ pub(super) fn canonical(key: &str) -> String {
     }
 }
 
-/// The form in which a variable compares with a key. It cannot tell a dot from a dash.
+/// Returns the form in which a variable compares with a key. It cannot tell a dot from a dash.
 pub(super) fn squashed(name: &str) -> String {
     suggest::relaxed(name).replace(['.', '[', ']'], "")
 }
 
-/// Takes a canonical key.
+/// `name` must be a canonical key.
 pub(super) fn is_ours(name: &str) -> bool {
     name == VIRTUAL_THREADS || OUR_SECTIONS.iter().any(|section| is_within(name, section))
 }
 
-/// Whether the key is `section` itself, a key under it or an item of it.
+/// Returns whether the key is `section` itself, a key under it or an item of it.
 pub(super) fn is_within(name: &str, section: &str) -> bool {
     name.strip_prefix(section).is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '[']))
 }

@@ -35,9 +35,9 @@ pub(crate) struct Inputs {
 type Group = Vec<Location>;
 
 struct Loader<'a> {
-    /// It has the sources that rank above the files, and collects the faults.
+    /// These settings have the sources that rank above the files, and collect the faults.
     outer: &'a Settings,
-    /// What the files in a folder are called.
+    /// The files in a folder have these names.
     names: Vec<String>,
     read: HashMap<PathBuf, Rc<[Source]>>,
 }
@@ -45,7 +45,7 @@ struct Loader<'a> {
 /// One pass over the files.
 #[derive(Default)]
 struct Pass<'a> {
-    /// In the second, the profiles and the settings that have named them.
+    /// The second pass has the profiles, and the settings that have named them.
     profiles: Option<(&'a [String], &'a Settings)>,
     sources: Vec<Source>,
     files: Vec<String>,
@@ -87,14 +87,14 @@ impl Settings {
         Source::document(&place, pairs.unwrap_or_default(), &mut self.faults.borrow_mut())
     }
 
-    /// For the start-up log.
+    /// Returns a line for the start-up log.
     pub(crate) fn summary(&self) -> String {
         let files = if self.files.is_empty() { "none".to_owned() } else { self.files.join(", ") };
         format!("profiles: {}; files: {files}", self.profiles.join(", "))
     }
 }
 
-/// The list that the strongest of these sources has under a key, item by item.
+/// Returns the list that the strongest of these sources has under a key, item by item.
 fn items<'a>(settings: &Settings, sources: &'a [Source], key: &str) -> Vec<(&'a Setting, String)> {
     let lists = sources.iter().rev().map(|source| {
         let each = source.list(key).into_iter().flat_map(|setting| {
@@ -105,7 +105,7 @@ fn items<'a>(settings: &Settings, sources: &'a [Source], key: &str) -> Vec<(&'a 
     { lists }.find(|list| !list.is_empty()).unwrap_or_default()
 }
 
-/// The groups that such a list names. Faults go to `settings`.
+/// Returns the groups that such a list names. Faults go to `settings`.
 fn named(settings: &Settings, items: Vec<(&Setting, String)>, folder: &Path) -> Vec<Group> {
     let locate = |setting: &Setting, text: &str| {
         let Some(Named { locations, is_optional }) = Named::parse(text.trim(), folder) else {
@@ -134,7 +134,7 @@ impl<'a> Loader<'a> {
         Self { outer, names, read: HashMap::new() }
     }
 
-    /// Where to begin, in rising order of precedence.
+    /// Returns the groups of locations to begin with, in rising order of precedence.
     fn groups(&self, files: &[PathBuf], isolated: bool) -> Vec<Group> {
         let outer = self.outer;
         for missing in files.iter().filter_map(|path| Some((path, path.metadata().err()?))) {

@@ -5,14 +5,14 @@ use std::path::{Path, PathBuf};
 use crate::report::log;
 
 const CONFIG: &str = "config";
-/// In rising order of precedence.
+/// The extensions are in rising order of precedence.
 const EXTENSIONS: [&str; 5] = ["toml", "yaml", "yml", "xml", "properties"];
 
 /// One place that may hold settings.
 pub(super) enum Location {
     /// Files with the application's names in this folder.
     Folder(PathBuf),
-    /// With the extension that says its format, if its name does not.
+    /// A file, with the extension that says its format if its name does not.
     #[cfg_attr(not(feature = "settings-files"), expect(dead_code, reason = "no file is read"))]
     File(PathBuf, Option<String>),
     /// A folder with a file for each key.
@@ -21,13 +21,13 @@ pub(super) enum Location {
 
 /// What one item of a key such as `spring.config.import` names.
 pub(super) struct Named {
-    /// In rising order of precedence.
+    /// The locations are in rising order of precedence.
     pub(super) locations: Vec<Location>,
     pub(super) is_optional: bool,
 }
 
 impl Named {
-    /// A plain path counts from `folder`. `None` for a source that is no file, such as a config server.
+    /// A plain path counts from `folder`. Returns `None` for a source that is no file, such as a config server.
     pub(super) fn parse(text: &str, folder: &Path) -> Option<Self> {
         let required = text.strip_prefix("optional:");
         let (is_optional, text) = (required.is_some(), required.unwrap_or(text));
@@ -54,7 +54,7 @@ impl Named {
     }
 }
 
-/// The folder itself, or with a last part of `*` each folder in its parent.
+/// Returns the folder itself, or with a last part of `*` each folder in its parent.
 fn matching(folder: &Path) -> Vec<PathBuf> {
     let Some(parent) = folder.parent().filter(|_| folder.ends_with("*")) else {
         return vec![folder.to_owned()];
@@ -62,7 +62,7 @@ fn matching(folder: &Path) -> Vec<PathBuf> {
     entries_of(parent).into_iter().filter(|path| path.is_dir()).collect()
 }
 
-/// Sorted. Kubernetes keeps a second copy of a mounted volume in folders named `..*`, which are left out.
+/// Lists a folder in sorted order, without the `..*` folders in which Kubernetes keeps a second copy of a volume.
 pub(super) fn entries_of(folder: &Path) -> Vec<PathBuf> {
     let entries = Path::new(".").join(folder).read_dir().into_iter().flatten().flatten();
     let names = entries.filter_map(|entry| entry.file_name().into_string().ok());
@@ -73,7 +73,7 @@ pub(super) fn entries_of(folder: &Path) -> Vec<PathBuf> {
 }
 
 impl Location {
-    /// Boot's `./`, `./config/` and `./config/*/`.
+    /// Returns Boot's default locations: `./`, `./config/` and `./config/*/`.
     pub(super) fn working_directory() -> Vec<Self> {
         let inner = matching(&Path::new(CONFIG).join("*"));
         [PathBuf::new(), CONFIG.into()].into_iter().chain(inner).map(Self::Folder).collect()
@@ -92,7 +92,7 @@ impl Location {
         matches!(self, Self::Folder(path) if path.starts_with(CONFIG))
     }
 
-    /// The files of one profile, or with `None` the plain ones, in rising order of precedence.
+    /// Returns the files of one profile, or with `None` the plain ones, in rising order of precedence.
     pub(super) fn files(&self, names: &[String], profile: Option<&str>) -> Vec<PathBuf> {
         let suffix = profile.map(|profile| format!("-{profile}")).unwrap_or_default();
         let path = match self {

@@ -26,13 +26,13 @@ use crate::report::{Faults, log};
 
 #[derive(Default)]
 pub(crate) struct Settings {
-    /// In rising order of precedence, as are the profiles and the files.
+    /// The sources are in rising order of precedence, as are the profiles and the files.
     sources: Vec<Source>,
     profiles: Vec<String>,
     files: Vec<String>,
-    /// The keys that start-up has asked for, as it spells them.
+    /// Start-up has asked for these keys, in this spelling.
     valid_keys: RefCell<BTreeSet<String>>,
-    /// The canonical form of those, and of the keys that placeholders have named.
+    /// The canonical form of the valid keys, and of the keys that placeholders have named.
     used: RefCell<HashSet<String>>,
     warned: RefCell<HashSet<String>>,
     pub(crate) faults: RefCell<Faults>,
@@ -43,7 +43,7 @@ impl Settings {
         self.faults.borrow_mut().add(subject, fault);
     }
 
-    /// Logs it once, however often a key is read.
+    /// Logs the message once, however often a key is read.
     fn warn(&self, message: String) {
         if self.warned.borrow_mut().insert(message.clone()) {
             log::warn(message);
@@ -54,7 +54,7 @@ impl Settings {
         self.sources.iter().rev()
     }
 
-    /// Every setting for the key, blank ones included, the strongest first.
+    /// Returns every setting for the key, blank ones included, the strongest first.
     fn candidates(&self, key: &str) -> Vec<&Setting> {
         let name = canonical(key);
         let fallback = (!keys::is_ours(&name)).then(|| format!("spring.{name}"));
@@ -76,7 +76,7 @@ impl Settings {
         Some(setting)
     }
 
-    /// Whether any source may have a key under this one.
+    /// Returns whether any source may have a key under this one.
     pub(crate) fn mentions(&self, section: &str) -> bool {
         let name = canonical(section);
         self.sources.iter().any(|source| source.starting_with(&name).next().is_some())
@@ -114,8 +114,8 @@ impl Settings {
         })
     }
 
-    /// The same for one of our keys that has items, with commas between them or as a list. As in Boot,
-    /// the strongest source replaces the whole.
+    /// Reads one of our keys that has items, with commas between them or as a list. As in Boot, the
+    /// strongest source replaces the whole.
     pub(crate) fn list<T>(
         &self,
         key: &str,
@@ -139,7 +139,7 @@ impl Settings {
         Some(all).filter(|all| !all.is_empty())
     }
 
-    /// The canonical form of each key in a file or a property, with its spelling there.
+    /// Returns the canonical form of each key in a file or a property, with its spelling there.
     pub(crate) fn written_keys(&self) -> impl Iterator<Item = (&str, &str)> {
         let written = self.strongest_first().filter(|source| !source.is_environment);
         written

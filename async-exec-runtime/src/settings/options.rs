@@ -16,9 +16,9 @@ pub enum Written {
 }
 
 pub(crate) enum Options<'a> {
-    /// With the function's description, for messages.
+    /// The options come from an attribute. The text describes its function, for messages.
     Attribute(&'a Settings, Literals, &'a str),
-    /// With the section's key.
+    /// The options come from the section with this key.
     Section(&'a Settings, String),
 }
 
@@ -47,7 +47,7 @@ impl Options<'_> {
         }
     }
 
-    /// Whether its value is a constant's, with nothing of the settings in it.
+    /// Returns whether the option's value is a constant's, with nothing of the settings in it.
     pub(crate) fn is_constant(&self, option: &str) -> bool {
         let Self::Attribute(_, literals, _) = self else { return false };
         literals.iter().any(|(name, value)| {
@@ -55,7 +55,7 @@ impl Options<'_> {
         })
     }
 
-    /// Whether the option has a value, good or bad.
+    /// Returns whether the option has a value, good or bad.
     pub(crate) fn is_given(&self, option: &str) -> bool {
         self.get(option, |_| Ok(())).is_some()
     }

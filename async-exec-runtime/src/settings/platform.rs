@@ -7,7 +7,7 @@ use super::source::Source;
 
 pub(super) const ON_PLATFORM: &str = "spring.config.activate.oncloudplatform";
 
-/// Each platform with variables that are all set there. The first that fits is the one.
+/// Each platform comes with variables that are all set there. The first that fits is chosen.
 const SIGNS: &[(&str, &[&str])] = &[
     ("cloudfoundry", &["vcap.application"]),
     ("cloudfoundry", &["vcap.services"]),

@@ -11,13 +11,13 @@ const GROUP: &str = "spring.profiles.group";
 
 const CONDITIONS: &str = "spring.config.activate.";
 const ON_PROFILE: &str = "spring.config.activate.onprofile";
-/// How Boot spelt `on-profile` before 2.4. Overlooking it would apply the document everywhere.
+/// Boot spelt `on-profile` this way before 2.4. Overlooking it would apply the document everywhere.
 const OLD_ON_PROFILE: &str = "spring.profiles";
 
 /// Each profile costs a search for its files.
 const MAX_PROFILES: usize = 1000;
 
-/// The profiles, the weakest first. `base` has the sources that depend on no profile.
+/// Returns the profiles, the weakest first. `base` has the sources that depend on no profile.
 pub(super) fn active(base: &Settings, from_code: &[String]) -> Vec<String> {
     let mut named = from_code.to_vec();
     named.retain(|name| check_name(base, "`builder().profile`", name));
@@ -67,7 +67,7 @@ fn names(base: &Settings, source: &Source, key: &str) -> Vec<String> {
     names
 }
 
-/// The parts between commas, once placeholders are resolved.
+/// Returns the parts between commas, once placeholders are resolved.
 pub(super) fn items(base: &Settings, setting: &Setting) -> Vec<String> {
     let text = base.resolve(&setting.value).map_err(|error| base.fault(setting, error));
     text.iter().flat_map(|text| text.split(',')).map(|item| item.trim().to_owned()).collect()
@@ -96,15 +96,15 @@ fn expressions(document: &Source) -> Vec<&Setting> {
     [document.list(ON_PROFILE), old].concat()
 }
 
-/// For a document after the first, where that is more likely an unquoted `!prod`, which YAML takes
-/// for a tag on no value.
+/// Refuses a blank `profiles` in a document after the first. There it is likely an unquoted
+/// `!prod`, which YAML takes for a tag on no value.
 pub(super) fn reject_blank(base: &Settings, document: &Source) {
     for setting in document.list(OLD_ON_PROFILE).into_iter().filter(|setting| setting.is_blank()) {
         base.fault(setting, "it names no profile; remove it, or quote one that starts with `!`");
     }
 }
 
-/// Whether the document counts: it has no expression, or one that holds.
+/// Returns whether the document counts: it has no expression, or one that holds.
 pub(super) fn admit(base: &Settings, document: &Source, active: &[String]) -> bool {
     let expressions = expressions(document);
     let mut holds = expressions.is_empty();
@@ -124,7 +124,7 @@ pub(super) fn admit(base: &Settings, document: &Source, active: &[String]) -> bo
     holds && unknown.is_none()
 }
 
-/// For a document that a profile brought in, by when the profiles are settled.
+/// Refuses profile choices in a document that a profile brought in, since the profiles are settled by then.
 pub(super) fn reject_choices(base: &Settings, document: &Source) {
     for (name, setting) in document.given() {
         let why = "a profile's own file or document cannot choose profiles";

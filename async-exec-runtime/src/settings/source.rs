@@ -13,17 +13,17 @@ pub(super) type Pairs = Vec<(String, String)>;
 pub(super) const UNFILLED: &str =
     "Maven has not filled in this `@…@` placeholder; write the value in its place";
 
-/// Displays as its key and place, never as its value.
+/// A setting displays as its key and place, never as its value.
 #[derive(Clone)]
 pub(super) struct Setting {
-    /// As it was written.
+    /// The key is kept as it was written.
     pub(super) key: String,
     pub(super) value: String,
     pub(super) place: Rc<str>,
 }
 
 impl Setting {
-    /// As Compose and Helm leave a variable that was not set. It hides no other source.
+    /// Compose and Helm leave a variable blank if it was not set. A blank setting hides no other source.
     pub(super) fn is_blank(&self) -> bool {
         self.value.trim().is_empty()
     }
@@ -35,7 +35,7 @@ impl fmt::Display for Setting {
     }
 }
 
-/// Whether the value is like `@project.version@`, which Maven replaces when it builds.
+/// Returns whether the value is like `@project.version@`, which Maven replaces when it builds.
 pub(super) fn is_unfilled(value: &str) -> bool {
     let name = value.trim().strip_prefix('@').and_then(|rest| rest.strip_suffix('@'));
     name.is_some_and(|name| !name.is_empty() && !name.contains([' ', '@']))
@@ -43,7 +43,7 @@ pub(super) fn is_unfilled(value: &str) -> bool {
 
 #[derive(Clone, Default)]
 pub(super) struct Source {
-    /// By canonical key, or by squashed name in the environment.
+    /// The map's key is the canonical key, or the squashed name in the environment.
     settings: BTreeMap<String, Setting>,
     pub(super) is_environment: bool,
 }
@@ -69,7 +69,7 @@ impl Source {
         let mut variables: Pairs = std::env::vars_os()
             .map(|(key, value)| (key.to_string_lossy().into(), value.to_string_lossy().into()))
             .collect();
-        // Sorted so that, as in Boot, `…CORESIZE` wins over the other spellings.
+        // The variables are sorted so that, as in Boot, `…CORESIZE` wins over the other spellings.
         variables.sort_by(|a, b| b.0.cmp(&a.0));
         Self { is_environment: true, ..Self::of("the environment", variables, squashed) }
     }
@@ -92,7 +92,7 @@ impl Source {
         }
     }
 
-    /// The names that a canonical key can have here, the strongest first.
+    /// Returns the names that a canonical key can have here, the strongest first.
     fn names(&self, name: &str) -> Vec<String> {
         match (self.is_environment, keys::is_ours(name)) {
             (false, _) => vec![name.to_owned()],
@@ -101,18 +101,18 @@ impl Source {
         }
     }
 
-    /// The settings for a canonical key, blank ones included, the strongest first.
+    /// Returns the settings for a canonical key, blank ones included, the strongest first.
     pub(super) fn get<'a>(&'a self, name: &str) -> impl Iterator<Item = &'a Setting> + use<'a> {
         self.names(name).into_iter().filter_map(|name| self.settings.get(&name))
     }
 
-    /// The key itself, and then `key[0]`, `key[1]` and so on.
+    /// Returns the key itself, and then `key[0]`, `key[1]` and so on.
     pub(super) fn list(&self, name: &str) -> Vec<&Setting> {
         let items = (0..).map_while(|index| self.get(&format!("{name}[{index}]")).next());
         self.get(name).chain(items).collect()
     }
 
-    /// The settings whose canonical key starts with `prefix`.
+    /// Returns the settings whose canonical key starts with `prefix`.
     pub(super) fn starting_with(&self, prefix: &str) -> impl Iterator<Item = (&str, &Setting)> {
         self.names(prefix).into_iter().flat_map(|prefix| {
             let from = self.settings.range(prefix.clone()..);
@@ -121,7 +121,7 @@ impl Source {
         })
     }
 
-    /// Those with a value, by the name that they have here.
+    /// Returns the settings that have a value, each under the name that it has in this source.
     pub(super) fn given(&self) -> impl Iterator<Item = (&str, &Setting)> {
         self.starting_with("").filter(|(_, setting)| !setting.is_blank())
     }

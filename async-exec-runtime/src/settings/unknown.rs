@@ -18,17 +18,17 @@ const WITHOUT_EFFECT: &[&str] = &[
     "task.execution.simple.cancel-remaining-tasks-on-close",
 ];
 
-/// How close a key outside our sections must be to one of ours, to count as a typo.
+/// A key outside our sections counts as a typo if it is within this many edits of one of ours.
 const MAX_EDITS: usize = 2;
 
 impl Settings {
-    /// For a section that another role of the same service reads.
+    /// Accepts every key of a section that another role of the same service reads.
     pub(crate) fn ignore_section(&self, section: &str) {
         let names = self.sources.iter().flat_map(|source| source.starting_with(section));
         self.used.borrow_mut().extend(names.map(|(name, _)| name.to_owned()));
     }
 
-    /// Call last.
+    /// This must be called last, once every valid key has been asked for.
     pub(crate) fn reject_unknown_keys(&self) {
         for setting in WITHOUT_EFFECT.iter().filter_map(|key| self.find(key)) {
             self.warn(format!("{setting} has no effect here"));

@@ -15,7 +15,7 @@ pub type Worker = Pin<Box<dyn Future<Output = ()> + Send>>;
 
 /// A store of job locks and, perhaps, of durable tasks.
 pub trait Backend: Any + Send + Sync {
-    /// Itself as the settings would have it, if it reads any.
+    /// Returns the store with the settings applied, if it reads any.
     fn configured(&self, _settings: &StoreSettings<'_>) -> Option<Arc<dyn Backend>> {
         None
     }
@@ -24,15 +24,15 @@ pub trait Backend: Any + Send + Sync {
     fn ping(&self) -> Reply<'_, ()>;
     fn locks(&self) -> &dyn Locks;
     fn tasks(&self) -> Option<&dyn Tasks>;
-    /// Whether the program has any durable task.
+    /// Returns whether the program has any durable task.
     fn has_task_functions(&self) -> bool {
         false
     }
-    /// Whether a task that this instance would run is due, or running anywhere.
+    /// Returns whether a task that this instance would run is due, or running anywhere.
     fn has_due_tasks(&self) -> Reply<'_, bool> {
         Box::pin(async { Ok(false) })
     }
-    /// Whether the test kit is to wait for work on a thread of the store's.
+    /// Returns whether the test kit is to wait for work on a thread of the store's.
     fn is_busy(&self) -> bool {
         false
     }
@@ -52,15 +52,15 @@ pub trait Tasks: Send + Sync {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Backlog {
-    /// Due, and waiting for a worker.
+    /// The number of tasks that are due and wait for a worker.
     pub ready: u64,
-    /// Waiting for their start time, their next attempt, a signal or their children.
+    /// The number of tasks that wait for their start time, their next attempt, a signal or their children.
     pub delayed: u64,
-    /// Claimed by a worker.
+    /// The number of tasks that a worker has claimed.
     pub running: u64,
-    /// Out of attempts, or parked.
+    /// The number of tasks that are out of attempts, or parked.
     pub dead: u64,
-    /// For how long the oldest ready task has been due.
+    /// The time for which the oldest ready task has been due.
     pub oldest_ready: Duration,
 }
 
@@ -72,10 +72,10 @@ pub struct DeadTask {
     pub id: i64,
     /// Its stored name.
     pub name: String,
-    /// How many attempts failed.
+    /// The number of attempts that failed.
     pub attempts: u32,
-    /// Why the last one did.
+    /// The error of the last attempt.
     pub error: String,
-    /// When it was given up on.
+    /// The time at which the task was given up on.
     pub died: DateTime<Utc>,
 }

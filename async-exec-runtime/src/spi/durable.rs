@@ -19,15 +19,15 @@ use crate::util::Signal;
 #[derive(Clone, Debug)]
 pub enum AttemptOutcome {
     Succeeded,
-    /// With the wait before the next attempt, if there is to be one.
+    /// The attempt failed. `retry_in` is the wait before the next one, if there is to be one.
     Failed {
         attempt: u32,
         message: String,
         retry_in: Option<Duration>,
     },
-    /// Recalled, evicted, cancelled or told to stop: no fault of the task's.
+    /// The attempt was recalled, evicted, cancelled or told to stop, through no fault of the task's.
     Interrupted,
-    /// The store has stopped it, and knows when it is to go on.
+    /// The store has stopped the attempt, and knows when the task is to go on.
     Suspended,
 }
 
@@ -44,11 +44,11 @@ pub struct Offer {
     pub id: i64,
     pub dedup_key: Option<String>,
     pub attempt: u32,
-    /// For how long it has been due.
+    /// The task has been due for this long.
     pub waited: Duration,
-    /// Under `report_args`.
+    /// The arguments are present only under `report_args`.
     pub arguments: Option<String>,
-    /// A task that waits for it has a slot to lend, so it needs no room in the queue.
+    /// A task that waits for this one has a slot to lend, so this one needs no room in the queue.
     pub is_on_loan: bool,
     pub locals: Locals,
     pub run: Arc<dyn StoredRun>,
@@ -57,11 +57,11 @@ pub struct Offer {
 /// How busy an executor is, with work of any kind.
 #[derive(Clone, Copy)]
 pub struct Load {
-    /// How many tasks can run at once.
+    /// This many tasks can run at once.
     pub slots: usize,
     pub active: usize,
     pub queued: usize,
-    /// How many more it would take.
+    /// The executor would take this many more tasks.
     pub accepts: usize,
     pub completed: u64,
 }
@@ -78,17 +78,17 @@ impl Started {
         TaskRef { executor: Arc::clone(&self.executor), id: self.id }
     }
 
-    /// Takes it back if it has not begun.
+    /// Takes the task back if it has not begun.
     pub fn recall(&self) {
         self.executor.recall(self.id, Cause::Cancelled("its claim was handed back"));
     }
 
-    /// Stops it as `TaskHandle::cancel` would.
+    /// Stops the task as `TaskHandle::cancel` would.
     pub fn cancel(&self) {
         self.executor.cancel(self.id, Cause::BY_HANDLE);
     }
 
-    /// Its claim is lost: it must not begin, and should stop if it has.
+    /// Tells the task that its claim is lost: it must not begin, and should stop if it has.
     pub fn revoke(&self) {
         self.lease_lost.raise();
         self.recall();
@@ -140,12 +140,12 @@ fn until_early_end(
 }
 
 impl DurableRoute {
-    /// The span of a step's work.
+    /// Returns the span of a step's work.
     pub fn step_span(&self, step: &str) -> tracing::Span {
         tracing::info_span!(target: log::TARGET, "durable_step", step)
     }
 
-    /// For the metric of steps.
+    /// Records a finished step in the metric of steps.
     pub fn count_step(&self, step: &str, outcome: &'static str, took: Duration) {
         self.meters.step_ended(step, outcome, took);
     }

@@ -12,7 +12,7 @@ use crate::run::{Attempt, Overrun, OverrunListener, StoredTask};
 
 #[derive(Clone, Copy)]
 pub(super) enum Next {
-    /// `None` if the task is dead.
+    /// The next attempt follows after this long. A dead task has none.
     RetryIn(Option<Duration>),
     HandedBack,
 }
@@ -22,10 +22,10 @@ pub(super) struct AttemptReporter {
     pub(super) site: Arc<Site>,
     pub(super) stored: Arc<StoredTask>,
     pub(super) span: Span,
-    /// Its number as it began.
+    /// The attempt had this number as it began.
     pub(super) attempt: u32,
     pub(super) arguments: Option<String>,
-    /// It is drawn once, so that an early report names the wait that is later stored.
+    /// The jitter is drawn once, so that an early report names the wait that is later stored.
     pub(super) jitter: f64,
 }
 

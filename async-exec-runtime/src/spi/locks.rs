@@ -13,22 +13,22 @@ pub trait Locks: Send + Sync {
     /// Returns whether the lock was still ours.
     fn renew<'a>(&'a self, request: &'a LockRequest, token: &'a str) -> Reply<'a, bool>;
     fn release<'a>(&'a self, request: &'a LockRequest, token: &'a str) -> Reply<'a, ()>;
-    /// Begins a new [`Period`] of that replica, and returns what came before it. Safe to repeat.
+    /// Begins a new [`Period`] of that replica, and returns what came before it. It is safe to repeat.
     fn declare<'a>(&'a self, declaration: &'a Declaration) -> Reply<'a, History>;
     fn heartbeat(&self, heartbeat: Heartbeat) -> Reply<'_, ()>;
-    /// The latest tick of the job that any replica has claimed, or the end of its last run if later.
+    /// Returns the latest tick of the job that any replica has claimed, or the end of its last run if later.
     fn last_activity<'a>(&'a self, _lock: &'a str, _job: &'a str) -> Reply<'a, Duration> {
         Box::pin(async { Ok(Duration::ZERO) })
     }
     /// Has the next heartbeat say whether a job is paused on this replica alone.
     fn note_own_pause(&self, _job: &str, _is_paused: bool) {}
-    /// The same for a job that it started with, and that has been rescheduled or removed.
+    /// Has the next heartbeat say that a job from start-up has been rescheduled or removed.
     fn note_outline(&self, _job: &str, _outline: Option<JobOutline>) {}
-    /// The jobs that are paused on every replica.
+    /// Returns the jobs that are paused on every replica.
     fn paused_jobs(&self) -> Reply<'_, Vec<String>> {
         Box::pin(async { Ok(Vec::new()) })
     }
-    /// Tells of each change to those, if the store can.
+    /// Tells of each change to the paused jobs, if the store can.
     fn pause_changes(&self) -> Option<watch::Receiver<()>> {
         None
     }
@@ -50,7 +50,7 @@ pub struct LockRequest {
 /// How to know a job that is named after its function, once that has been renamed.
 #[derive(Clone, Debug)]
 pub struct Lineage {
-    /// Its crate and its schedules, as text.
+    /// The job's crate and schedules, as text.
     pub traits: String,
     /// The names of this program's other jobs.
     pub siblings: Vec<String>,
@@ -67,22 +67,22 @@ pub struct JobOutline {
     pub series: Vec<String>,
 }
 
-/// For the job's history.
+/// What the job's history records of a run.
 #[derive(Clone, Debug, Default)]
 pub struct RunNote {
     pub tick: Duration,
-    /// At the release of a run that had begun: `succeeded`, `stopped` or `failed`, and any error.
+    /// The release of a run that had begun gives `succeeded`, `stopped` or `failed`, and any error.
     pub outcome: Option<(&'static str, Option<String>)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Grant {
-    /// With the token that renews and releases it.
+    /// The lock is granted, with the token that renews and releases it.
     Held(String),
     Taken,
     /// Nobody has claimed the tick, but the lock is held.
     Busy,
-    /// The same, and another job holds it.
+    /// Nobody has claimed the tick, but another job holds the lock.
     BusyWithOtherJob,
     /// The pause has this long to go.
     NotBefore(Duration),
@@ -101,7 +101,7 @@ pub struct Declaration {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Duty {
-    /// The series whose ticks it runs. None while the job is paused, removed or switched off.
+    /// The replica runs the ticks of these series. There are none while the job is paused, removed or switched off.
     Runs(Vec<String>),
     /// A filter or `task.scheduling.enabled` keeps the job off this replica.
     Excluded,
@@ -123,14 +123,14 @@ pub struct History {
     pub settled_until: Duration,
     /// A run by a replica that leaves no periods, as a sign that the job was on.
     pub last_run: Option<LastRun>,
-    /// In the order that they were declared.
+    /// The periods are in the order in which they were declared.
     pub periods: Vec<Period>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LastRun {
     Tick(Duration),
-    /// Under an unknown schedule, such as a ShedLock client's.
+    /// The job ran around this time under an unknown schedule, such as a ShedLock client's.
     Around(Duration),
 }
 
@@ -138,6 +138,6 @@ pub enum LastRun {
 pub struct Heartbeat {
     pub replica: i64,
     pub seen_at: Duration,
-    /// Equal to `seen_at` in a replica's last one.
+    /// This equals `seen_at` in a replica's last heartbeat.
     pub alive_until: Duration,
 }

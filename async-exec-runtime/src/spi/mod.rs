@@ -1,6 +1,6 @@
 //! The seam between the runtime and `async-exec-store`. The runtime knows no database.
 //!
-//! Not a stable API: the crates that use it are released in lockstep with this one.
+//! This is not a stable API: the crates that use it are released in lockstep with this one.
 
 mod backend;
 mod durable;

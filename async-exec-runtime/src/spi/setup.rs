@@ -27,9 +27,9 @@ pub struct Setup<'a> {
     pub(crate) state: &'a Arc<StateMap>,
     pub(crate) env: &'a Arc<Env>,
     pub(crate) checks: &'a RefCell<Vec<Worker>>,
-    /// False under `run_job`, where durable tasks need no state and no executor.
+    /// This is false under `run_job`, where durable tasks need no state and no executor.
     pub runs_tasks: bool,
-    /// Whether schedules run here.
+    /// Schedules run on this replica.
     pub is_ticking: bool,
     pub zone_rules: &'a Arc<ZoneRules>,
     /// The names of the jobs that tick here from the start.
@@ -71,7 +71,7 @@ impl<'a> StoreSettings<'a> {
         Options::Section(self.0, "task.store".to_owned()).get(key, parse)
     }
 
-    /// The same for a list.
+    /// Reads a list. A bad value is recorded as a fault.
     pub fn list<T>(&self, key: &str, parse: fn(&str) -> Result<T, String>) -> Option<Vec<T>> {
         self.0.list(&format!("task.store.{}", key.replace('_', "-")), parse)
     }
@@ -90,20 +90,20 @@ impl Setup<'_> {
         Options::Section(self.settings, format!("task.durable.{}", task.name.replace("::", "-")))
     }
 
-    /// For a task that does not run here. Its settings are checked all the same.
+    /// Checks the settings of a task that does not run here.
     pub fn leave_out(&self, task: &Signature) {
         let section = self.section(task);
         for spec in
             TABLE.iter().filter(|spec| spec.stands_in(&[Place::Durable]) && spec.is_setting())
         {
-            // That one is read for every task, and a bad value is to be one fault.
+            // `retention` is read for every task, and a bad value is to be one fault.
             if spec.name != "retention" {
                 section.get(spec.name, |text| spec.kind.check(text));
             }
         }
     }
 
-    /// The task's own `retention`, whether or not it runs here.
+    /// Returns the task's own `retention`, whether or not it runs here.
     pub fn retention(&self, task: &Signature) -> Option<Duration> {
         let subject = subject("durable task", task.name, task.location);
         let written = Options::Attribute(self.settings, task.options, &subject);
@@ -140,7 +140,7 @@ impl Setup<'_> {
         self.checks.borrow_mut().push(Box::pin(check));
     }
 
-    /// The test kit's wall clock, unless this is a further replica, whose store has it already.
+    /// Returns the test kit's wall clock, unless this is a further replica, whose store has it already.
     pub fn test_clock(&self) -> Option<WallClock> {
         let timer = Arc::clone(&self.env.timer);
         (timer.clock.is_paused() && self.is_first_replica)

@@ -11,8 +11,8 @@ use crate::executor::{Crossing, Crossings, Link, OutsideWait, Reach, Stage, Targ
 pub struct StoredWait(Option<OutsideWait>);
 
 impl StoredWait {
-    /// At each poll of the handle. It is ready once the caller may have the outcome. The error says why
-    /// there will be none.
+    /// The handle calls this at each poll. It is ready once the caller may have the outcome. The
+    /// error says why there will be none.
     pub fn poll(
         &mut self,
         id: i64,
@@ -36,17 +36,17 @@ impl StoredWait {
 pub struct Awaited {
     /// The durable task that is waited for.
     pub id: i64,
-    /// Its outcome is there, and the task that waits needs [`release`](Self::release).
+    /// The durable task's outcome is there, and the task that waits needs [`release`](Self::release).
     pub is_resolved: bool,
-    /// The positions of the runs that wait for it, themselves or through their descendants.
+    /// The positions of the runs that wait for the durable task, themselves or through their descendants.
     pub ancestors: Vec<usize>,
-    /// Where there are none, those of the runs that are held up by the task that does.
+    /// If there are no ancestors, these are the positions of the runs that the waiting task holds up.
     pub held_up: Vec<usize>,
     crossing: Arc<Crossing>,
 }
 
 impl Awaited {
-    /// Says which runs here it waits for, each with whether it can end before that run does.
+    /// Says which runs here this wait leads to, each with whether the wait can end before that run does.
     pub fn leads_to<'a>(&self, runs: impl IntoIterator<Item = (&'a Started, bool)>) {
         let link = |(run, is_unrelated): (&Started, _)| Link { task: run.task(), is_unrelated };
         self.crossing.set_links(runs.into_iter().map(link).collect());
@@ -56,7 +56,7 @@ impl Awaited {
         self.crossing.release();
     }
 
-    /// Its handle resolves with this error.
+    /// Makes the handle resolve with this error.
     pub fn abandon(&self, why: &'static str) {
         self.crossing.abandon(why);
     }
@@ -70,7 +70,7 @@ impl StoredWaits {
         Crossings::of(&self.0.env).has_any()
     }
 
-    /// Those that are not over, with which of these runs depend on each.
+    /// Returns the waits that are not over, and for each which of `runs` depend on it.
     pub fn all(&self, runs: &[&Started]) -> Vec<Awaited> {
         let chains = Crossings::of(&self.0.env).chains();
         let mut all = Vec::from_iter(chains.waits().map(|crossing| {
@@ -102,7 +102,7 @@ impl StoredWaits {
         all.into_iter().flatten().collect()
     }
 
-    /// While it is on, each wait that resolves needs [`Awaited::release`].
+    /// While the gate is on, each wait that resolves needs [`Awaited::release`].
     pub fn set_gate(&self, is_on: bool) {
         Crossings::of(&self.0.env).set_gated(is_on);
     }

@@ -26,7 +26,7 @@ use crate::util::unwind;
 pub struct AfterCommit(Vec<(Span, Box<dyn FnOnce() + Send>)>);
 
 impl AfterCommit {
-    /// No calls yet.
+    /// Makes an empty list of calls.
     pub fn new() -> Self {
         Self::default()
     }
@@ -40,7 +40,7 @@ impl AfterCommit {
     ///
     /// # Errors
     ///
-    /// That of `commit`.
+    /// Returns the error of `commit`.
     ///
     /// # Cancel safety
     ///

@@ -21,7 +21,7 @@ pub struct TaskDef {
     pub(crate) site: Site,
     blocking: bool,
     options: Literals,
-    /// Its place in every instance's table of routes.
+    /// The task has this place in every instance's table of routes.
     index: OnceLock<usize>,
     unheard_calls: Throttle,
 }
@@ -31,7 +31,7 @@ pub struct TaskEntry(pub &'static TaskDef);
 
 inventory::collect!(TaskEntry);
 
-/// Every task, each knowing its index in this list.
+/// This lists every task, and each task knows its index in the list.
 pub(crate) static TASKS: LazyLock<Vec<&'static TaskDef>> = LazyLock::new(|| {
     let entries = sorted::<TaskEntry>(|entry| entry.0.site.location);
     for (index, entry) in entries.iter().enumerate() {

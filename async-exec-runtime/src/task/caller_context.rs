@@ -37,7 +37,7 @@ impl Default for CallerContext {
 }
 
 impl CallerContext {
-    /// `None` if there is nothing to take along, which makes the task smaller.
+    /// Returns `None` if there is nothing to take along, which makes the task smaller.
     #[inline(always)]
     pub(super) fn capture(
         decorators: Option<Decorators>,

@@ -34,7 +34,7 @@ pub trait TaskDecorator: Send + Sync + 'static {
 pub struct Step<'a>(&'a mut dyn FnMut());
 
 impl Step<'_> {
-    /// Runs it. A panic inside is held back until every decorator has cleaned up.
+    /// Runs the step. A panic inside is held back until every decorator has cleaned up.
     pub fn run(self) {
         (self.0)();
     }
@@ -84,12 +84,12 @@ impl<T: Clone + Send + 'static> TaskDecorator for ThreadLocal<T> {
     }
 }
 
-/// Never empty.
+/// The list is never empty.
 pub(crate) type Decorators = Arc<[Arc<dyn Decorator>]>;
 
 pub(crate) trait Decorator: Send + Sync {
     fn decorate(self: Arc<Self>) -> Box<dyn Decoration>;
-    /// The name of its type, unless it reaches durable tasks.
+    /// Returns the name of the decorator's type, unless the decorator reaches durable tasks.
     fn unstored_name(&self) -> Option<&'static str>;
 }
 

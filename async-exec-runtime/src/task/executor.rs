@@ -11,7 +11,7 @@ use crate::executor::{Executor, ExecutorStats, Kind};
 use crate::report::{ControlError, Label};
 use crate::run::{Blocking, single_attempt};
 
-/// A running executor. Cheap to clone, and still readable after shutdown.
+/// A running executor. It is cheap to clone, and still readable after shutdown.
 #[derive(Clone)]
 pub struct TaskExecutor(Route);
 
@@ -20,13 +20,13 @@ impl TaskExecutor {
         Self(Route { executor: Arc::clone(executor), limit: None, decorators })
     }
 
-    /// The same executor, as a function with a `concurrency_limit` sees it.
+    /// Returns the same executor, as a function with a `concurrency_limit` sees it.
     #[cfg(test)]
     pub(crate) fn limited(&self, permits: usize) -> Self {
         Self(Route { limit: Some(self.0.executor.add_limit(permits)), ..self.0.clone() })
     }
 
-    /// Its name.
+    /// Returns the executor's name.
     pub fn name(&self) -> &str {
         &self.0.executor.name
     }
@@ -61,7 +61,7 @@ impl TaskExecutor {
         self.0.clone().submit(label, blocking, None, single_attempt(future), |_| None)
     }
 
-    /// Its gauges and counters, read at one moment.
+    /// Returns the executor's gauges and counters, read at one moment.
     pub fn stats(&self) -> ExecutorStats {
         self.0.executor.stats()
     }

@@ -59,12 +59,12 @@ impl<T> TaskHandle<T> {
         if self.is_refused() { blocking::block_on(self.refusal()) } else { Ok(self) }
     }
 
-    /// [`accepted`](Self::accepted) for async code: suspends while the call waits for room, and
-    /// does not wait for the task to run.
+    /// Does what [`accepted`](Self::accepted) does, for async code. It suspends while the call
+    /// waits for room, and does not wait for the task to run.
     ///
     /// # Errors
     ///
-    /// As for [`accepted`](Self::accepted).
+    /// Fails as [`accepted`](Self::accepted) does.
     ///
     /// # Cancel safety
     ///
@@ -108,8 +108,8 @@ impl<T> TaskHandle<T> {
     ///
     /// # Panics
     ///
-    /// If the task is an unfinished `async fn` and this is the thread of its current-thread Tokio
-    /// runtime, which would never get to run it.
+    /// Panics if the task is an unfinished `async fn` and this is the thread of its current-thread
+    /// Tokio runtime, which would never get to run it.
     #[track_caller]
     pub fn blocking_join(mut self) -> Result<T, TaskError> {
         let State::Submitted(submission, _) = &mut self.0 else { return blocking::block_on(self) };
@@ -133,11 +133,11 @@ impl<T, E: From<TaskError>> TaskHandle<Result<T, E>> {
     ///
     /// # Errors
     ///
-    /// Either of the two.
+    /// Returns the task's own error, or a [`TaskError`] converted to that type.
     ///
     /// # Cancel safety
     ///
-    /// As for the handle.
+    /// Dropping the future has the same effect as dropping the handle.
     pub async fn flatten(self) -> Result<T, E> {
         self.await?
     }

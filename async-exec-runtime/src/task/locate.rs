@@ -34,7 +34,7 @@ static GENERATION: AtomicU64 = AtomicU64::new(0);
 struct Remembered {
     generation: u64,
     runtime: Option<Id>,
-    /// It is the answer whatever runtime the caller is on.
+    /// This answer holds whatever runtime the caller is on.
     sole: bool,
     routes: Arc<Routes>,
 }

@@ -11,12 +11,12 @@ use crate::report::{StoredContext, trace};
 use crate::run::{Surroundings, inherited_context};
 use crate::util::unwind;
 
-/// Of the names and values that one call takes along.
+/// The names and values that one call takes along may have this many bytes in all.
 const MOST_BYTES: usize = 4096;
 
 static REGISTERED: RwLock<Vec<(&str, Arc<dyn AsText>)>> = RwLock::new(Vec::new());
 
-/// A [`TaskLocal`] that also reaches durable tasks. From [`TaskLocal::stored_as`].
+/// A [`TaskLocal`] that also reaches durable tasks. [`TaskLocal::stored_as`] makes one.
 #[derive(Debug)]
 pub struct StoredLocal<T: 'static>(TaskLocal<T>);
 
@@ -72,7 +72,7 @@ impl<T: Clone + Send + 'static> TaskDecorator for StoredLocal<T> {
 
 trait AsText: Send + Sync {
     fn address(&self) -> usize;
-    /// The caller's value, if it has one.
+    /// Returns the caller's value, if it has one.
     fn text(&self) -> Option<String>;
     fn parse(self: Arc<Self>, text: &str) -> Option<Box<dyn Decoration>>;
 }
@@ -113,7 +113,7 @@ impl StoredContext {
         context
     }
 
-    /// Before it is stored.
+    /// Checks the size of the task-locals before the context is stored.
     pub fn check(&self) -> Result<(), String> {
         let sizes = || self.locals().map(|(name, value)| (name.len() + value.len(), name));
         let bytes: usize = sizes().map(|(size, _)| size).sum();
@@ -125,7 +125,7 @@ impl StoredContext {
         }
     }
 
-    /// Those that this process knows. The error quotes no value.
+    /// Restores the task-locals that this process knows. The error quotes no value.
     pub fn restore(&self) -> Result<Locals, String> {
         if self.0.is_empty() {
             return Ok(Locals::default());

@@ -12,7 +12,7 @@ pub(crate) struct Alarms(BTreeMap<Duration, Bucket>);
 
 #[derive(Default)]
 struct Bucket {
-    /// By serial number. A removed alarm leaves a gap, until the gaps are the majority.
+    /// The wakers are sorted by serial number. A removed alarm leaves a gap, until the gaps are the majority.
     wakers: SmallVec<[(u64, Option<Waker>); 1]>,
     gaps: usize,
 }

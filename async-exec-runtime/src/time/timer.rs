@@ -6,10 +6,10 @@
 //! an alarm is either seen by that read or finds `sleeping` set and interrupts the sleep if it is
 //! now the earliest. Wakers are woken outside the lock, and may arm again.
 //!
-//! The operating system's sleep follows the monotonic clock, which misses a step of the wall clock
-//! and may miss a suspend. While a wall alarm is armed the driver therefore looks at least once in
-//! [`WALL_CHECK`]. After a step back of [`LARGE_STEP`] or more, it wakes every wall alarm early so
-//! that its job can plan afresh. Whoever is woken checks the clock, so early wake-ups are harmless.
+//! The operating system's sleep follows the monotonic clock, which misses a step of the wall clock and may
+//! miss a suspend. While a wall alarm is armed the driver therefore checks the clock at least once in
+//! [`WALL_CHECK`]. After a step back of [`LARGE_STEP`] or more, it wakes every wall alarm early so that its
+//! job can plan afresh. Whoever is woken checks the clock, so early wake-ups are harmless.
 
 use std::pin::Pin;
 use std::sync::{Arc, PoisonError};
@@ -28,7 +28,7 @@ use crate::util::unwind;
 const WALL_CHECK: Duration = Duration::from_secs(1);
 const LARGE_STEP: Duration = Duration::from_secs(5 * 60);
 
-/// How many due times are taken in one hold of the lock.
+/// The driver takes this many due times in one hold of the lock.
 const BATCH: usize = 256;
 
 #[derive(Clone, Copy, Debug)]
@@ -40,7 +40,7 @@ pub(crate) struct Alarm {
 
 pub(crate) struct Timer {
     pub(crate) clock: Clock,
-    /// Apart from the clock, which every thread reads.
+    /// The padding keeps the alarms apart from the clock, which every thread reads.
     alarms: CachePadded<Mutex<State>>,
     changed: Condvar,
     steps_back: AtomicU64,
@@ -53,7 +53,7 @@ struct State {
     sleeping: bool,
     /// The test kit's driver is a Tokio task.
     driver: Option<Waker>,
-    /// How far the wall clock has been ahead of the monotonic one, at most, since the last step.
+    /// The wall clock has been at most this far ahead of the monotonic one since the last step.
     wall_lead: Duration,
     stopped: bool,
 }
@@ -118,7 +118,7 @@ impl Timer {
         drop(waker);
     }
 
-    /// How many large steps back the wall clock has been seen to take.
+    /// Returns how many large steps back the wall clock has been seen to take.
     pub(crate) fn steps_back(&self) -> u64 {
         self.steps_back.load(Ordering::Acquire)
     }
@@ -135,7 +135,7 @@ impl Timer {
         Sleep { timer: Arc::clone(self), deadline, armed: None }
     }
 
-    /// Makes the driver look at the clock and the alarms again.
+    /// Makes the driver check the clock and the alarms again.
     pub(crate) fn interrupt(&self) {
         let driver = {
             let mut alarms = self.alarms.lock();
@@ -176,7 +176,7 @@ impl Timer {
         }
     }
 
-    /// Needs no [`WALL_CHECK`]: the test kit interrupts when it moves the wall clock.
+    /// This driver needs no [`WALL_CHECK`]: the test kit interrupts when it moves the wall clock.
     #[cfg(feature = "test-kit")]
     pub(crate) async fn run_on_paused_clock(self: Arc<Self>) {
         let mut due = Vec::new();
@@ -212,7 +212,7 @@ fn wake_all(due: &mut Vec<Waker>) {
     due.drain(..).for_each(|waker| unwind::contain(|| waker.wake()));
 }
 
-/// Unlike Tokio's, works on any thread and without a time driver.
+/// Unlike Tokio's, this sleep works on any thread and without a time driver.
 pub(crate) struct Sleep {
     timer: Arc<Timer>,
     deadline: Duration,

@@ -34,7 +34,7 @@ pub(crate) fn as_own_thread<R>(
     output
 }
 
-/// The runtime whose tasks this thread may be running.
+/// Returns the runtime whose tasks this thread may be running.
 pub(crate) fn hosting_runtime() -> Option<Handle> {
     if OWN_THREAD.with(Cell::get) { None } else { Handle::try_current().ok() }
 }
@@ -49,7 +49,7 @@ pub(crate) fn step_aside<R, F: FnOnce() -> R>(f: F) -> Result<R, F> {
     }
 }
 
-/// [`step_aside`] where that is possible, and plain blocking where it is not.
+/// Uses [`step_aside`] where that is possible, and blocks plainly where it is not.
 pub(crate) fn block<R>(f: impl FnOnce() -> R) -> R {
     step_aside(f).unwrap_or_else(|f| f())
 }
@@ -82,7 +82,7 @@ pub(crate) fn spin_until(limit: Duration, ready: impl Fn() -> bool) -> bool {
     }
 }
 
-/// Built on the thread's own parking, which the models can explore and crossbeam's they cannot. It
+/// This is built on the thread's own parking, which the models can explore and crossbeam's they cannot. It
 /// has a flag of its own, because nested waits and user code share the thread's park token.
 pub(crate) struct Parker {
     unparker: Arc<Unparker>,
@@ -122,7 +122,7 @@ impl Parker {
         }
     }
 
-    /// Returns whether it was woken before `deadline`.
+    /// Returns whether the thread was woken before `deadline`.
     pub(crate) fn park(&self, deadline: Option<Instant>) -> bool {
         while !self.unparker.is_woken.swap(false, Ordering::Acquire) {
             match deadline.map(|at| at.checked_duration_since(Instant::now())) {

@@ -25,14 +25,14 @@ impl Signal {
     }
 }
 
-/// Lets the timer raise it.
+/// Lets the timer raise a signal.
 impl Wake for Signal {
     fn wake(self: Arc<Self>) {
         self.raise();
     }
 }
 
-/// The output of `work`, or `None` if `limit` ends first.
+/// Returns the output of `work`, or `None` if `limit` ends first.
 pub(crate) async fn unless<F: Future>(limit: impl Future, work: F) -> Option<F::Output> {
     let (mut limit, mut work) = (pin!(limit), pin!(work));
     poll_fn(|cx| match work.as_mut().poll(cx) {

@@ -4,7 +4,7 @@ use std::cell::Cell;
 
 use super::sync::thread_local;
 
-/// An eighth of the stack that Rust and Tokio give a thread.
+/// This is an eighth of the stack that Rust and Tokio give a thread.
 const USUAL_ALLOWANCE: usize = 256 * 1024;
 
 thread_local! {

@@ -15,7 +15,7 @@ use tokio::task::coop::{self, RestoreOnPending};
 
 thread_local! {
     static LOCAL_SET_SEEN: Cell<Option<(Option<tokio::task::Id>, Instant)>> = const { Cell::new(None) };
-    /// Dropping it gives this thread a whole Tokio budget. The inner `None` says that none is to be had.
+    /// Dropping the value gives this thread a whole Tokio budget. The inner `None` says that none is to be had.
     static BUDGET: Cell<Option<Option<RestoreOnPending>>> = const { Cell::new(None) };
 }
 

@@ -10,7 +10,7 @@ use metrics::{Label, gauge};
 
 use crate::util::Mutex;
 
-/// Ours, and Micrometer's. An exporter adds no suffix that is there already.
+/// Each pair is our name and Micrometer's. An exporter adds no suffix that is there already.
 const NAMES: [(&str, &str); 10] = [
     ("executor", "executor.seconds"),
     ("executor.idle", "executor.idle.seconds"),
@@ -24,14 +24,14 @@ const NAMES: [(&str, &str); 10] = [
     ("tasks.scheduled.execution", "tasks.scheduled.execution.seconds"),
 ];
 
-/// A maximum is remembered for one or two of these.
+/// A maximum is remembered for one or two such periods.
 const EXPIRY: Duration = Duration::from_secs(120);
 
 pub(super) fn name(ours: &'static str) -> &'static str {
     NAMES.iter().find(|(known, _)| *known == ours).map_or(ours, |(_, theirs)| theirs)
 }
 
-/// In nanoseconds: of this period, and of the one before.
+/// The maxima of this period and of the one before, in nanoseconds.
 #[derive(Default)]
 pub(super) struct RecentMax([AtomicU64; 2]);
 
@@ -47,7 +47,7 @@ pub(super) struct Timers(Mutex<State>);
 #[derive(Default)]
 struct State {
     maxima: HashMap<(&'static str, Vec<Label>), Arc<RecentMax>>,
-    /// By job, when each run that is going began, on the wall clock.
+    /// This maps each job to the times on the wall clock at which its current runs began.
     active: HashMap<Vec<Label>, Vec<Duration>>,
     period_began: Duration,
 }

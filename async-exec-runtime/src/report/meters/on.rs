@@ -55,7 +55,7 @@ impl Timer {
 pub(crate) struct ExecutorMeters {
     name: String,
     naming: Naming,
-    /// Looked up at the first task, so the recorder may be installed after `enable()`.
+    /// The timers are looked up at the first task, so the recorder may be installed after `enable()`.
     wait_and_run: OnceLock<[Timer; 2]>,
 }
 
@@ -81,7 +81,7 @@ impl ExecutorMeters {
     }
 }
 
-/// Of one task. Further steps share the label `other`.
+/// One task's steps get at most this many labels. Further steps share the label `other`.
 const MOST_STEP_LABELS: usize = 64;
 
 pub(crate) struct DurableMeters {
@@ -97,7 +97,7 @@ impl DurableMeters {
         Self { name, wait, by_outcome, step_labels }
     }
 
-    /// It had been due for `waited` when it was `offered` to its executor.
+    /// The task had been due for `waited` when it was `offered` to its executor.
     pub(crate) fn started(&self, waited: Duration, offered: Stamp) -> Stamp {
         let (now, look_up) =
             (Stamp::now(), || histogram!("tasks.durable.wait", "name" => self.name));

@@ -10,7 +10,7 @@ pub(crate) use self::off::{Caller, attempt_span, capture, mark_failed};
 #[cfg(feature = "opentelemetry")]
 pub(crate) use self::on::{Caller, attempt_span, capture, mark_failed};
 
-/// The span, with any further fields.
+/// Makes the span of an attempt, with any further fields.
 macro_rules! durable_task_span {
     ($name:ident, $id:ident, $attempt:ident, $context:ident $(, $($more:tt)+)?) => {
         tracing::info_span!(

@@ -24,8 +24,8 @@ pub(crate) fn capture(context: &mut StoredContext) {
     context.0.extend(headers.into_iter().filter(|(_, value)| !value.is_empty()));
 }
 
-/// It is the "process" span of the conventions for messaging. They ask for a link to the caller, and allow
-/// it as the parent too, which keeps the whole story in one trace.
+/// Makes the "process" span of the conventions for messaging. They ask for a link to the caller,
+/// and allow it as the parent too, which keeps the whole story in one trace.
 pub(crate) fn attempt_span(name: &str, id: i64, attempt: u32, context: &StoredContext) -> Span {
     let span = durable_task_span!(
         name, id, attempt, context, otel.name = %format_args!("process {name}"), otel.kind = "consumer"

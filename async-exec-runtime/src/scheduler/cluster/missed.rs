@@ -13,7 +13,7 @@ use crate::spi::{Duty, History, LastRun, Period};
 /// A replica that excludes the job for this long beside one that runs it is no step of a rollout.
 /// It has another role, such as a web tier's, and no say in what is due.
 const LONGEST_ROLLOUT: Duration = Duration::from_secs(15 * 60);
-/// Of a stretch under other schedules. One with more ticks than this counts as not due.
+/// A stretch under other schedules counts as not due if it has more ticks than this.
 const MOST_COMPARED_TICKS: usize = 10_000;
 
 /// A period, as it bears on one series.
@@ -23,7 +23,7 @@ struct Span<'a> {
     until: Duration,
 }
 
-/// The time after which every tick of `schedule` was due, up to `start`. `all` are the job's schedules.
+/// Returns the time after which every tick of `schedule` was due, up to `start`. `all` are the job's schedules.
 pub(super) fn due_since(
     schedule: &Schedule,
     all: &[&Schedule],
@@ -57,7 +57,7 @@ fn spans<'a>(
 ) -> Vec<Span<'a>> {
     let other_tier = other_tier(&history.periods);
     let spans = history.periods.iter().zip(other_tier).filter_map(|(period, is_other_tier)| {
-        // One that saw no tick may have been a tool, run during a downtime.
+        // A replica that saw no tick may have been a tool, run during a downtime.
         let saw_tick = || schedule.first_after(period.since) <= Some(period.at_most_until);
         let series = match &period.duty {
             Duty::Runs(series) => &series[..],
@@ -78,7 +78,7 @@ fn spans<'a>(
     spans
 }
 
-/// For each period, whether its replica has another role, or has replaced one that had.
+/// Returns, for each period, whether its replica has another role, or has replaced one that had.
 fn other_tier(periods: &[Period]) -> Vec<bool> {
     let runs = |period: &&Period| matches!(&period.duty, Duty::Runs(series) if !series.is_empty());
     let mut found = Vec::<bool>::new();
@@ -95,7 +95,7 @@ fn other_tier(periods: &[Period]) -> Vec<bool> {
     found
 }
 
-/// The series in force in a stretch within which no span begins or ends.
+/// Returns the series in force in a stretch within which no span begins or ends.
 fn in_force<'a>(spans: &[Span<'a>], from: Duration, to: Duration) -> Vec<&'a String> {
     let begun = || spans.iter().filter(|span| span.since <= from);
     let mut deciding = Vec::from_iter(begun().filter(|span| span.until >= to));

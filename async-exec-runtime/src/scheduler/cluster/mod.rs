@@ -234,7 +234,7 @@ impl Member {
         }
     }
 
-    /// It asks the store for the pauses until that answers, so that a pause from during the outage holds.
+    /// Asks the store for the pauses until that answers, so that a pause from during the outage holds.
     pub(super) fn wait_out_outage(self: &Arc<Self>, job: Arc<dyn Listener>) {
         let this = Arc::clone(self);
         self.cluster.link.env.spawn(async move {

@@ -30,7 +30,7 @@ pub(super) struct Presence {
 
 impl Presence {
     pub(super) fn new(link: Link) -> Arc<Self> {
-        // The operating system keys this, since the application may seed its own generators.
+        // The operating system keys this hash, since the application may seed its own generators.
         let replica = (RandomState::new().hash_one(std::process::id()) >> 1) as i64;
         Arc::new(Self { link, replica, unsent: Mutex::default() })
     }

@@ -18,7 +18,7 @@ use super::source::Pairs;
 
 const MAX_BYTES: u64 = 1 << 20;
 const MAX_DOCUMENTS: usize = 1000;
-/// Of a config tree, its folders included. This also ends a circle of links.
+/// A config tree may have this many entries, its folders included. The limit also ends a circle of links.
 const MAX_TREE_ENTRIES: usize = 10_000;
 /// The parsers recurse. TOML's bounds a key's dots and the nesting of tables separately, so it can
 /// build, and must drop, a tree some 6,400 levels deep before our limit refuses it.

@@ -35,7 +35,7 @@ pub(super) fn parse(text: &str) -> Result<Vec<Pairs>, String> {
     Ok(documents)
 }
 
-/// The line without its last backslash, if that one escapes the line break.
+/// Returns the line without its last backslash, if that one escapes the line break.
 fn continued(line: &str) -> Option<&str> {
     let backslashes = line.len() - line.trim_end_matches('\\').len();
     (backslashes % 2 == 1).then(|| &line[..line.len() - 1])

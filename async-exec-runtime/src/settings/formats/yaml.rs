@@ -9,7 +9,7 @@ use serde_saphyr::{Error, NonFiniteFloatPolicy, Spanned};
 use super::tree::{self, MAX_DEPTH, MAX_FLAT_BYTES, Node, Table};
 use crate::settings::source::UNFILLED;
 
-/// How much aliases may repeat: a key or a value counts once, and a collection twice.
+/// Aliases may repeat this much: a key or a value counts once, and a collection twice.
 const MAX_REPEATED: usize = 50_000;
 
 pub(super) fn parse(text: &str) -> Result<Vec<Table>, String> {
