@@ -29,9 +29,9 @@ pub(crate) struct Access {
 pub(crate) enum Controls {
     Hidden,
     NeedToken,
-    /// By the token.
+    /// The token has let the visitor in.
     SignedIn,
-    /// By the application's rule.
+    /// The application's rule has let the visitor in.
     Allowed,
 }
 
@@ -95,7 +95,7 @@ impl Access {
     }
 }
 
-/// The token in the header, or else in the page's cookie.
+/// Returns the token in the header, or else in the page's cookie.
 fn given_token(request: &Parts) -> Option<Vec<u8>> {
     let bearer = request.headers.get(header::AUTHORIZATION).and_then(|value| {
         let (scheme, token) = value.as_bytes().split_at_checked("bearer ".len())?;

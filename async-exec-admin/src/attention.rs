@@ -14,7 +14,7 @@ use crate::store::patiently;
 use crate::words::{counted, relative, span};
 use crate::{Context, health};
 
-/// For how long a replica's death or an executor's rejection is news.
+/// A replica's death or an executor's rejection is news for this long.
 const RECENT: Duration = Duration::from_secs(3600);
 /// Of each kind of finding, this many are named and the rest counted.
 const MOST_NAMED: usize = 5;
@@ -25,7 +25,7 @@ pub(crate) struct Situation {
     pub(crate) diagnosis: Diagnosis,
     here: Vec<JobStatus>,
     pub(crate) shared: Option<Result<SharedJobs, String>>,
-    /// By name.
+    /// The dead tasks are counted by name.
     dead: Option<Result<Vec<(String, u64)>, String>>,
 }
 
@@ -66,7 +66,7 @@ impl Situation {
         ListedJob::all(&self.here, self.shared_jobs(), context.overdue_after)
     }
 
-    /// The gravest first.
+    /// Returns the findings, the gravest first.
     pub(crate) fn findings(&self, context: &Context, jobs: &[ListedJob<'_>]) -> Vec<Finding> {
         let mut all = health::reasons(context, &self.here, self.ping.clone(), &self.diagnosis);
         all.extend(of_jobs(jobs));

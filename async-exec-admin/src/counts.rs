@@ -23,7 +23,7 @@ struct Kept {
 #[derive(Default)]
 struct Cache {
     kept: VecDeque<Kept>,
-    /// A count that began under an earlier one may have missed a change.
+    /// A count that began under an earlier generation may have missed a change.
     generation: u64,
 }
 
@@ -63,7 +63,7 @@ impl Counter {
         Ok(counts)
     }
 
-    /// For after an operator's change.
+    /// Discards the cached counts after an operator's change.
     pub(crate) fn forget(&self) {
         let mut cache = self.lock();
         cache.kept.clear();

@@ -12,7 +12,7 @@ const NAMED_BACKLOGS: usize = 5;
 
 #[derive(Default)]
 pub(crate) struct Diagnosis {
-    /// Why nothing can be written to it.
+    /// This message says why nothing can be written to the store.
     pub(crate) unwritable: Option<String>,
     pub(crate) warnings: Vec<Finding>,
     pub(crate) queues: BTreeMap<String, TaskQueue>,
@@ -21,7 +21,7 @@ pub(crate) struct Diagnosis {
 pub(crate) async fn diagnose(context: &Context) -> Diagnosis {
     let mut found = Diagnosis::default();
     let Some(store) = &context.store else { return found };
-    // Side by side, so that neither can use up the other's time.
+    // The checks run side by side, so that neither can use up the other's time.
     let writable = store::briefly(store.check_writable());
     let (writable, examined) =
         tokio::join!(writable, store::briefly(found.examine(context, store)));

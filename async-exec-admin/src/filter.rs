@@ -9,7 +9,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::problem::Problem;
 
-/// In the order of the page's tabs.
+/// The statuses are in the order of the page's tabs.
 pub(crate) const STATUSES: [TaskStatus; 8] = [
     TaskStatus::Dead,
     TaskStatus::Retrying,
@@ -25,7 +25,7 @@ pub(crate) const STATUSES: [TaskStatus; 8] = [
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum StateFilter {
     All,
-    /// Due, delayed or retrying.
+    /// The task is due, delayed or retrying.
     Ready,
     Only(TaskStatus),
 }
@@ -73,10 +73,10 @@ pub(crate) struct TaskFilter {
     pub(crate) state: Option<StateFilter>,
     #[serde(skip_serializing_if = "String::is_empty")]
     pub(crate) name: String,
-    /// A part of the name.
+    /// This text matches a part of the name.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub(crate) q: String,
-    /// An id or a search key.
+    /// This text matches an id or a search key.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub(crate) key: String,
     #[serde(skip_serializing_if = "String::is_empty")]
@@ -90,7 +90,7 @@ impl TaskFilter {
     pub(crate) const PARAMETERS: [&str; 8] =
         ["state", "name", "q", "key", "error", "parent", "asOf", "before"];
 
-    /// The latest first.
+    /// Returns the filter's query, which lists the latest task first.
     pub(crate) fn query(&self) -> Result<TaskQuery, Problem> {
         self.unordered().map(TaskQuery::newest_first)
     }

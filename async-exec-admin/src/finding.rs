@@ -3,9 +3,9 @@
 #[derive(Clone)]
 pub(crate) struct Finding {
     pub(crate) text: String,
-    /// Where the page has more, as a query and a fragment.
+    /// The page has more at this query and fragment.
     pub(crate) link: String,
-    /// It also fails `health`.
+    /// A fault also fails `health`.
     pub(crate) is_fault: bool,
 }
 
@@ -15,7 +15,7 @@ impl Finding {
     }
 }
 
-/// The address of the page with this one parameter.
+/// Returns the address of the page with this one parameter.
 pub(crate) fn link(parameter: &str, value: &str) -> String {
     format!("?{}", serde_urlencoded::to_string([(parameter, value)]).expect("both are text"))
 }

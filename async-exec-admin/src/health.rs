@@ -38,7 +38,7 @@ fn running(job: &JobStatus) -> Finding {
     )
 }
 
-/// What an operator should know, though the instance is well.
+/// Returns what an operator should know, though the instance is well.
 pub(crate) fn warnings(context: &Context, jobs: &[JobStatus], store: &Diagnosis) -> Vec<Finding> {
     let limit = context.overdue_after;
     let long = jobs.iter().filter(|job| is_running_long(job, limit) && !is_overdue(job, limit));
@@ -52,7 +52,7 @@ pub(crate) fn warnings(context: &Context, jobs: &[JobStatus], store: &Diagnosis)
     store.warnings.iter().cloned().chain(long.take(NAMED_JOBS).map(running)).chain(tasks).collect()
 }
 
-/// Why the instance is unhealthy; nothing if it is well.
+/// Returns why the instance is unhealthy; nothing if it is well.
 pub(crate) fn reasons(
     context: &Context,
     jobs: &[JobStatus],
@@ -98,7 +98,7 @@ pub(crate) fn reasons(
     reasons.into_iter().map(|reason| Finding { is_fault: true, ..reason }).collect()
 }
 
-/// Whether the store answers and, if it does, what is wrong with it.
+/// Returns whether the store answers and, if it does, what is wrong with it.
 pub(crate) async fn check_store(context: &Context) -> (Result<(), String>, Diagnosis) {
     let both =
         tokio::try_join!(store::ping(&context.handle), async { Ok(diagnose(context).await) });

@@ -10,7 +10,7 @@ use tokio::time::MissedTickBehavior;
 pub(crate) const SAMPLE_EVERY: Duration = Duration::from_secs(1);
 pub(crate) const SAMPLES: usize = 300;
 
-/// Whole readings, since an executor can be resized between two of them.
+/// Readings are kept whole, since an executor can be resized between two of them.
 #[derive(Default)]
 struct Readings {
     samples: VecDeque<ExecutorStats>,
@@ -57,7 +57,7 @@ impl History {
         samples.push_back(stats);
     }
 
-    /// Oldest first.
+    /// Returns the executor's readings, the oldest first.
     pub(crate) fn of(&self, executor: &str) -> Vec<ExecutorStats> {
         self.lock().get(executor).into_iter().flat_map(|it| &it.samples).cloned().collect()
     }

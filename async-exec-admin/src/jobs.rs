@@ -20,7 +20,7 @@ pub(crate) struct SharedJobs {
     pub(crate) replicas: Vec<Replica>,
     pub(crate) lost: Vec<Replica>,
     paused: BTreeSet<String>,
-    /// For each job that has a lock here, or is known only from the store.
+    /// Runs are read for each job that has a lock here, or is known only from the store.
     runs: BTreeMap<String, Vec<JobRun>>,
 }
 
@@ -29,7 +29,7 @@ impl SharedJobs {
         self.replicas.iter().any(|up| up.name == replica)
     }
 
-    /// It reads the whole history of the job that is `opened`.
+    /// Reads the whole history of the job that is `opened`.
     pub(crate) async fn read(
         store: &Store,
         here: &[JobStatus],
@@ -62,7 +62,7 @@ pub(crate) struct ListedRun<'a> {
     pub(crate) duration: Option<Duration>,
     pub(crate) outcome: RunOutcome,
     pub(crate) error: Option<&'a str>,
-    /// Only in the store's history.
+    /// Only a run from the store's history names its replica.
     pub(crate) replica: Option<&'a str>,
 }
 
@@ -94,25 +94,25 @@ impl<'a> From<&'a JobRun> for ListedRun<'a> {
 #[derive(Default)]
 pub(crate) struct ListedJob<'a> {
     pub(crate) name: &'a str,
-    /// `None` if it does not run on this replica.
+    /// The status is `None` if the job does not run on this replica.
     pub(crate) here: Option<&'a JobStatus>,
-    /// As the newest replica that runs it describes it, or else the newest that has it.
+    /// The description comes from the newest replica that runs the job, or else the newest that has it.
     pub(crate) declared: Option<&'a DeclaredJob>,
-    /// The latest first: the store's if it has any, and otherwise this replica's.
+    /// The runs are the store's if it has any, and otherwise this replica's. The latest is first.
     pub(crate) runs: Vec<ListedRun<'a>>,
-    /// Otherwise it may have runs that cannot be seen from here.
+    /// If this is false, the job may have runs that cannot be seen from here.
     pub(crate) is_history_known: bool,
     pub(crate) runs_on: Vec<&'a str>,
     pub(crate) is_paused_everywhere: bool,
-    /// The other replicas on which it has a pause of their own.
+    /// The job is paused locally on these other replicas.
     pub(crate) paused_on: Vec<&'a str>,
     pub(crate) is_overdue: bool,
-    /// The first tick after its last run, if that is long past.
+    /// This is the first tick after the job's last run, if that tick is long past.
     pub(crate) missed_tick: Option<DateTime<Utc>>,
 }
 
 impl<'a> ListedJob<'a> {
-    /// This replica's, and then the others.
+    /// Returns this replica's jobs, and then the others.
     pub(crate) fn all(
         here: &'a [JobStatus],
         shared: Option<&'a SharedJobs>,
@@ -195,12 +195,12 @@ impl<'a> ListedJob<'a> {
             || (!has_shared_runs && self.here.is_some_and(|job| job.has_missed_tick))
     }
 
-    /// Some replica's program has it switched on, and yet none that is up runs it.
+    /// Returns whether some replica's program has the job switched on, and yet none that is up runs it.
     pub(crate) fn is_unserved(&self) -> bool {
         self.here.is_none() && self.declared.is_some() && self.runs_on.is_empty()
     }
 
-    /// Since when it runs, and on which replica if the store knows.
+    /// Returns since when the job has been running, and on which replica if the store knows.
     pub(crate) fn running(&self) -> Option<(DateTime<Utc>, Option<&'a str>)> {
         let shared = self.runs.first().filter(|run| run.outcome == RunOutcome::Running);
         shared
@@ -212,7 +212,7 @@ impl<'a> ListedJob<'a> {
         self.here.is_some_and(|job| job.paused_here)
     }
 
-    /// `None` if it has none, or only the replicas that run it know.
+    /// Returns `None` if the job has no next run, or only the replicas that run it know.
     pub(crate) fn next_run(&self, now: DateTime<Utc>) -> Option<DateTime<Utc>> {
         let runs_elsewhere = self.runs_on.iter().any(|replica| !self.paused_on.contains(replica));
         match self.here {

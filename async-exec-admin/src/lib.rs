@@ -114,16 +114,16 @@ impl Admin {
         self
     }
 
-    /// How long a tick may be due with no run beginning before `health` fails, and a durable task
-    /// may be due, or run without a `timeout`, before it warns. Defaults to five minutes.
+    /// Sets how long a tick may be due with no run beginning before `health` fails, and a durable
+    /// task may be due, or run without a `timeout`, before it warns. Defaults to five minutes.
     pub fn overdue_after(self, limit: Duration) -> Self {
         Self { overdue_after: limit, ..self }
     }
 
     /// Gives the router, and samples the executors for its charts for as long as it lives.
     ///
-    /// Mount it with [`Router::nest_service`], which serves the page both with and without a
-    /// trailing slash. [`Router::nest`] serves only the spelling that it is given.
+    /// Mount the router with [`Router::nest_service`], which serves the page both with and without
+    /// a trailing slash. [`Router::nest`] serves only the spelling that it is given.
     pub fn into_router(self) -> Router {
         let Self { handle, access, signals, overdue_after } = self;
         let history = History::record(&handle);
@@ -159,5 +159,5 @@ struct Context {
 
 type Shared = axum::extract::State<Arc<Context>>;
 
-/// The runtime's, so that one filter covers both crates.
+/// The target is the runtime's, so that one filter covers both crates.
 const LOG_TARGET: &str = "async_exec";

@@ -49,14 +49,14 @@ impl Problem {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, format!("the store is unreachable: {why}"))
     }
 
-    /// Of a change that the store may have made, or may yet make.
+    /// Reports a change that the store may have made, or may yet make.
     pub(crate) fn unknown_outcome(why: impl std::fmt::Display) -> Self {
         let message = format!("the outcome is unknown: {why}");
         Self { is_outcome_unknown: true, ..Self::new(StatusCode::SERVICE_UNAVAILABLE, message) }
     }
 }
 
-/// Of a change.
+/// Converts the error of a change to the store.
 impl From<StoreError> for Problem {
     fn from(error: StoreError) -> Self {
         if error.is_outcome_unknown() {

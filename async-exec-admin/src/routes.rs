@@ -9,8 +9,8 @@ use axum::{Router, middleware};
 
 use crate::{Context, access, control, health, json, page};
 
-/// No inline code, should escaping ever fail, and no framing, which would let another site borrow
-/// an operator's click.
+/// The policy forbids inline code, should escaping ever fail, and framing, which would let another
+/// site borrow an operator's click.
 const CONTENT_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; \
     connect-src 'self'; img-src data:; form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
 
@@ -23,7 +23,7 @@ pub(crate) fn router(context: Arc<Context>) -> Router {
         .route("/executors", get(json::executors))
         .route("/failures", get(json::failures))
         .route("/jobs", get(json::jobs::list))
-        // A wildcard, because a name may hold `/`, and some proxies decode `%2F`.
+        // The route has a wildcard, because a name may hold `/`, and some proxies decode `%2F`.
         .route("/jobs/{*subject}", get(json::jobs::one).post(control::jobs::here))
         .route("/service/replicas", get(json::service::replicas))
         .route("/service/jobs", get(json::service::jobs))

@@ -8,7 +8,7 @@ use crate::problem::Problem;
 
 type Parse = Box<dyn Fn(i64, &str) -> serde_json::Result<SignalCall> + Send + Sync>;
 
-/// By name, each with the name of its type.
+/// The signals are keyed by name, each with the name of its type.
 #[derive(Default)]
 pub(crate) struct Signals(BTreeMap<&'static str, (&'static str, Parse)>);
 
@@ -18,7 +18,7 @@ impl Signals {
         self.0.insert(signal.name(), (std::any::type_name::<T>(), Box::new(parse)));
     }
 
-    /// `None` if it may not be sent.
+    /// Returns `None` if the signal may not be sent.
     pub(crate) fn type_of(&self, name: &str) -> Option<&'static str> {
         self.0.get(name).map(|(type_name, _)| *type_name)
     }

@@ -11,9 +11,9 @@ use crate::Context;
 use crate::problem::Problem;
 use crate::words::span;
 
-/// Short, so that `health` gives its reason before a probe gives up.
+/// The wait is short, so that `health` gives its reason before a probe gives up.
 const PATIENCE: Duration = Duration::from_secs(2);
-/// For searches, and for the page's questions, which wait for each other.
+/// This wait applies to searches, and to the page's questions, which wait for each other.
 const LONG_PATIENCE: Duration = Duration::from_secs(5);
 
 pub(crate) struct Durable {
@@ -41,7 +41,7 @@ pub(crate) async fn patiently<T>(
     within(LONG_PATIENCE, reply).await
 }
 
-/// For a JSON route.
+/// Reads from the store for a JSON route.
 pub(crate) async fn read<T>(
     reply: impl Future<Output = Result<T, impl Display>>,
 ) -> Result<T, Problem> {
@@ -68,7 +68,7 @@ pub(crate) fn checked_text<'a>(what: &str, text: &'a str) -> Result<&'a str, Pro
     }
 }
 
-/// Why there may be no task with some id.
+/// Returns why there may be no task with some id.
 pub(crate) fn retention_note(store: &Store) -> String {
     let (ended, dead) = store.kept_for();
     let dead = dead
@@ -85,7 +85,7 @@ pub(crate) async fn ping(handle: &ExecHandle) -> Result<(), String> {
     briefly(store.ping()).await
 }
 
-/// `None` if there is no store, or it keeps only locks.
+/// Returns `None` if there is no store, or it keeps only locks.
 pub(crate) async fn durable(handle: &ExecHandle, limit: usize) -> Result<Option<Durable>, String> {
     let Some(store) = handle.store() else { return Ok(None) };
     let Some(backlog) = briefly(store.backlog()).await? else { return Ok(None) };

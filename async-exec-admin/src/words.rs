@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use chrono::{DateTime, Utc};
 
-/// In its two largest units: `850ms`, `12s`, `3h 5m`.
+/// Formats a duration in its two largest units: `850ms`, `12s`, `3h 5m`.
 pub(crate) fn span(duration: Duration) -> String {
     let seconds = duration.as_secs();
     let pair = |major, unit, minor, small_unit| match minor {
@@ -30,7 +30,7 @@ pub(crate) fn relative(time: DateTime<Utc>, now: DateTime<Utc>) -> String {
     }
 }
 
-/// With commas between the thousands.
+/// Formats a number with commas between the thousands.
 pub(crate) fn number(value: impl Into<u64>) -> String {
     let mut digits = value.into().to_string();
     for at in (1..digits.len()).rev().skip(2).step_by(3) {

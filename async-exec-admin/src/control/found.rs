@@ -16,13 +16,13 @@ use crate::filter::TaskFilter;
 use crate::problem::Problem;
 
 const BATCH: usize = 500;
-/// After this long it answers, and says where the next request is to go on.
+/// After this long the route answers, and says where the next request is to go on.
 const ANSWER_AFTER: Duration = Duration::from_secs(2);
 
 #[derive(Default, Serialize)]
 pub(crate) struct Report {
     changed: u64,
-    /// These are not among the changed, since each may still succeed.
+    /// These tasks are not among the changed, since each may still succeed.
     stopping: u64,
     refusals: Vec<Refusal>,
     before: Option<i64>,
@@ -50,7 +50,7 @@ impl Report {
         }
     }
 
-    /// It goes by falling id, so that no task is met twice.
+    /// The action goes by falling id, so that no task is met twice.
     async fn fill(
         &mut self,
         store: &Store,

@@ -14,7 +14,7 @@ use crate::problem::Problem;
 use crate::store::{briefly, checked_name, ping, read};
 use crate::{Context, LOG_TARGET};
 
-/// How long `run` waits to hear whether the run begins.
+/// `run` waits this long to hear whether the run begins.
 const START_WITHIN: Duration = Duration::from_secs(3);
 
 pub(crate) async fn here(

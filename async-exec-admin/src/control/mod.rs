@@ -15,10 +15,10 @@ use serde::Deserialize;
 use crate::LOG_TARGET;
 use crate::problem::Problem;
 
-/// Longer than one request to the store may take, and shorter than the page waits.
+/// This limit is longer than one request to the store may take, and shorter than the page waits.
 const PATIENCE: Duration = Duration::from_secs(8);
 
-/// Named, since the prefix may have parameters of its own.
+/// The parameter is named, since the prefix may have parameters of its own.
 #[derive(Deserialize)]
 pub(crate) struct Named {
     pub(crate) subject: String,
@@ -26,14 +26,14 @@ pub(crate) struct Named {
 
 pub(crate) type NamedPath = Result<Path<Named>, PathRejection>;
 
-/// The path of an action on something that has a name, from the router's root.
+/// Returns the path of an action on something that has a name, from the router's root.
 pub(crate) fn path(kind: &str, name: &str, action: &str) -> String {
     // A browser resolves a segment of dots, even an encoded one.
     let slash = if matches!(name, "." | "..") { "%2F" } else { "/" };
     format!("{kind}/{}{slash}{action}", utf8_percent_encode(name, NON_ALPHANUMERIC))
 }
 
-/// The name, and which of the `actions` follows it.
+/// Returns the name, and which of the `actions` follows it.
 fn name_and_action(
     path: NamedPath,
     actions: &[&'static str],

@@ -13,7 +13,7 @@ pub(super) fn chart(now: DateTime<Utc>, periods: &[Activity]) -> Markup {
     let sum = |count: fn(&Activity) -> u64| periods.iter().map(count).sum::<u64>();
     let (done, failed) = (sum(|it| it.done), sum(|it| it.failed));
     let slowest = periods.iter().max_by_key(|it| it.longest_wait);
-    // The first period of the latest stretch in which every period with outcomes had failures.
+    // Find the first period of the latest stretch in which every period with outcomes had failures.
     let with_outcomes = periods.iter().rev().filter(|it| it.done + it.failed > 0);
     let onset = with_outcomes.skip_while(|it| it.failed == 0).take_while(|it| it.failed > 0).last();
     let clock = |period: &Activity| period.since.format("%H:%M");
@@ -42,7 +42,7 @@ fn bars(
     let peak = periods.iter().map(value).max().unwrap_or(0);
     let bar = |period: &Activity| {
         let age = (now - period.since).num_seconds().max(0) / Activity::PERIOD.as_secs() as i64;
-        // Rounded up, so that one failure beside a thousand still shows.
+        // The height is rounded up, so that one failure beside a thousand still shows.
         let height = value(period).saturating_mul(HEIGHT).div_ceil(peak);
         format!("M{} {HEIGHT}v-{height}h1v{height}z", BARS - 1 - age)
     };

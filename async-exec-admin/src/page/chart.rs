@@ -33,7 +33,7 @@ pub(super) fn saturation(samples: &[ExecutorStats]) -> Markup {
     }
 }
 
-/// Rounded up, so that one task among a thousand slots still shows.
+/// Rounds up, so that one task among a thousand slots still shows.
 fn percent(part: usize, whole: usize) -> usize {
     part.saturating_mul(HEIGHT).div_ceil(whole.max(1)).min(HEIGHT)
 }

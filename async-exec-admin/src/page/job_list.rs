@@ -14,7 +14,7 @@ const COLUMNS: [&str; 5] = ["Job", "Schedule", "Next run", "Recent runs", ""];
 pub(super) struct JobList<'a> {
     view: &'a View<'a>,
     all: &'a [ListedJob<'a>],
-    /// Those whose name matches the search.
+    /// The names of these jobs match the search.
     found: Vec<&'a ListedJob<'a>>,
 }
 

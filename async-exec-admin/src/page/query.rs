@@ -17,7 +17,7 @@ pub(crate) struct PageQuery {
     pub(super) q: String,
     pub(super) show: Option<Show>,
     pub(super) page: Option<usize>,
-    /// These are as in a [`TaskFilter`].
+    /// These fields are as in a [`TaskFilter`].
     pub(super) state: Option<StateFilter>,
     #[serde(skip_serializing_if = "String::is_empty")]
     pub(super) name: String,
@@ -55,7 +55,7 @@ impl PageQuery {
         format!("?{}", serde_urlencoded::to_string(changed).expect("its fields are plain values"))
     }
 
-    /// A link to the first page of another list of tasks.
+    /// Returns a link to the first page of another list of tasks.
     pub(super) fn tasks_link(&self, change: impl FnOnce(&mut Self)) -> String {
         self.link(|query| {
             (query.before, query.after) = (None, None);
@@ -77,7 +77,7 @@ impl PageQuery {
         })
     }
 
-    /// For tasks of every name and state.
+    /// Returns the filter for tasks of every name and state.
     pub(super) fn search(&self) -> TaskFilter {
         TaskFilter {
             key: self.key.clone(),
@@ -87,7 +87,7 @@ impl PageQuery {
         }
     }
 
-    /// For all the pages of the list.
+    /// Returns the filter for all the pages of the list.
     pub(super) fn filter(&self) -> TaskFilter {
         TaskFilter { state: Some(self.tab()), name: self.name.clone(), ..self.search() }
     }

@@ -8,14 +8,14 @@ use super::widgets::unreadable;
 use crate::jobs::SharedJobs;
 use crate::words::counted;
 
-/// Three heartbeats.
+/// A replica counts as silent after three heartbeats' time.
 const SILENT_AFTER: TimeDelta = TimeDelta::seconds(6);
 const MOST_NAMED: usize = 50;
 
 pub(super) fn section(view: &View<'_>, shared: &Result<SharedJobs, String>) -> Markup {
     let (replicas, lost) =
         shared.as_ref().map_or((&[][..], &[][..]), |it| (&it.replicas, &it.lost));
-    // By the store's clock, like each of theirs.
+    // This time is by the store's clock, like each replica's `seen_at`.
     let latest = replicas.iter().map(|replica| replica.seen_at).max().unwrap_or(view.now);
     html! {
         section #replicas {

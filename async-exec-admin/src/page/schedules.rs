@@ -12,11 +12,11 @@ use crate::words::span;
 
 const COLUMNS: [&str; 5] = ["Name", "Schedule", "Next tick", "Last tick", ""];
 
-/// Nothing for a service that stores none.
+/// Renders nothing for a service that stores no schedules.
 pub(super) async fn section(view: &View<'_>, situation: &Situation) -> Markup {
     let (query, Some(store)) = (view.query, view.context.task_store()) else { return html! {} };
     let found = &match &situation.ping {
-        // One more than a page shows whether there is a next.
+        // One more row than a page holds shows whether there is a next.
         Ok(()) => {
             patiently(store.find_schedules(
                 query.schedule.trim(),

@@ -13,9 +13,9 @@ const AFRESH: &str = "A task whose steps were undone starts afresh, even if an u
 #[derive(Clone, Copy)]
 struct Action {
     label: &'static str,
-    /// Its name in a path.
+    /// The action has this name in a path.
     name: &'static str,
-    /// How a task stands afterwards.
+    /// A task stands like this after the action.
     done: &'static str,
     is_final: bool,
 }

@@ -10,7 +10,7 @@ use crate::filter::StateFilter;
 use crate::store::{patiently, retention_note};
 use crate::words::{counted, number};
 
-/// The latest first.
+/// The list has the latest task first.
 pub(super) struct TaskList {
     tasks: Vec<TaskRecord>,
     has_newer: bool,

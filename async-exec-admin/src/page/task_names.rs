@@ -23,7 +23,7 @@ pub(super) struct TaskNames<'a> {
 }
 
 impl TaskNames<'_> {
-    /// A search for one task leaves them out, so that its result is right below the field.
+    /// A search for one task leaves the names out, so that its result is right below the field.
     pub(super) fn render(&self) -> Markup {
         let query = self.view.query;
         let mut names =

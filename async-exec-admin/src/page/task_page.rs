@@ -87,7 +87,7 @@ fn facts(view: &View<'_>, task: &TaskRecord) -> Markup {
     }
 }
 
-/// The latest first.
+/// Renders the task's attempts, the latest first.
 fn attempts(view: &View<'_>, task: &TaskRecord, steps: &[StepRecord]) -> Markup {
     let on = |replica: &Option<String>| html! { @if let Some(replica) = replica { ", on " span .name { (replica) } } };
     let latest = match task.state {

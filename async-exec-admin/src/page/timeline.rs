@@ -11,7 +11,7 @@ use crate::words::number;
 
 const PER_PAGE: usize = 100;
 
-/// It opens on the last page, where the task is.
+/// The timeline opens on the last page, where the task is.
 pub(super) fn section(view: &View<'_>, task: &TaskRecord, steps: &[StepRecord]) -> Markup {
     let pages = Pages::new(steps.len(), PER_PAGE, view.query.steps.unwrap_or(usize::MAX));
     let shown = pages.range();
@@ -42,7 +42,7 @@ pub(super) fn section(view: &View<'_>, task: &TaskRecord, steps: &[StepRecord]) 
     }
 }
 
-/// The class and the words of a step's tag.
+/// Returns the class and the words of a step's tag.
 fn standing(task: &TaskRecord, step: &StepRecord) -> (&'static str, &'static str) {
     let has_failed_child =
         step.children.keys().any(|it| matches!(it, TaskStatus::Dead | TaskStatus::Cancelled));

@@ -8,7 +8,7 @@ use crate::finding::Finding;
 use crate::jobs::ListedJob;
 use crate::words::counted;
 
-/// With its class.
+/// Returns the verdict with its CSS class.
 fn verdict(findings: &[Finding]) -> (&'static str, &'static str) {
     match findings.first() {
         Some(gravest) if gravest.is_fault => ("Unhealthy", "bad"),

@@ -10,7 +10,7 @@ use super::View;
 use crate::access::Controls;
 use crate::words;
 
-/// One line that opens to the whole text.
+/// Renders one line that opens to the whole text.
 pub(super) fn message(key: &str, text: &str) -> Markup {
     html! { details .message data-key=(key) { summary { (text) } } }
 }
@@ -66,7 +66,7 @@ impl Pages {
     }
 }
 
-/// In UTC, and in the schedule's zone if it has another.
+/// Renders the time in UTC, and in the schedule's zone if it has another.
 pub(super) fn exact_time(time: DateTime<Utc>, schedule: Option<&Schedule>) -> Markup {
     let local = match schedule.map(Schedule::kind) {
         Some(ScheduleKind::Cron { zone, .. }) if zone.to_string() != "UTC" => {
@@ -91,10 +91,10 @@ pub(super) struct Button {
     label: String,
     subject: String,
     path: String,
-    /// What the page says on success. With `counts`, the script puts the number of tasks before it.
+    /// The page says this on success. With `counts`, the script puts the number of tasks before it.
     done: String,
     counts: bool,
-    /// Its success leaves something undone.
+    /// The button's success leaves something undone.
     is_partial: bool,
     question: Option<String>,
 }
@@ -104,7 +104,7 @@ impl Button {
         Self { done: done.into(), ..self }
     }
 
-    /// It says its subject, and then this.
+    /// Makes the success message name the button's subject, and then `state`.
     pub(super) fn leaving(self, state: &str) -> Self {
         Self { done: format!("{}: {state}", self.subject), ..self }
     }
@@ -159,12 +159,12 @@ impl View<'_> {
         html! { @if self.has_store() { span .tag { "this replica" } } }
     }
 
-    /// The exact time, and then how far off it is.
+    /// Renders the exact time, and then how far off it is.
     pub(super) fn moment(&self, time: DateTime<Utc>) -> Markup {
         html! { (time.format("%F %T UTC")) " " span .dim { "(" (words::relative(time, self.now)) ")" } }
     }
 
-    /// "in 5m" or "5m ago", with the exact time as a tooltip.
+    /// Renders "in 5m" or "5m ago", with the exact time as a tooltip.
     pub(super) fn time(&self, time: DateTime<Utc>) -> Markup {
         html! {
             time datetime=(time.to_rfc3339()) title=(time.format("%F %T UTC")) {

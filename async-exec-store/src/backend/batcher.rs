@@ -11,7 +11,7 @@ use tokio::sync::oneshot;
 
 use crate::model::{Result, StoreError};
 
-/// Small enough for the rows of one transaction to be free again soon.
+/// A batch is small enough for the rows of its transaction to be free again soon.
 const MOST_AT_ONCE: usize = 100;
 
 type Caller<A> = oneshot::Sender<Result<A>>;

@@ -8,16 +8,16 @@ pub(crate) enum Edited {
     /// There is no task to which the edit applies.
     NotFound,
     Running,
-    /// It has been cancelled, and has yet to stop.
+    /// The task has been cancelled, and has yet to stop.
     Stopping,
-    /// It has been cancelled, and has yet to be unwound.
+    /// The task has been cancelled, and has yet to be unwound.
     Unwinding,
-    /// It has children at work, or steps to undo.
+    /// The task has children at work, or steps to undo.
     NeedsUnwinding,
     KeyTakenBy(i64),
-    /// It starts when the task that has its key has ended.
+    /// The task starts when the task that has its key has ended.
     Follows,
-    /// Only a retry of this parent runs it again.
+    /// Only a retry of this parent runs the task again.
     ChildOf(i64),
     /// Another transaction has a row locked that the edit needs.
     Locked,

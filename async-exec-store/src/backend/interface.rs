@@ -11,8 +11,8 @@ use super::locks::LockSession;
 use super::tasks::TaskSession;
 use crate::model::{Lock, NewSignal, NewTask, Receipt, Result, StoreError, new_token};
 
-/// For how long a store may be silent. It is short, since after a network fault a new connection works
-/// long before TCP revives an old one.
+/// A store may be silent this long. The limit is short, since after a network fault a new
+/// connection works long before TCP revives an old one.
 pub(crate) const DEADLINE: Duration = Duration::from_secs(5);
 
 /// What a session is for, which decides what it may have to wait behind.
@@ -58,12 +58,12 @@ pub(crate) trait Backend: Send + Sync {
 
     async fn migrate(&self) -> Result<()>;
 
-    /// What start-up should tell the operator. It fails if the store has a newer format.
+    /// Returns what start-up should tell the operator. It fails if the store has a newer format.
     async fn warnings(&self) -> Result<Vec<String>>;
 
     async fn locks(&self, purpose: Purpose) -> Result<Box<dyn LockSession>>;
 
-    /// A new token for a lock, in the form that ShedLock gives a holder here.
+    /// Returns a new token for a lock, in the form that ShedLock gives a holder here.
     fn token(&self, _seen: &Lock) -> String {
         new_token()
     }
@@ -74,14 +74,14 @@ pub(crate) trait Backend: Send + Sync {
 
     async fn tasks(&self, purpose: Purpose) -> Result<Box<dyn TaskSession>>;
 
-    /// Commits all of these or none. Returns for each its id, or that of the task that stands for it.
+    /// Commits all of the tasks or none. Returns for each its id, or that of the task that stands for it.
     async fn enqueue(&self, tasks: &[NewTask]) -> Result<Vec<i64>> {
         let mut session = self.tasks(Purpose::Control).await?;
         let ids = session.enqueue(tasks).await?;
         session.commit().await.map(|()| ids)
     }
 
-    /// Commits it.
+    /// Commits the signal.
     async fn signal(&self, signal: &NewSignal) -> Result<Receipt> {
         let mut session = self.tasks(Purpose::Control).await?;
         let receipt = session.signal(signal).await?;
@@ -97,7 +97,7 @@ pub(crate) trait Backend: Send + Sync {
         None
     }
 
-    /// Changes its keys' prefix in place, for all who share it.
+    /// Changes the prefix of the store's keys in place, for all who share it.
     fn set_key_prefix(&self, _prefix: String) {}
 
     /// Takes the test kit's clock, and returns whether it can.
@@ -105,7 +105,7 @@ pub(crate) trait Backend: Send + Sync {
         false
     }
 
-    /// Whether the test kit is to wait for work on one of its threads.
+    /// Returns whether the test kit is to wait for work on one of its threads.
     fn is_busy(&self) -> bool {
         false
     }

@@ -16,7 +16,7 @@ pub(crate) const HEARTBEAT_RETENTION: Duration = Duration::from_secs(30 * 24 * 3
 pub(crate) trait LockSession: Send {
     async fn read_locks(&mut self, names: &[String]) -> Result<Vec<Option<Lock>>>;
 
-    /// Leaves those that exist as they are.
+    /// Creates the named locks, and leaves those that exist as they are.
     async fn create_locks(&mut self, names: &[String]) -> Result<()>;
 
     /// Returns whether each change was made. No lock's row stays locked between two requests, where
@@ -27,17 +27,17 @@ pub(crate) trait LockSession: Send {
     /// and returns whether it has any. A goodbye removes it, and prunes old heartbeats.
     async fn beat(&mut self, heartbeat: Heartbeat, about: Option<&str>) -> Result<bool>;
 
-    /// The heartbeats of those that have left one, in any order.
+    /// Returns the heartbeats of the given replicas that have left one, in any order.
     async fn heartbeats(&mut self, replicas: &[i64]) -> Result<Vec<Heartbeat>>;
 
-    /// Those that are listed, or else those that have lately fallen silent without a goodbye.
+    /// Returns the listed replicas or, with `are_lost`, those that have lately fallen silent without a goodbye.
     async fn replicas(&mut self, are_lost: bool) -> Result<Vec<Replica>>;
 
-    /// The runs of each job, the latest first.
+    /// Returns the runs of each job, the latest first.
     async fn runs(&mut self, jobs: &[&str], limit: usize) -> Result<Vec<Vec<StoredRun>>>;
 
     async fn set_paused(&mut self, kind: Pausable, name: &str, is_paused: bool) -> Result<()>;
 
-    /// Each job that is or was paused, with when that ended.
+    /// Returns each job that is or was paused, with the time at which its pause ended.
     async fn job_pauses(&mut self) -> Result<Vec<(String, Option<Micros>)>>;
 }

@@ -10,7 +10,7 @@ use crate::model::{
     TaskState,
 };
 
-/// Returns why not, for each of these that stays dead.
+/// Retries dead tasks, and returns the reason for each that stays dead.
 pub(super) async fn retry(
     session: &mut dyn TaskSession,
     dead: Vec<EndedRow>,
@@ -31,8 +31,8 @@ pub(super) async fn retry(
     Ok(refusals)
 }
 
-/// The parent, if that may still need the child's outcome, would make the call again if it were retried, or
-/// has undone what led to it. `replayed` remembers the steps that a retry of each parent would only replay.
+/// Returns the parent, if that may still need the child's outcome, would make the call again if it were retried, or has
+/// undone what led to it. `replayed` remembers the steps that a retry of each parent would only replay.
 async fn answering_parent(
     session: &mut dyn TaskSession,
     task: &EndedRow,
@@ -83,7 +83,7 @@ async fn reopen_steps(session: &mut dyn TaskSession, id: i64) -> Result<()> {
     session.apply_steps(&changes).await
 }
 
-/// Makes those of these ready that can have their keys again. Returns who has the key of each other one.
+/// Makes ready the dead tasks that can have their keys again. Returns who has the key of each other one.
 async fn revive(session: &mut dyn TaskSession, dead: &[EndedRow]) -> Result<HashMap<i64, i64>> {
     let mut wanted = Vec::from_iter(
         dead.iter().filter_map(|row| KeyRow::held_by(row.id, &row.name, row.dedup_key.as_deref())),

@@ -24,7 +24,7 @@ struct Writer {
     session: Box<dyn TaskSession>,
     now: Micros,
     lease: Micros,
-    /// By task, a step that is written again, and that a sender or an earlier try may have changed.
+    /// This holds, by task, a step that is written again, and that a sender or an earlier try may have changed.
     stored: HashMap<i64, StepRow>,
     changes: Changes,
 }
@@ -128,7 +128,7 @@ impl Writer {
             Some(name) => self.session.first_signal(task.id, name).await?,
             None => None,
         };
-        // One that came after the timeout is for a later wait, however late this run is.
+        // A signal that came after the timeout is for a later wait, however late this run is.
         let first = first.filter(|signal| is_new || signal.sent_at <= wake_at);
         let is_over = first.is_some() || wake_at <= self.now;
         self.changes

@@ -27,13 +27,13 @@ impl<
 
 #[async_trait]
 pub(crate) trait Transaction: Send {
-    /// The store's time as the transaction began.
+    /// Returns the store's time as the transaction began.
     async fn now(&mut self) -> Result<Micros>;
 
-    /// Returns for each its id, or that of the task that stands for it.
+    /// Stores the tasks, and returns for each its id, or that of the task that stands for it.
     async fn enqueue(&mut self, tasks: &[NewTask]) -> Result<Vec<i64>>;
 
-    /// Gives it to the wait that it ends, or keeps it. `backend::steps` has the protocol.
+    /// Gives the signal to the wait that it ends, or keeps it. `backend::steps` has the protocol.
     async fn signal(&mut self, signal: &NewSignal) -> Result<Receipt>;
 
     async fn commit(&mut self) -> Result<()>;
@@ -42,7 +42,7 @@ pub(crate) trait Transaction: Send {
 /// The worker's requests. Each that writes also commits.
 #[async_trait]
 pub(crate) trait Queues {
-    /// `last` is the poll before, from which a back end can tell where to look.
+    /// `last` is the poll before, from which a back end can tell where to read.
     async fn poll(&mut self, last: &Poll) -> Result<Poll>;
 
     /// Puts up to `count` tasks in their queues whose time has come, and returns how many.
@@ -50,9 +50,9 @@ pub(crate) trait Queues {
 
     async fn claim(&mut self, request: &ClaimRequest<'_>) -> Result<Batch>;
 
-    /// Ends those of these that have no key, failure, step, parent, signal or progress as done, and
-    /// returns how many. It is a short cut past the ledger, for claims whose leases are known to hold, and may
-    /// leave any of them to the ledger.
+    /// Ends the claimed tasks that have no key, failure, step, parent, signal or progress as done,
+    /// and returns how many. It is a short cut past the ledger, for claims whose leases are known
+    /// to hold, and may leave any of them to the ledger.
     async fn succeed(&mut self, _claims: &[Claim], _retention: Option<Duration>) -> Result<usize> {
         Ok(0)
     }
@@ -66,12 +66,12 @@ pub(crate) trait Queues {
         lease: Duration,
     ) -> Result<Vec<Held>>;
 
-    /// Those of these tasks that are running.
+    /// Returns those of the given tasks that are running.
     async fn held(&mut self, ids: &[i64]) -> Result<Vec<Held>>;
 
     async fn upkeep(&mut self) -> Result<Upkeep>;
 
-    /// Up to `count` tasks whose lease has run out.
+    /// Returns up to `count` tasks whose lease has run out.
     async fn lapsed(&mut self, count: usize) -> Result<Vec<i64>>;
 
     /// Deletes up to `count` ended tasks whose time is no later than `until`, and returns how many.
@@ -86,13 +86,13 @@ pub(crate) trait Limits {
     /// Gives the name a revision of zero, unless it has one.
     async fn create_limit(&mut self, name: &str) -> Result<()>;
 
-    /// Up to `count` keys that sort after `after`.
+    /// Returns up to `count` keys that sort after `after`.
     async fn key_page(&mut self, name: &str, after: &str, count: usize) -> Result<KeyPage>;
 
-    /// The starts of those of these keys that have any.
+    /// Returns the starts of each given key that has any.
     async fn starts(&mut self, name: &str, keys: &[&str]) -> Result<Vec<Starts>>;
 
-    /// The first tasks of each key, in the queue of calls with a priority or in the other.
+    /// Returns the first tasks of each key, in the queue of calls with a priority or in the other.
     async fn first_tasks(
         &mut self,
         name: &str,
@@ -102,7 +102,7 @@ pub(crate) trait Limits {
 
     async fn claim_limited(&mut self, request: &LimitedClaim<'_>) -> Result<Vec<Claimed>>;
 
-    /// Each of these claims counts as a start for this much longer.
+    /// Makes each claim count as a start for `counts_for` longer.
     async fn settle_starts(&mut self, claims: &[Claim], counts_for: Duration) -> Result<()>;
 }
 
@@ -111,14 +111,14 @@ pub(crate) trait Limits {
 pub(crate) trait Rows {
     async fn task_rows(&mut self, ids: &[i64], lock: bool) -> Result<Vec<TaskRow>>;
 
-    /// The rows that have the names and keys of these.
+    /// Returns the stored rows that have the same names and keys as `keys`.
     async fn key_rows(&mut self, keys: &[KeyRow], lock: bool) -> Result<Vec<KeyRow>>;
 
     async fn ended_rows(&mut self, ids: &[i64], lock: bool) -> Result<Vec<EndedRow>>;
 
     async fn apply(&mut self, changes: &Changes) -> Result<()>;
 
-    /// Adds those of these that are free.
+    /// Adds those of `keys` that are free.
     async fn take_keys(&mut self, keys: &[KeyRow]) -> Result<()>;
 
     /// Moves ended tasks back into their queues, with all their attempts.
@@ -128,24 +128,24 @@ pub(crate) trait Rows {
 /// The steps, children and signals of tasks. Whoever changes them has the task's row locked.
 #[async_trait]
 pub(crate) trait StepRows {
-    /// What tells this store from others.
+    /// Returns what tells this store from others.
     async fn store_id(&mut self) -> Result<String>;
 
-    /// In order.
+    /// Returns the task's steps in order.
     async fn steps(&mut self, task: i64) -> Result<Vec<StepRow>>;
 
-    /// The same, and its children by rising id.
+    /// Returns the task's steps in order, and its children by rising id.
     async fn steps_and_children(&mut self, task: i64) -> Result<(Vec<StepRow>, Vec<ChildRow>)>;
 
-    /// Those that exist of the steps with these tasks and numbers.
+    /// Returns the steps that exist with the given tasks and numbers.
     async fn steps_at(&mut self, places: &[(i64, u32)]) -> Result<Vec<StepRow>>;
 
-    /// The last step that has an `undo` call.
+    /// Returns the last step that has an `undo` call.
     async fn last_undo(&mut self, task: i64) -> Result<Option<StepRow>>;
 
     async fn child(&mut self, task: i64, child: i64) -> Result<Option<ChildRow>>;
 
-    /// Up to `count` of them, by rising id.
+    /// Returns up to `count` unfinished children, by rising id.
     async fn unfinished_children(
         &mut self,
         task: i64,
@@ -155,7 +155,7 @@ pub(crate) trait StepRows {
 
     async fn first_signal(&mut self, task: i64, name: &str) -> Result<Option<SignalRow>>;
 
-    /// Up to `count` tasks that wait for the next step of their unwinding.
+    /// Returns up to `count` tasks that wait for the next step of their unwinding.
     async fn unwinding(&mut self, count: usize) -> Result<Vec<i64>>;
 
     async fn apply_steps(&mut self, changes: &StepChanges) -> Result<()>;
@@ -172,7 +172,7 @@ pub(crate) trait StepRows {
 pub(crate) trait Search {
     async fn list(&mut self, query: &TaskQuery) -> Result<Vec<TaskRecord>>;
 
-    /// The ids of what `list` would return.
+    /// Returns the ids of what `list` would return.
     async fn ids(&mut self, query: &TaskQuery) -> Result<Vec<i64>>;
 
     /// Ignores the query's limit.
@@ -180,7 +180,7 @@ pub(crate) trait Search {
 
     async fn count_children(&mut self, task: i64) -> Result<Vec<ChildCount>>;
 
-    /// As [`Schedules::schedules`], of those whose names hold `part` in any letter case.
+    /// Works like [`Schedules::schedules`], for the schedules whose names hold `part` in any letter case.
     async fn find_schedules(
         &mut self,
         part: &str,
@@ -203,26 +203,26 @@ pub(crate) trait Activities {
     /// Deletes every worker's periods that began before `until`, and commits.
     async fn prune_activity(&mut self, until: Micros) -> Result<()>;
 
-    /// The sums over all workers, for the periods that began at `from` or later.
+    /// Returns the sums over all workers, for the periods that began at `from` or later.
     async fn activity(&mut self, from: Micros) -> Result<Vec<ActivityRow>>;
 }
 
 /// What applications and operators ask about stored tasks.
 #[async_trait]
 pub(crate) trait Inspection {
-    /// The names that have a task which is running, or is due and not paused, all at one instant.
+    /// Returns the names that have a task which is running, or is due and not paused, all at one instant.
     async fn due_names(&mut self) -> Result<Vec<String>>;
 
-    /// How those of these tasks stand that exist. Values longer than `bytes` are left out.
+    /// Returns the progress of each given task that exists. Values longer than `bytes` are left out.
     async fn progress(&mut self, ids: &[i64], bytes: usize) -> Result<Vec<Progress>>;
 
-    /// The counts, without `oldest_ready`.
+    /// Returns the counts, without `oldest_ready`.
     async fn counts(&mut self) -> Result<Backlog>;
 
-    /// The earliest `due_at` in a queue of calls with a priority.
+    /// Returns the earliest `due_at` in a queue of calls with a priority.
     async fn earliest_due(&mut self, queue: &QueueId) -> Result<Option<Micros>>;
 
-    /// The earliest `due_at` of a stored schedule that is later than `after`.
+    /// Returns the earliest `due_at` of a stored schedule that is later than `after`.
     async fn next_schedule(&mut self, after: Micros) -> Result<Option<Micros>>;
 
     async fn dead_tasks(&mut self, limit: usize) -> Result<Vec<DeadTask>>;
@@ -231,17 +231,17 @@ pub(crate) trait Inspection {
 /// Stored schedules. `model::schedule` has the protocol.
 #[async_trait]
 pub(crate) trait Schedules {
-    /// Up to `limit` schedules with their calls, by name and beginning at `from`.
+    /// Returns up to `limit` schedules with their calls, by name and beginning at `from`.
     async fn schedules(&mut self, from: &str, limit: usize) -> Result<Vec<(ScheduleRow, NewTask)>>;
 
-    /// Up to `limit` that are due, by `due_at` and name. `after` is the end of the page before.
+    /// Returns up to `limit` schedules that are due, by `due_at` and name. `after` is the end of the page before.
     async fn due_schedules(
         &mut self,
         after: (Micros, &str),
         limit: usize,
     ) -> Result<Vec<ScheduleRow>>;
 
-    /// Locks those of these that are not locked, and returns them with their calls.
+    /// Locks the named schedules that are not locked, and returns them with their calls.
     async fn lock_schedules(&mut self, names: &[&str]) -> Result<Vec<(ScheduleRow, NewTask)>>;
 
     /// Writes the revision, the pause, the ticks and the last task of rows that are locked.

@@ -34,7 +34,7 @@ pub(super) async fn open_ledger<'a>(
     Ok(ledger)
 }
 
-/// Returns the keys of those that it could lock.
+/// Adds tasks to the ledger, and returns the keys of those that it could lock.
 async fn add_tasks(
     session: &mut dyn TaskSession,
     ledger: &mut Ledger<'_>,
@@ -82,7 +82,7 @@ pub(super) async fn close_ledger(
 }
 
 pub(crate) struct Recorded {
-    /// The claims that had to be left, because a transaction has their rows locked.
+    /// These claims had to be left, because a transaction has their rows locked.
     pub(crate) blocked: HashSet<Claim>,
     pub(crate) new_work: NewWork,
 }
@@ -102,7 +102,7 @@ pub(crate) async fn record(
     Ok(Recorded { blocked, new_work })
 }
 
-/// Notes something of each of these runs in its task's row. Returns the claims of those that were not locked.
+/// Notes something of each of the runs in its task's row. Returns the claims of those that were not locked.
 pub(crate) async fn note<T: Sync>(
     backend: &dyn Backend,
     runs: &[(Claim, T)],

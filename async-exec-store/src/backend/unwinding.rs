@@ -14,7 +14,7 @@ use crate::model::{
     decode_call,
 };
 
-/// Takes the next step for each of these that needs one. Returns whether it could for any.
+/// Takes the next unwinding step for each given task that needs one. Returns whether it could for any.
 pub(crate) async fn unwind(
     backend: &dyn Backend,
     ids: &[i64],
@@ -57,7 +57,7 @@ pub(crate) async fn unwind(
     session.commit().await.map(|()| has_moved)
 }
 
-/// Returns whether it could reach them all. Another replica may be further on, so an `undo` is left alone.
+/// Returns whether every child was reached. Another replica may be further on, so an `undo` is left alone.
 async fn cancel_children(
     backend: &dyn Backend,
     parent: i64,

@@ -16,7 +16,7 @@ const STALE: Duration = Duration::from_secs(15);
 /// Each kind of write that has been failing: since when, when it last did, and why.
 type Failing = BTreeMap<&'static str, (Instant, Instant, StoreError)>;
 
-/// Shared by a store's clones.
+/// A store's clones share this record of failing writes.
 #[derive(Clone, Default)]
 pub(crate) struct Writes(Arc<Mutex<Failing>>);
 

@@ -22,7 +22,7 @@ const DEFAULT_RETRY: Retry = Retry::times(20)
     .jitter(Duration::from_secs(1))
     .max_delay(Duration::from_secs(3600));
 
-/// The durable tasks that run here. Their faults go to `setup`.
+/// Returns the durable tasks that run here. Their faults go to `setup`.
 fn tasks(setup: &Setup<'_>, runs_here: impl Fn(&str) -> bool) -> Vec<Task> {
     let mut places = HashMap::new();
     let entries = sorted::<DurableEntry>(|entry| entry.0.signature.location);

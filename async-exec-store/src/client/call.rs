@@ -24,12 +24,12 @@ pub struct DurableCall<T = ()> {
     definition: &'static DurableDef,
     arguments: Arguments,
     pub(crate) context: StoredContext,
-    /// All but what is made from those.
+    /// This holds everything except what is made from the fields above.
     task: NewTask,
     value: PhantomData<fn() -> T>,
 }
 
-/// Holds only between a type and itself. It lets the compiler infer the type of a handle.
+/// This trait holds only between a type and itself. It lets the compiler infer the type of a handle.
 #[doc(hidden)]
 #[diagnostic::on_unimplemented(
     message = "this task's value is `{Self}`, and not `{T}`",
@@ -40,7 +40,7 @@ pub trait Is<T> {}
 #[diagnostic::do_not_recommend]
 impl<T> Is<T> for T {}
 
-/// No type has it. It is there for its message.
+/// No type implements this trait, which exists for its error message.
 #[doc(hidden)]
 #[diagnostic::on_unimplemented(
     message = "a call of a durable task does nothing until it is stored, so it cannot be awaited",
@@ -103,7 +103,7 @@ impl<T> DurableCall<T> {
         }
     }
 
-    /// Starts it no sooner than this long after it is enqueued, by the database's clock.
+    /// Starts the task no sooner than this long after it is enqueued, by the database's clock.
     ///
     /// ```
     /// # use std::time::Duration;
@@ -119,7 +119,7 @@ impl<T> DurableCall<T> {
         Self { task: NewTask { delay: micros(delay), run_at: None, ..self.task }, ..self }
     }
 
-    /// Starts it no sooner than `time`, by the database's clock.
+    /// Starts the task no sooner than `time`, by the database's clock.
     ///
     /// ```
     /// # use async_exec_store::chrono::{TimeDelta, Utc};
@@ -153,7 +153,7 @@ impl<T> DurableCall<T> {
         Self { task: NewTask { dedup_key: Some(key.into()), ..self.task }, ..self }
     }
 
-    /// What happens instead if the `dedup_key` is taken.
+    /// Sets what happens instead if the `dedup_key` is taken.
     ///
     /// ```
     /// # use async_exec_store::Duplicate;
@@ -169,7 +169,7 @@ impl<T> DurableCall<T> {
         Self { task: NewTask { on_duplicate: rule, ..self.task }, ..self }
     }
 
-    /// In place of the task's own, from -1,000 to 1,000. Higher starts first.
+    /// Overrides the task's own priority with one from -1,000 to 1,000. Higher starts first.
     ///
     /// ```
     /// # #[async_exec_store::durable_task] async fn mail(_order: u64) {}
@@ -183,7 +183,7 @@ impl<T> DurableCall<T> {
         Self { task: NewTask { priority: Some(priority.into()), ..self.task }, ..self }
     }
 
-    /// Enqueues it, and returns a handle for its value.
+    /// Enqueues the task, and returns a handle for its value.
     ///
     /// ```no_run
     /// # use async_exec_store::durable_task;
@@ -201,11 +201,11 @@ impl<T> DurableCall<T> {
     ///
     /// # Errors
     ///
-    /// As for [`enqueue`](Self::enqueue), or the task's `retention` is zero.
+    /// Fails as [`enqueue`](Self::enqueue) does, or if the task's `retention` is zero.
     ///
     /// # Cancel safety
     ///
-    /// As for [`enqueue`](Self::enqueue).
+    /// Fails as [`enqueue`](Self::enqueue) does.
     pub async fn submit<V: DeserializeOwned + 'static>(
         self,
         store: &Store,
@@ -247,9 +247,9 @@ impl<T> DurableCall<T> {
         Ok(store.enqueue(&[self.check()?]).await?[0])
     }
 
-    /// One statement with one text parameter that stores the task, for a transaction of any
-    /// library. It returns no id. If it is skipped as a duplicate it counts no row, but on MySQL the
-    /// count of one with a `dedup_key` says nothing.
+    /// Returns one statement with one text parameter that stores the task, for a transaction of any
+    /// library. It returns no id. If it is skipped as a duplicate it counts no row, but on MySQL
+    /// the count of one with a `dedup_key` says nothing.
     ///
     /// ```
     /// # use async_exec_store::{Dialect, durable_task};
@@ -326,7 +326,7 @@ impl Store {
     ///
     /// # Errors
     ///
-    /// As for [`DurableCall::enqueue`], with 30 seconds for each mebibyte.
+    /// Fails as [`DurableCall::enqueue`] does, but allows 30 seconds for each mebibyte.
     ///
     /// # Cancel safety
     ///

@@ -40,14 +40,14 @@ async fn open(url: &str) -> Result<Store> {
     })
 }
 
-/// For the listener, for renewals and the health check, and three for all else.
+/// One connection is for the listener, one for renewals and the health check, and three for all else.
 #[cfg(any(feature = "mysql", feature = "postgres"))]
 const OWN_CONNECTIONS: u32 = 5;
 
 #[cfg(feature = "sqlite")]
 impl From<sqlx::SqlitePool> for Store {
     fn from(pool: sqlx::SqlitePool) -> Self {
-        // A writer and a reader. A second pool may not see a database in memory.
+        // One connection writes and one reads. A second pool may not see a database in memory.
         let own_connections = if pool.connect_options().get_filename().is_file() { 2 } else { 0 };
         Self::new(SqlBackend::new(pool, own_connections))
     }
@@ -148,7 +148,7 @@ fn without_password(message: String, url: &str) -> String {
     let (scheme, rest) = url.split_once(':').unwrap_or_default();
     let (address, _query) = rest.split_once('?').unwrap_or((rest, ""));
     let credentials = rest.rsplit_once('@').map(|(credentials, _)| credentials);
-    // As in `?user=me@server`.
+    // An `@` can also come later, as in `?user=me@server`.
     let credentials =
         credentials.filter(|before| !before.contains("?user=") && !before.contains("&user="));
     let password = credentials.and_then(|both| both.split_once(':')).map(|(_, password)| password);

@@ -17,7 +17,7 @@ use crate::model::{
 };
 use crate::worker::announce;
 
-/// For how long an edit is tried again while another transaction has its task locked.
+/// An edit is tried again for this long while another transaction has its task locked.
 const LONGEST_LOCK_WAIT: Duration = Duration::from_secs(2);
 const LOCKED_PAUSE: Duration = Duration::from_millis(10);
 
@@ -60,7 +60,7 @@ fn refusal(id: i64, edited: Edited) -> Option<String> {
 }
 
 impl Store {
-    /// The task with this id, unless it has been pruned or deleted.
+    /// Returns the task with this id, unless it has been pruned or deleted.
     ///
     /// ```
     /// # #[async_exec_store::durable_task] async fn mail(_order: u64) {}
@@ -79,7 +79,7 @@ impl Store {
         Ok(self.list_tasks(query).await?.pop())
     }
 
-    /// The steps that a task has stored, in order. They stay until it is pruned or deleted.
+    /// Returns the steps that a task has stored, in order. They stay until it is pruned or deleted.
     ///
     /// ```
     /// # #[tokio::main] async fn main() -> anyhow::Result<()> {
@@ -107,7 +107,7 @@ impl Store {
         Ok(steps.into_iter().map(record).collect())
     }
 
-    /// One page of the stored tasks, by rising id.
+    /// Returns one page of the stored tasks, by rising id.
     ///
     /// ```
     /// # use async_exec_store::{TaskQuery, TaskState};
@@ -128,7 +128,7 @@ impl Store {
         self.inspect().await?.list(&query).await
     }
 
-    /// The ids of the tasks that [`list_tasks`](Self::list_tasks) would return.
+    /// Returns the ids of the tasks that [`list_tasks`](Self::list_tasks) would return.
     ///
     /// ```
     /// # use async_exec_store::TaskQuery;
@@ -142,7 +142,7 @@ impl Store {
     ///
     /// # Errors
     ///
-    /// As for `list_tasks`.
+    /// Fails as `list_tasks` does.
     pub async fn task_ids(&self, query: TaskQuery) -> Result<Vec<i64>, StoreError> {
         check_query(&query)?;
         self.inspect().await?.ids(&query).await
@@ -163,7 +163,7 @@ impl Store {
     ///
     /// # Errors
     ///
-    /// As for [`list_tasks`](Self::list_tasks).
+    /// Fails as [`list_tasks`](Self::list_tasks) does.
     pub async fn count_tasks(&self, query: TaskQuery) -> Result<TaskCounts, StoreError> {
         check_query(&query)?;
         self.inspect().await?.count_found(&query).await
@@ -248,7 +248,7 @@ impl Store {
         Ok(backlog)
     }
 
-    /// The stored names that are paused, or have a task that waits for a worker or for its time.
+    /// Returns the stored names that are paused, or have a task that waits for a worker or for its time.
     ///
     /// ```
     /// # #[async_exec_store::durable_task] async fn mail(_order: u64) {}
@@ -267,7 +267,7 @@ impl Store {
         let Poll { now, heads, delayed: mut due_times, paused } =
             session.poll(&Poll::default()).await?;
         for head in heads {
-            // The first of those with a priority need not be the oldest.
+            // The first task with a priority need not be the oldest.
             let earliest = if head.priority.is_some() {
                 session.earliest_due(&head.queue()).await?
             } else {
@@ -286,7 +286,7 @@ impl Store {
         Ok(queues)
     }
 
-    /// Up to `limit` dead tasks, the latest first.
+    /// Returns up to `limit` dead tasks, the latest first.
     ///
     /// ```
     /// # #[tokio::main] async fn main() -> anyhow::Result<()> {
@@ -336,7 +336,7 @@ impl Store {
         })
     }
 
-    /// The same for the task of this stored name that has this `dedup_key`.
+    /// Cancels the task of this stored name that has this `dedup_key`, as [`cancel`](Self::cancel) does.
     ///
     /// ```
     /// # use async_exec_store::Cancellation;
@@ -350,7 +350,7 @@ impl Store {
     ///
     /// # Errors
     ///
-    /// As for [`cancel`](Self::cancel), or the name or key is one that no task can have.
+    /// Fails as [`cancel`](Self::cancel) does, or if the name or key is one that no task can have.
     pub async fn cancel_by_key(&self, name: &str, key: &str) -> Result<Cancellation, StoreError> {
         check_name(name)?;
         check_key("the key", key).map_err(StoreError::refused)?;
@@ -363,7 +363,7 @@ impl Store {
                 return Ok(Cancellation::NotFound);
             };
             tried = Some((key.task_id, key.next_id));
-            // One that is stopping already may have gained a follower since.
+            // A task that is stopping already may have gained a follower since.
             let follower = key.next_id.filter(|_| key.is_stopping);
             match (self.cancel(follower.unwrap_or(key.task_id)).await?, follower) {
                 (Cancellation::NotFound, _) => {}
@@ -478,7 +478,7 @@ impl Store {
         self.edit_all_dead(name, Edit::DeleteDead).await
     }
 
-    /// Returns whether it has changed the task.
+    /// Returns whether the edit has changed the task.
     async fn edit(&self, id: i64, edit: Edit) -> Result<bool> {
         Ok(self.edited(id, edit).await? == Edited::Changed)
     }
@@ -515,7 +515,7 @@ impl Store {
         Ok(results)
     }
 
-    /// It goes by rising id, so that one that dies again meanwhile is not met twice.
+    /// Edits by rising id, so that a task that dies again meanwhile is not met twice.
     async fn edit_all_dead(&self, name: Option<&str>, edit: Edit) -> Result<u64> {
         let dead = TaskQuery::default().state(TaskState::Dead).limit(BATCH);
         let dead = name.into_iter().fold(dead, TaskQuery::name);

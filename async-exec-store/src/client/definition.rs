@@ -7,14 +7,14 @@ use crate::worker::{DurableEntry, all_definitions};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct TaskDefinition {
-    /// Its stored name.
+    /// The task's stored name.
     pub name: &'static str,
-    /// Whether it has `report_args`, which allows its arguments to be shown.
+    /// The task has `report_args`, which allows its arguments to be shown.
     pub reports_args: bool,
 }
 
 impl TaskDefinition {
-    /// The one with this stored name.
+    /// Returns the definition with this stored name.
     pub fn find(name: &str) -> Option<Self> {
         let mut all = inventory::iter::<DurableEntry>().map(|DurableEntry(task)| &task.signature);
         all.find(|task| task.name == name)
@@ -22,7 +22,7 @@ impl TaskDefinition {
     }
 }
 
-/// The stored name of a [`durable_task`](crate::durable_task), so that the compiler checks it.
+/// Returns the stored name of a [`durable_task`](crate::durable_task), so that the compiler checks it.
 ///
 /// ```
 /// use async_exec_store::{durable_task, task_name};
@@ -35,7 +35,7 @@ impl TaskDefinition {
 ///
 /// # Panics
 ///
-/// It is some other function that returns a call.
+/// The argument is some other function that returns a call.
 #[track_caller]
 pub fn task_name<F: TaskFunction<Arguments>, Arguments>(_function: F) -> &'static str {
     let path = std::any::type_name::<F>();

@@ -27,7 +27,7 @@ const LONGEST_OUTAGE: Duration = Duration::from_secs(60);
 ///
 /// # Cancel safety
 ///
-/// Dropping it leaves the task alone.
+/// Dropping the handle leaves the task alone.
 pub struct DurableHandle<T> {
     id: i64,
     store: Store,
@@ -39,7 +39,7 @@ pub struct DurableHandle<T> {
 }
 
 impl<T> DurableHandle<T> {
-    /// The task's id, from which [`Store::handle`] makes another handle in any process.
+    /// Returns the task's id, from which [`Store::handle`] makes another handle in any process.
     pub fn id(&self) -> i64 {
         self.id
     }
@@ -81,8 +81,8 @@ impl<T> fmt::Debug for DurableHandle<T> {
 }
 
 impl Store {
-    /// A handle for the task with this id, however it was enqueued. `T` is what its `Ok` holds, or
-    /// all that it returns. With `()`, any value is ignored.
+    /// Returns a handle for the task with this id, however it was enqueued. `T` is what its `Ok`
+    /// holds, or all that it returns. With `()`, any value is ignored.
     ///
     /// ```no_run
     /// # #[tokio::main] async fn main() -> anyhow::Result<()> {
@@ -96,7 +96,7 @@ impl Store {
         DurableHandle { id, store: self.clone(), watcher, ended, wait, decode: value_of }
     }
 
-    /// `None` if there is no such task.
+    /// Waits for the task to end. Returns `None` if there is no such task.
     async fn until_ended(&self, id: i64) -> Result<Option<Progress>, StoreError> {
         if !self.keeps_tasks() {
             self.inspect().await?;
@@ -187,22 +187,22 @@ enum Cause {
 }
 
 impl DurableError {
-    /// The task is dead. The message has its last error.
+    /// Returns whether the task is dead. The message has its last error.
     pub fn is_failed(&self) -> bool {
         matches!(self.cause, Cause::Failed(_))
     }
 
-    /// The task was cancelled.
+    /// Returns whether the task was cancelled.
     pub fn is_cancelled(&self) -> bool {
         matches!(self.cause, Cause::Cancelled)
     }
 
-    /// The store has no such task: its retention is over, or it was deleted.
+    /// Returns whether the store has no such task: its retention is over, or it was deleted.
     pub fn is_expired(&self) -> bool {
         matches!(self.cause, Cause::Expired)
     }
 
-    /// The id of the task.
+    /// Returns the id of the task.
     pub fn id(&self) -> i64 {
         self.id
     }

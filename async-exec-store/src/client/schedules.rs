@@ -15,8 +15,8 @@ use crate::model::units::{Micros, date, duration, micros, random_id};
 use crate::model::{Advance, NewTask, Result, ScheduleRecord, ScheduleRow, StoreError};
 use crate::worker::announce;
 
-/// How often to try a row that others keep changing or locked, and the pause between two tries.
-/// Together they outlast the locks of a frozen replica.
+/// These constants say how often to try a row that others keep changing or locked, and the pause
+/// between two tries. Together they outlast the locks of a frozen replica.
 const TRIES: u32 = 160;
 const PAUSE: Duration = Duration::from_millis(50);
 
@@ -24,7 +24,7 @@ fn parse(row: &ScheduleRow) -> Option<StoredSchedule> {
     StoredSchedule::parse(&row.schedule, &ZoneRules::Bundled)
 }
 
-/// The next tick of a row that is to have this schedule from `now` on.
+/// Returns the next tick of a row that is to have this schedule from `now` on.
 fn next_tick(new: &StoredSchedule, old: Option<&ScheduleRow>, now: Duration) -> Option<Duration> {
     let Some(old) = old.filter(|old| parse(old).is_some_and(|old| old.has_the_ticks_of(new)))
     else {
@@ -62,8 +62,8 @@ impl Store {
     /// then stores `call` once, whichever replicas are up. A fixed rate first ticks after its initial
     /// delay, or else after one period.
     ///
-    /// It replaces a schedule of that name, and leaves that paused if it was. The ticks move only if
-    /// the expression, zone or period has changed, so it is safe to call at every start-up.
+    /// This method replaces a schedule of that name, and leaves that paused if it was. The ticks move only if the
+    /// expression, zone or period has changed, so it is safe to call at every start-up.
     ///
     /// ```
     /// # use async_exec_runtime::Schedule;
@@ -77,8 +77,8 @@ impl Store {
     ///
     /// # Errors
     ///
-    /// The schedule is of another kind, the call has a `dedup_key` or a `run_at`, or as for
-    /// [`DurableCall::enqueue`].
+    /// The schedule is of another kind, the call has a `dedup_key` or a `run_at`, or the call fails
+    /// as in [`DurableCall::enqueue`].
     pub async fn schedule<T>(
         &self,
         name: &str,
@@ -151,7 +151,7 @@ impl Store {
         session.commit().await.map(|()| was_there)
     }
 
-    /// The stored schedule with this name.
+    /// Returns the stored schedule with this name.
     ///
     /// ```
     /// # use async_exec_runtime::Schedule;
@@ -165,13 +165,13 @@ impl Store {
     ///
     /// # Errors
     ///
-    /// As for [`unschedule`](Self::unschedule).
+    /// Fails as [`unschedule`](Self::unschedule) does.
     pub async fn stored_schedule(&self, name: &str) -> Result<Option<ScheduleRecord>, StoreError> {
         Ok(self.schedule_row(name).await?.1.map(record))
     }
 
-    /// Up to `limit` stored schedules whose names sort after `after`, bytewise. Give it the last name
-    /// of one page to get the next.
+    /// Returns up to `limit` stored schedules whose names sort after `after`, bytewise. Give it the
+    /// last name of one page to get the next.
     ///
     /// ```
     /// # use async_exec_runtime::Schedule;
@@ -186,7 +186,7 @@ impl Store {
     ///
     /// # Errors
     ///
-    /// The page is larger than 1,000, or as for [`unschedule`](Self::unschedule).
+    /// Fails as [`unschedule`](Self::unschedule) does, or if the page is larger than 1,000.
     pub async fn list_schedules(
         &self,
         after: Option<&str>,
@@ -195,7 +195,7 @@ impl Store {
         self.find_schedules("", after, limit).await
     }
 
-    /// The same for those whose names hold `part`, in any letter case.
+    /// Returns a page of the stored schedules whose names hold `part` in any letter case, and sort after `after`.
     ///
     /// ```
     /// # use async_exec_runtime::Schedule;
@@ -209,7 +209,7 @@ impl Store {
     ///
     /// # Errors
     ///
-    /// As for [`list_schedules`](Self::list_schedules).
+    /// Fails as [`list_schedules`](Self::list_schedules) does.
     pub async fn find_schedules(
         &self,
         part: &str,
@@ -224,7 +224,7 @@ impl Store {
         Ok(found.into_iter().map(record).collect())
     }
 
-    /// The stored schedule that has waited longest for a replica to tick it, and for how long.
+    /// Returns the stored schedule that has waited longest for a replica to tick it, and for how long.
     ///
     /// ```
     /// # use async_exec_runtime::Schedule;
@@ -247,7 +247,7 @@ impl Store {
         Ok(first.and_then(|row| Some((row.name, duration(now - row.due_at?)))))
     }
 
-    /// Skips its ticks until it is resumed, and any that it still owes. Returns whether there is such a schedule.
+    /// Skips a schedule's ticks, and any it still owes, until it is resumed. Returns whether the schedule exists.
     ///
     /// ```
     /// # use async_exec_runtime::Schedule;
@@ -262,14 +262,14 @@ impl Store {
     ///
     /// # Errors
     ///
-    /// As for [`unschedule`](Self::unschedule).
+    /// Fails as [`unschedule`](Self::unschedule) does.
     pub async fn pause_schedule(&self, name: &str) -> Result<bool, StoreError> {
         let paused =
             |row, _| Ok(ScheduleRow { is_paused: true, due_at: None, ..row }.into_advance(None));
         Ok(self.advance_schedule(name, paused).await?.is_some())
     }
 
-    /// Goes on with its next tick. Returns whether there is such a schedule.
+    /// Resumes a schedule from its next tick. Returns whether there is such a schedule.
     ///
     /// ```
     /// # use async_exec_runtime::Schedule;
@@ -284,7 +284,7 @@ impl Store {
     ///
     /// # Errors
     ///
-    /// As for [`unschedule`](Self::unschedule).
+    /// Fails as [`unschedule`](Self::unschedule) does.
     pub async fn resume_schedule(&self, name: &str) -> Result<bool, StoreError> {
         let resumed = |row: ScheduleRow, now| {
             let next_tick = match parse(&row).zip(row.next_tick).filter(|_| row.is_paused) {
@@ -298,8 +298,8 @@ impl Store {
         Ok(self.advance_schedule(name, resumed).await?.is_some())
     }
 
-    /// Stores its task now, even while it is paused, and leaves its ticks alone. Returns the task's
-    /// id, or `None` if there is no such schedule.
+    /// Stores a schedule's task now, even while the schedule is paused, and leaves its ticks alone.
+    /// Returns the task's id, or `None` if there is no such schedule.
     ///
     /// ```
     /// # use async_exec_runtime::Schedule;
@@ -314,8 +314,8 @@ impl Store {
     ///
     /// # Errors
     ///
-    /// Its last task has not ended and its `overlap` is not `Allow`, or as for
-    /// [`unschedule`](Self::unschedule).
+    /// Fails as [`unschedule`](Self::unschedule) does, or if the schedule's last task has not ended
+    /// and its `overlap` is not `Allow`.
     pub async fn run_schedule(&self, name: &str) -> Result<Option<i64>, StoreError> {
         let run = |row: ScheduleRow, _| match row.last_task {
             Some(id)
@@ -347,7 +347,7 @@ impl Store {
     ) -> Result<Option<ScheduleRow>> {
         check_name(name)?;
         for _ in 0..TRIES {
-            // It decides with the row locked, or tickers that are catching up would always come between.
+            // The decision is made with the row locked, or tickers that are catching up would always come between.
             let mut session = self.backend.tasks(Purpose::Control).await?;
             if let Some((row, _)) = session.lock_schedules(&[name]).await?.pop() {
                 let advance = change(row, session.now().await?)?;

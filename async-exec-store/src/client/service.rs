@@ -45,7 +45,7 @@ impl Store {
     ///
     /// # Errors
     ///
-    /// As for [`pause_job`](Self::pause_job).
+    /// Fails as [`pause_job`](Self::pause_job) does.
     pub async fn resume_job(&self, job: &str) -> Result<(), StoreError> {
         self.set_paused(Pausable::Job, job, false).await
     }
@@ -82,7 +82,7 @@ impl Store {
     ///
     /// # Errors
     ///
-    /// As for [`pause_tasks`](Self::pause_tasks).
+    /// Fails as [`pause_tasks`](Self::pause_tasks) does.
     pub async fn resume_tasks(&self, name: &str) -> Result<(), StoreError> {
         self.set_paused(Pausable::Task, name, false).await
     }
@@ -97,7 +97,7 @@ impl Store {
         Ok(())
     }
 
-    /// The jobs that are paused on every replica, by name.
+    /// Returns the jobs that are paused on every replica, by name.
     ///
     /// ```
     /// # #[tokio::main] async fn main() -> anyhow::Result<()> {
@@ -116,8 +116,8 @@ impl Store {
         Ok(jobs)
     }
 
-    /// Up to `limit` runs of the locked job with this name, on any replica, the latest first. The
-    /// last 100 are kept.
+    /// Returns up to `limit` runs of the locked job with this name, on any replica, the latest
+    /// first. The last 100 are kept.
     ///
     /// ```
     /// # #[tokio::main] async fn main() -> anyhow::Result<()> {
@@ -135,7 +135,7 @@ impl Store {
         Ok(self.runs_of_jobs(&[job], limit).await?.concat())
     }
 
-    /// The same for each of these jobs, in one request.
+    /// Returns up to `limit` runs of each job, as [`job_runs`](Self::job_runs) does, in one request.
     ///
     /// ```
     /// # #[tokio::main] async fn main() -> anyhow::Result<()> {
@@ -147,7 +147,7 @@ impl Store {
     ///
     /// # Errors
     ///
-    /// As for [`job_runs`](Self::job_runs).
+    /// Fails as [`job_runs`](Self::job_runs) does.
     pub async fn runs_of_jobs(
         &self,
         jobs: &[&str],
@@ -157,8 +157,8 @@ impl Store {
         self.locks.runs(jobs, limit.min(MOST_RUNS)).await
     }
 
-    /// What this replica is called in [`replicas`](Self::replicas). Settings count only on the store that
-    /// an instance hands out.
+    /// Returns what this replica is called in [`replicas`](Self::replicas). Settings count only on
+    /// the store that an instance hands out.
     ///
     /// ```
     /// # #[tokio::main] async fn main() -> anyhow::Result<()> {
@@ -188,9 +188,9 @@ impl Store {
         self.backend.check_writable().await
     }
 
-    /// The durable tasks without a `timeout` that have been running on this replica for longer than `limit`,
-    /// the oldest first: the name and id of each, and for how long. Only the store that an instance hands
-    /// out knows of any.
+    /// Returns the durable tasks without a `timeout` that have been running on this replica for
+    /// longer than `limit`, the oldest first: the name and id of each, and for how long. Only the
+    /// store that an instance hands out knows of any.
     ///
     /// ```
     /// # use std::time::Duration;
@@ -209,7 +209,7 @@ impl Store {
         runs
     }
 
-    /// The replicas that are up, by name. One that dies is listed for 15 seconds more.
+    /// Returns the replicas that are up, by name. One that dies is listed for 15 seconds more.
     ///
     /// ```
     /// # #[tokio::main] async fn main() -> anyhow::Result<()> {
@@ -227,7 +227,7 @@ impl Store {
         self.listed_replicas(false).await
     }
 
-    /// The replicas that have fallen silent in the last day without shutting down, by name.
+    /// Returns the replicas that have fallen silent in the last day without shutting down, by name.
     ///
     /// ```
     /// # #[tokio::main] async fn main() -> anyhow::Result<()> {
@@ -252,8 +252,8 @@ impl Store {
         Ok(replicas)
     }
 
-    /// What has been done with the tasks of each stored name in the last 12 hours, oldest first. A period
-    /// in which nothing was is left out. Workers report every five seconds.
+    /// Returns what has been done with the tasks of each stored name in the last 12 hours, oldest
+    /// first. An idle period is left out. Workers report every five seconds.
     ///
     /// ```
     /// # #[tokio::main] async fn main() -> anyhow::Result<()> {
@@ -280,8 +280,8 @@ impl Store {
         Ok(names)
     }
 
-    /// For how long this replica keeps a task that succeeded or was cancelled, unless that has a `retention`
-    /// of its own, and for how long a dead one, if not for good.
+    /// Returns how long this replica keeps a task that succeeded or was cancelled, unless that has
+    /// a `retention` of its own, and for how long a dead one, if not for good.
     ///
     /// ```
     /// # use std::time::Duration;

@@ -41,14 +41,14 @@ impl<T> Signal<T> {
         Self { name, value: PhantomData }
     }
 
-    /// The name that it is stored under.
+    /// Returns the name that the signal is stored under.
     pub const fn name(self) -> &'static str {
         self.name
     }
 }
 
 impl<T: StepValue> Signal<T> {
-    /// For the task with this id.
+    /// Addresses the signal to the task with this id.
     ///
     /// ```
     /// # use async_exec_store::Signal;
@@ -65,7 +65,7 @@ impl<T: StepValue> Signal<T> {
         self.call(Ok(Recipient::Id(id)), &value)
     }
 
-    /// For the unfinished task of this stored name that has this `dedup_key`.
+    /// Addresses the signal to the unfinished task of this stored name that has this `dedup_key`.
     ///
     /// ```
     /// # use async_exec_store::Signal;
@@ -132,9 +132,9 @@ impl SignalCall {
     ///
     /// # Errors
     ///
-    /// [`is_conflict`](StoreError::is_conflict) if there is no such task, or it has ended or been cancelled.
-    /// Or the task has had 20,000 signals, the value is past the limits of an argument, the store is Redis,
-    /// or the database fails.
+    /// The error [`is_conflict`](StoreError::is_conflict) if there is no such task, or it has ended
+    /// or been cancelled. Or the task has had 20,000 signals, the value is past the limits of an
+    /// argument, the store is Redis, or the database fails.
     ///
     /// # Cancel safety
     ///
@@ -162,7 +162,7 @@ impl SignalCall {
     ///
     /// # Errors
     ///
-    /// As for [`send`](Self::send). A signal that is refused leaves the transaction usable.
+    /// Fails as [`send`](Self::send) does. A signal that is refused leaves the transaction usable.
     ///
     /// # Cancel safety
     ///

@@ -10,7 +10,7 @@ use crate::model::{NewTask, statements};
 pub enum Dialect {
     /// The parameter is `$1`.
     Postgres,
-    /// And MariaDB. The parameter is `?`.
+    /// This dialect also covers MariaDB. The parameter is `?`.
     MySql,
     /// The parameter is `?`.
     Sqlite,
@@ -36,12 +36,12 @@ impl Statement {
         Self { sql, parameter: serde_json::to_string(&[task]).expect("it is all text and numbers") }
     }
 
-    /// Its text, which holds no value of the call, and is one of a few that can be prepared once.
+    /// Returns the SQL text, which holds no value of the call, and is one of a few that can be prepared once.
     pub fn sql(&self) -> &'static str {
         self.sql
     }
 
-    /// The text to bind to its one parameter. Its form may change with the statement's.
+    /// Returns the text to bind to the statement's one parameter. Its form may change with the statement's.
     pub fn parameter(&self) -> &str {
         &self.parameter
     }

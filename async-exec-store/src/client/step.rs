@@ -13,7 +13,7 @@ type MakeCall<'a, T> = Box<dyn FnOnce(&T) -> Result<NewTask, String> + Send + 'a
 /// Where a step's future finds the `undo` that was added after it was made.
 pub(super) struct UndoSlot<'a, T>(Arc<Mutex<Option<MakeCall<'a, T>>>>);
 
-/// From [`Steps::run`](crate::Steps::run) or `Steps::transaction`.
+/// A step that [`Steps::run`](crate::Steps::run) or `Steps::transaction` has made.
 #[must_use = "a step runs only once it is awaited"]
 pub struct Step<'a, T, F> {
     undo: UndoSlot<'a, T>,

@@ -18,7 +18,7 @@ pub trait StepValue: Serialize + DeserializeOwned {}
 #[diagnostic::do_not_recommend]
 impl<T: Serialize + DeserializeOwned> StepValue for T {}
 
-/// The value as JSON, and as it is read back from that.
+/// Returns the value as JSON, and as it is read back from that.
 pub(super) fn round_trip<T: StepValue>(value: &T) -> Result<(String, T), String> {
     let json = json::encode(value)?;
     let decoded = serde_json::from_str(&json)

@@ -11,7 +11,7 @@ use crate::model::units::{LONGEST, micros};
 use crate::model::{Deadline, MOST_CHILDREN, NewTask, StepChange, StepKind, StepRow, StepState};
 use crate::steps::Replay;
 
-/// Of the payloads of one `all`, which are stored in one transaction.
+/// The payloads of one `all` may total this much, since they are stored in one transaction.
 const MOST_CALL_BYTES: usize = 256 << 20;
 
 fn check_children<T>(
@@ -169,7 +169,7 @@ impl Steps {
         self.0.wait(name.into(), None, Deadline::After(micros(duration))).await;
     }
 
-    /// The same until `time`, by the database's clock. The time that it is first given is the one that counts.
+    /// Sleeps until `time`, by the database's clock. The time that the step is first given is the one that counts.
     ///
     /// ```
     /// # use async_exec_store::chrono::{DateTime, Utc};
@@ -237,8 +237,8 @@ impl Steps {
         self.all(name, [call]).await.pop().expect("one call has one outcome")
     }
 
-    /// The same for many children, which run in parallel. It returns the outcome of each, in order, once
-    /// all have ended. A replay must list the same calls, so take what they are made from out of a step.
+    /// Enqueues many children, which run in parallel. Returns the outcome of each, in order, once all have ended. A
+    /// replay must list the same calls, so take what they are made from out of a step.
     ///
     /// ```
     /// # use async_exec_store::{Steps, durable_task};
@@ -282,7 +282,7 @@ impl Steps {
     ///
     /// # Errors
     ///
-    /// That of `page`, as for [`run`](Self::run).
+    /// An error from `page` is returned and not stored, as in [`run`](Self::run).
     pub async fn cursor<C: StepValue, E>(
         &mut self,
         name: impl Into<String>,
@@ -312,8 +312,8 @@ impl Steps {
         }
     }
 
-    /// For a release that adds, removes or renames steps: `false` for a task that was past this point before
-    /// the line was added, and `true` for any other. A task always gets the same answer.
+    /// Lets a release add, remove or rename steps. Returns `false` for a task that was past this point before the line
+    /// was added, and `true` for any other. A task always gets the same answer.
     ///
     /// ```
     /// # use async_exec_store::{Steps, durable_task};

@@ -13,9 +13,9 @@ use crate::worker::{Retentions, Tuning, Worker, announce};
 /// Where job locks and durable tasks are kept. Give a clone to `builder().with(…)`; clones share
 /// their connections.
 ///
-/// It comes from a URL, or through `From` from your own sqlx pool or Redis `ConnectionManager`. On
-/// PostgreSQL and MySQL it opens [connections](Self::connections) beside a pool, with the pool's options, so
-/// that leases are renewed even while the application uses every connection.
+/// A store comes from a URL, or through `From` from your own sqlx pool or Redis `ConnectionManager`. On PostgreSQL and
+/// MySQL it opens [connections](Self::connections) beside a pool, with the pool's options, so that leases are renewed
+/// even while the application uses every connection.
 #[derive(Clone)]
 pub struct Store {
     pub(super) backend: Arc<dyn Backend>,
@@ -26,7 +26,7 @@ pub struct Store {
     pub(super) replica_name: Option<String>,
     pub(super) retentions: Retentions,
     pub(super) writes: Writes,
-    /// The worker of the instance that it belongs to.
+    /// This worker belongs to the same instance as the store.
     pub(super) worker: Arc<OnceLock<Weak<Worker>>>,
     /// Handles that wait share their requests, and so do edits.
     pub(super) progress: Arc<Batcher<i64, Option<Progress>>>,
@@ -70,9 +70,8 @@ impl Store {
         Self { locks: Locks::new(Arc::clone(&backend), self.writes.clone()), backend, ..self }
     }
 
-    /// A store that lives as long as its clones, with locks and durable tasks and no need to
-    /// migrate. Give clones to several instances to make them replicas. It follows the clock of a
-    /// `TestKit` that is started with it.
+    /// Returns a store that lives as long as its clones, with locks and durable tasks and no need to migrate. Give
+    /// clones to several instances to make them replicas. It follows the clock of a `TestKit` that is started with it.
     ///
     /// ```
     /// # use async_exec_store::Store;
@@ -106,8 +105,8 @@ impl Store {
         self.backend.migrate().await
     }
 
-    /// How long a durable task stays claimed after its worker has died: 30 seconds by default, and
-    /// at least 100 ms. The claim is renewed while the task runs. Jobs use `lock_at_most` instead.
+    /// Sets how long a durable task stays claimed after its worker has died: 30 seconds by default, and at least 100
+    /// ms. The claim is renewed while the task runs. Jobs use `lock_at_most` instead.
     ///
     /// ```
     /// # use std::time::Duration;
@@ -121,8 +120,8 @@ impl Store {
         self
     }
 
-    /// How often a worker looks for tasks that nothing announced, and for expired claims: every
-    /// second by default, and at most every millisecond.
+    /// Sets how often a worker polls for tasks that nothing announced, and for expired claims:
+    /// every second by default, and at most every millisecond.
     ///
     /// ```
     /// # use std::time::Duration;
@@ -136,8 +135,8 @@ impl Store {
         self
     }
 
-    /// How many durable tasks this replica has at work at once, if their executors have the room: 64 by
-    /// default. One that awaits a durable handle lends its place. With zero it runs none, and needs no state for them.
+    /// Sets how many durable tasks this replica has at work at once, if their executors have the room: 64 by default.
+    /// One that awaits a durable handle lends its place. With zero it runs none, and needs no state for them.
     ///
     /// ```
     /// # fn configure(store: async_exec_store::Store) -> async_exec_runtime::Builder {
@@ -150,9 +149,9 @@ impl Store {
         self
     }
 
-    /// Which durable tasks this replica runs, by their stored names: all by default. The others
-    /// need no state here, and can still be enqueued. The settings `task.store.only-tasks` and
-    /// `task.store.except-tasks` narrow it further.
+    /// Sets which durable tasks this replica runs, by their stored names: all by default. The
+    /// others need no state here, and can still be enqueued. The settings `task.store.only-tasks`
+    /// and `task.store.except-tasks` narrow it further.
     ///
     /// ```
     /// # fn configure(store: async_exec_store::Store) -> async_exec_runtime::Builder {
@@ -168,8 +167,8 @@ impl Store {
         self
     }
 
-    /// What this replica is called in [`replicas`](Self::replicas) and [`job_runs`](Self::job_runs):
-    /// by default its host's name and its process id. Up to 255 bytes.
+    /// Sets what this replica is called in [`replicas`](Self::replicas) and [`job_runs`](Self::job_runs): by default
+    /// its host's name and its process id. Up to 255 bytes.
     ///
     /// ```
     /// # fn configure(store: async_exec_store::Store) -> async_exec_runtime::Builder {
@@ -182,7 +181,7 @@ impl Store {
         self
     }
 
-    /// How long a dead task is kept: by default until it is retried or deleted.
+    /// Sets how long a dead task is kept: by default until it is retried or deleted.
     ///
     /// ```
     /// # use std::time::Duration;
@@ -196,8 +195,8 @@ impl Store {
         self
     }
 
-    /// How long a task that succeeded or was cancelled is kept, with its value, unless it has a
-    /// `retention` of its own: an hour by default.
+    /// Sets how long a task that succeeded or was cancelled is kept, with its value, unless it has
+    /// a `retention` of its own: an hour by default.
     ///
     /// ```
     /// # use std::time::Duration;
@@ -211,9 +210,9 @@ impl Store {
         self
     }
 
-    /// How many connections of its own it opens to PostgreSQL or MySQL: five by default, and at
-    /// least one. From two, one is kept for renewals and the health check. From three, one listens
-    /// for PostgreSQL's notifications. Clones that were made before this call keep their own.
+    /// Sets how many connections of its own the store opens to PostgreSQL or MySQL: five by default, and at least one.
+    /// From two, one is kept for renewals and the health check. From three, one listens for PostgreSQL's notifications.
+    /// Clones that were made before this call keep their own.
     ///
     /// ```
     /// # fn configure(store: async_exec_store::Store) -> async_exec_runtime::Builder {
@@ -225,7 +224,7 @@ impl Store {
         self.with_setting(Setting::Connections(count.max(1)))
     }
 
-    /// What comes before `:<lock name>` in a Redis key: ShedLock's prefix and environment. The
+    /// Sets what comes before `:<lock name>` in a Redis key: ShedLock's prefix and environment. The
     /// default is ShedLock's, `job-lock:default`. A SQL store ignores it.
     ///
     /// ```
@@ -248,7 +247,7 @@ impl Store {
         Ok(ids)
     }
 
-    /// Whether it keeps durable tasks and stored schedules, as all but Redis do.
+    /// Returns whether the store keeps durable tasks and stored schedules, as all but Redis do.
     ///
     /// ```
     /// # use async_exec_store::Store;

@@ -9,11 +9,11 @@ use serde_json::Value;
 use super::{DurableCall, DurableError, Store};
 use crate::model::{NewTask, Result, TaskQuery, TaskRecord};
 
-/// How many tasks the message of a failed assertion lists.
+/// The message of a failed assertion lists this many tasks.
 const MOST_LISTED: usize = 20;
 
 impl Store {
-    /// A migrated store in a temporary SQLite file, and a pool of that file for your own tables. Its clock
+    /// Returns a migrated store in a temporary SQLite file, and a pool of that file for your own tables. Its clock
     /// starts at `now`, and follows a `TestKit` that is started with it, so start that at the same time.
     ///
     /// Tokio's paused clock stands still while a connection of the pool is in use. If one stays in use for two
@@ -64,7 +64,7 @@ impl Store {
     ///
     /// # Panics
     ///
-    /// There is none, and then the message lists what there is. Or the store fails.
+    /// There is no such task, and then the message lists what there is. Or the store fails.
     #[track_caller]
     pub fn assert_enqueued<T>(
         &self,

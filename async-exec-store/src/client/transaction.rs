@@ -30,14 +30,14 @@ pub(super) async fn commit<DB: SqlDatabase>(replay: &mut Replay, step: &StepRow,
     let why = match tx.store_step(replay.claim(), step).await {
         Ok(true) => match tx.commit().await {
             Ok(()) => return replay.committed(step).await,
-            // The next run finds out.
+            // The next run finds out whether the step was committed.
             Err(why) if why.is_outcome_unknown() => return replay.hand_back().await,
             Err(why) => why,
         },
         Err(why) if why.kind() != ErrorKind::NoTables => why,
         _ => {
             drop(tx.rollback().await);
-            // If the claim holds in the store, the pool has looked for it somewhere else.
+            // If the claim holds in the store, the pool has searched for it somewhere else.
             replay.write(step, StepChange::Check).await;
             let why = "was rolled back, since its pool is of another database than the store";
             return replay.refuse(step, why.to_owned()).await;

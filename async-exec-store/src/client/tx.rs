@@ -18,7 +18,7 @@ type Names = BTreeSet<Announcement>;
 
 /// A sqlx transaction that can start tasks once it has committed. Dropping it rolls it back.
 ///
-/// It derefs to the connection, so queries take `&mut *tx`. On SQLite it begins as a writer.
+/// A `Tx` derefs to the connection, so queries take `&mut *tx`. On SQLite it begins as a writer.
 ///
 /// ```
 /// # #[async_exec_runtime::async_task] async fn notify(order: u64) {}
@@ -46,7 +46,7 @@ impl<DB: SqlDatabase> Tx<DB> {
     ///
     /// The database fails.
     pub async fn begin(pool: &Pool<DB>) -> Result<Self, StoreError> {
-        // Apart, since sqlx leaves the connection inside the transaction if this is dropped half-way.
+        // This runs apart, since sqlx leaves the connection inside the transaction if this is dropped half-way.
         let pool = pool.clone();
         let begin = tokio::spawn(async move {
             let mut transaction = pool.begin_with(DB::BEGIN).await?;
@@ -71,7 +71,7 @@ impl<DB: SqlDatabase> Tx<DB> {
     ///
     /// # Errors
     ///
-    /// As for [`DurableCall::enqueue_in`].
+    /// Fails as [`DurableCall::enqueue_in`] does.
     pub fn enqueue_all<T, I: IntoIterator<Item = DurableCall<T>>>(
         &mut self,
         calls: I,
@@ -148,7 +148,7 @@ impl<T> DurableCall<T> {
     ///
     /// # Errors
     ///
-    /// As for [`enqueue`](Self::enqueue). A call past a limit leaves the transaction usable.
+    /// Fails as [`enqueue`](Self::enqueue) does. A call past a limit leaves the transaction usable.
     ///
     /// # Cancel safety
     ///
@@ -214,7 +214,7 @@ pub trait Outbox: sealed::Outbox {
     ///
     /// # Errors
     ///
-    /// As for [`DurableCall::enqueue_in`].
+    /// Fails as [`DurableCall::enqueue_in`] does.
     fn enqueue_all<T>(
         &mut self,
         calls: impl IntoIterator<Item = DurableCall<T>>,

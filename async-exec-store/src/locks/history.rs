@@ -7,7 +7,7 @@ use crate::backend::Purpose;
 use crate::model::{BATCH, JobRun, Result, StoredRun};
 
 impl Locks {
-    /// For each job, the latest first.
+    /// Returns the runs of each job, the latest first.
     pub(crate) async fn runs(&self, jobs: &[&str], limit: usize) -> Result<Vec<Vec<JobRun>>> {
         let (backend, mut all) = (&self.shared.backend, Vec::new());
         for jobs in jobs.chunks(BATCH) {
@@ -17,7 +17,7 @@ impl Locks {
             let names = Vec::from_iter(BTreeSet::from_iter(open.map(|run| run.lock_name.clone())));
             if !names.is_empty() {
                 locks.extend(names.iter().cloned().zip(session.read_locks(&names).await?));
-                // Or one that has just ended would seem lost.
+                // The runs are read again, or one that has just ended would seem lost.
                 runs = session.runs(jobs, limit).await?;
             }
             let public = |run: StoredRun| {

@@ -10,7 +10,7 @@ pub(crate) struct Identity {
     description: Mutex<Description>,
 }
 
-/// It is too long to go with every heartbeat, so it is sent only while the store lacks it.
+/// The description is too long to go with every heartbeat, so it is sent only while the store lacks it.
 #[derive(Default)]
 struct Description {
     about: About,

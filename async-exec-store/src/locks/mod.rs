@@ -31,8 +31,8 @@ use crate::model::{
 /// Skewed replicas can reach different ticks at one moment. The later to ask waits a little for
 /// the other's run to end, or its tick would be lost to a job of a millisecond.
 const BUSY_PAUSES: [u64; 6] = [5, 10, 20, 40, 75, 100];
-/// How often a lock is asked for again while a transaction has its row locked: for about 5 s. Not a
-/// time, since in a burst one try can take that long.
+/// A lock is asked for this often while a transaction has its row locked: for about 5 s. The limit
+/// is not a time, since in a burst one try can take that long.
 const MOST_BLOCKED_TRIES: u32 = 12;
 
 #[derive(Clone)]
@@ -46,7 +46,7 @@ struct Shared {
     writes: Writes,
     reads: Batcher<String, Lock>,
     changes: Batcher<(String, Change), bool>,
-    /// Apart, so that no burst of ticks comes before them.
+    /// Renewals are batched apart, so that no burst of ticks comes before them.
     renewals: Batcher<(String, Change), bool>,
     heartbeats: Batcher<Vec<i64>, Arc<Heartbeats>>,
     resumptions: Batcher<String, Option<Micros>>,
@@ -78,7 +78,7 @@ fn pause(attempt: u32) -> Duration {
     Duration::from_millis(5 << attempt.min(8)).min(Duration::from_secs(1))
 }
 
-/// Whether the stores can keep its name.
+/// Returns whether the stores can keep the job's name.
 fn has_history(job: &str) -> bool {
     check_key("its name", job).is_ok()
 }
@@ -102,11 +102,11 @@ impl Locks {
         self.shared.reads.ask(name.to_owned(), |names| self.read_all(names)).await
     }
 
-    /// Creates those that are new.
+    /// Reads the named locks, and creates those that are new.
     async fn read_all(&self, names: Vec<String>) -> Result<Vec<Lock>> {
         let backend = &self.shared.backend;
         let mut locks = backend.locks(Purpose::Read).await?.read_locks(&names).await?;
-        // In one order on every replica, or two that create the same locks would deadlock.
+        // Locks are created in one order on every replica, or two that create the same locks would deadlock.
         let new = BTreeSet::from_iter(
             names
                 .iter()
@@ -227,7 +227,7 @@ impl Locks {
             .collect())
     }
 
-    /// Its caller limits how long this may take.
+    /// The caller limits how long this may take.
     async fn add_period(&self, declaration: &Declaration) -> Result<History> {
         // No replica's periods tell of a pause that began and ended while none was up.
         let resumed_at = duration(self.resumed_at(&declaration.job).await?.unwrap_or(0));
@@ -276,7 +276,7 @@ impl Locks {
         })
     }
 
-    /// After a change that was not made: succeeds if that is because the token holds nothing, and never will.
+    /// Succeeds if a change was not made because the token holds nothing, and never will.
     async fn is_lost(&self, name: &str, token: &str, in_doubt: Option<i64>) -> Result<()> {
         let seen = self.read(name).await?;
         let may_hold = (seen.holder == token && seen.is_held()) || in_doubt == Some(seen.revision);

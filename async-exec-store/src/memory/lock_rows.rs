@@ -9,12 +9,12 @@ use crate::model::{Change, Lock, MOST_RUNS, Pausable, StoredRun};
 
 #[derive(Default)]
 pub(super) struct LockRows {
-    /// Each with when it was last taken.
+    /// Each lock comes with the time at which it was last taken.
     pub(super) locks: HashMap<String, (Lock, Micros)>,
     pub(super) replicas: HashMap<i64, Heard>,
-    /// By job, the latest first.
+    /// Each job's runs are kept with the latest first.
     pub(super) runs: HashMap<String, VecDeque<StoredRun>>,
-    /// Each with when it ended.
+    /// Each pause comes with the time at which it ended.
     pub(super) pauses: BTreeMap<(Pausable, String), Option<Micros>>,
 }
 

@@ -35,9 +35,9 @@ pub(crate) struct Memory {
 
 #[derive(Default)]
 struct Clock {
-    /// It is the system's until a test kit starts.
+    /// The clock is the system's until a test kit starts.
     of_kit: Option<WallClock>,
-    /// What the two read at that start, until the contents have been moved to the new one.
+    /// The two clocks read these times at that start. They are kept until the contents have moved to the new clock.
     exchanged_at: Option<[Micros; 2]>,
 }
 

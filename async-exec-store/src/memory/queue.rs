@@ -11,7 +11,7 @@ use crate::model::{
 };
 
 impl Session {
-    /// `None` if the task is not in its queue.
+    /// Returns `None` if the task is not in its queue.
     pub(super) fn claim_one(
         &mut self,
         id: i64,
@@ -86,7 +86,7 @@ impl Queues for Session {
         Ok(due.len())
     }
 
-    /// Nothing stale lies at the front of a queue here, so it always looks from the start.
+    /// Nothing stale lies at the front of a queue here, so a claim always reads from the start.
     async fn claim(&mut self, request: &ClaimRequest<'_>) -> Result<Batch> {
         let ClaimRequest {
             queue,

@@ -39,7 +39,7 @@ impl ScheduleRows {
         self.by_due_at.range((after + 1, String::new())..).next().map(|(at, _)| *at)
     }
 
-    /// For when the clock is exchanged. Each counts as stored `now`.
+    /// Moves the schedules to a new clock. Each counts as stored `now`.
     pub(super) fn move_to_clock(&mut self, now: Micros) {
         for stored in std::mem::take(self).by_name.into_values() {
             let next_tick = stored.given.first_tick(duration(now)).map(micros);

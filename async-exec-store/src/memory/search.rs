@@ -59,7 +59,7 @@ impl Table {
         times.chain(steps.map(|step| step.stored_at)).fold(task.stored_at, Micros::max)
     }
 
-    /// All that the query finds, in its order.
+    /// Returns all that the query finds, in its order.
     fn search(&self, query: &TaskQuery, now: Micros) -> Vec<Found<'_>> {
         let ids = query.after.saturating_add(1).min(query.before)..query.before;
         let unfinished = self.unfinished.range(ids.clone()).map(|(_, task)| (task, None));

@@ -19,7 +19,7 @@ pub(super) struct Contents {
     pub(super) limits: LimitRows,
     pub(super) locks: LockRows,
     pub(super) schedules: ScheduleRows,
-    /// These are by the beginning of their period, and by worker.
+    /// The rows are keyed by the beginning of their period, and by worker.
     pub(super) activity: BTreeMap<(Micros, i64), Vec<ActivityRow>>,
     pub(super) store_id: Option<String>,
 }

@@ -9,7 +9,7 @@ use crate::model::{
     StepChanges, StepRow, StepState, TaskState,
 };
 
-/// What the SQL stores do in `sql::signals`.
+/// Does what the SQL stores do in `sql::signals`.
 pub(super) fn send(
     tasks: &mut Table,
     NewSignal { to, name, value }: &NewSignal,

@@ -62,7 +62,7 @@ pub(super) struct Table {
     pub(super) keys: HashMap<(String, String), KeyRow>,
     /// None of these sets is empty.
     pub(super) queues: BTreeMap<QueueId, BTreeSet<Position>>,
-    /// The same by name, limit key and whether the calls have a priority.
+    /// This index holds the queued tasks by name, limit key and whether the calls have a priority.
     pub(super) by_key: BTreeMap<(String, String, bool), BTreeSet<Position>>,
     pub(super) delayed: BTreeMap<String, BTreeSet<(Micros, i64)>>,
     pub(super) running: BTreeSet<i64>,
@@ -152,7 +152,7 @@ impl Table {
         self.journals.remove(&id);
     }
 
-    /// What the SQL stores do in `async_exec_enqueue`.
+    /// Does what the SQL stores do in `async_exec_enqueue`.
     pub(super) fn enqueue(&mut self, call: &NewTask, now: Micros) -> i64 {
         let id = self.last_id + 1;
         let mut row = TaskRow {
@@ -201,7 +201,7 @@ impl Table {
         self.queues.get(queue).into_iter().flatten()
     }
 
-    /// For when the clock is exchanged. The old one read `before` when the new one read `now`.
+    /// Moves the tasks to a new clock. The old one read `before` when the new one read `now`.
     pub(super) fn move_to_clock(&mut self, before: Micros, now: Micros) {
         for id in Vec::from_iter(self.unfinished.keys().copied()) {
             self.update(id, |task| {

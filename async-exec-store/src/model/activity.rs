@@ -11,7 +11,7 @@ use super::units::{Micros, date, duration};
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Activity {
-    /// When that period began.
+    /// The time at which the period began.
     pub since: DateTime<Utc>,
     /// How many tasks have succeeded.
     pub done: u64,

@@ -24,9 +24,9 @@ pub struct StoreError {
 pub(crate) enum ErrorKind {
     /// The connection failed or went silent before anything could take effect.
     Unreachable,
-    /// The same happened later, so the request may have taken effect.
+    /// The connection failed or went silent late enough that the request may have taken effect.
     OutcomeUnknown,
-    /// A deadlock or a serialization failure. The request changed nothing, and can be repeated.
+    /// A deadlock or a serialization failure occurred. The request changed nothing, and can be repeated.
     LostRace,
     /// A transaction of someone else's keeps a row or a table locked.
     LockTimeout,
@@ -81,7 +81,7 @@ impl StoreError {
         Self { message: format!("{context}: {}", self.message), ..self }
     }
 
-    /// For the failure of a request that would have committed something.
+    /// Adapts the error to a request that would have committed something.
     pub(crate) fn at_commit(self) -> Self {
         match self.kind {
             ErrorKind::Unreachable => Self { kind: ErrorKind::OutcomeUnknown, ..self },
@@ -98,27 +98,27 @@ impl StoreError {
         matches!(self.kind, ErrorKind::LockTimeout | ErrorKind::LostRace)
     }
 
-    /// The store, or a check before it, turned the request down. Nothing was changed.
+    /// Returns whether the store, or a check before it, turned the request down. Nothing was changed.
     pub fn is_refused(&self) -> bool {
         !self.is_unreachable() && !self.is_outcome_unknown()
     }
 
-    /// It was refused because of the state that the task or schedule is in.
+    /// Returns whether the request was refused because of the state that the task or schedule is in.
     pub fn is_conflict(&self) -> bool {
         self.kind == ErrorKind::Conflict
     }
 
-    /// The store could not be reached, or stopped answering. Nothing was changed.
+    /// Returns whether the store could not be reached, or stopped answering. Nothing was changed.
     pub fn is_unreachable(&self) -> bool {
         self.kind == ErrorKind::Unreachable
     }
 
-    /// The answer to a commit was lost, so the change may or may not have been made.
+    /// Returns whether the answer to a commit was lost, so the change may or may not have been made.
     pub fn is_outcome_unknown(&self) -> bool {
         self.kind == ErrorKind::OutcomeUnknown
     }
 
-    /// The driver's own error, if a statement failed: to tell a serialization failure, say.
+    /// Returns the driver's own error, if a statement failed: to tell a serialization failure, say.
     #[cfg(feature = "_sql")]
     pub fn as_sqlx(&self) -> Option<&sqlx::Error> {
         self.sqlx.as_deref()

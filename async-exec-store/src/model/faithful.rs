@@ -38,7 +38,7 @@ impl ser::Error for Unfaithful {
 #[derive(Default)]
 struct Walk {
     is_in_some: bool,
-    /// How many items of a collection it has passed.
+    /// The check has passed this many items of a collection.
     position: usize,
 }
 

@@ -14,7 +14,7 @@ use super::ticks::Ticks;
 use super::units::Micros;
 use super::{Result, StoreError};
 
-/// Past this, the job that has been quiet for longest is forgotten.
+/// Past this many jobs, the job that has been quiet for longest is forgotten.
 const MOST_JOBS: usize = 128;
 const MOST_NAMES: usize = 8;
 
@@ -49,10 +49,10 @@ pub(super) struct Record {
     /// The tick that was granted last, and to which attempt.
     #[serde(skip_serializing_if = "Option::is_none")]
     last_grant: Option<(Micros, u64)>,
-    /// Only of a job that is named after its function.
+    /// Only a job that is named after its function has traits.
     #[serde(skip_serializing_if = "Option::is_none")]
     traits: Option<String>,
-    /// The names that its function has had since, the latest last.
+    /// The job's function has had these names since, the latest last.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     later_names: Vec<String>,
     pub(super) finished_at: Option<Micros>,
@@ -61,7 +61,7 @@ pub(super) struct Record {
 }
 
 impl Stored {
-    /// The name under which the job's record is kept.
+    /// Returns the name under which the job's record is kept.
     fn key_of(&self, name: &str, lineage: Option<&Lineage>) -> String {
         let siblings = lineage.map_or(&[][..], |lineage| &lineage.siblings);
         let is_its_own = |(key, job): &(&String, &Record)| {
@@ -114,13 +114,13 @@ impl JobHistory {
         self.own.last_grant = Some((tick, attempt));
     }
 
-    /// The latest tick that was claimed for this job, or may have been.
+    /// Returns the latest tick that was claimed for this job, or may have been.
     pub(super) fn latest_tick(&self) -> Option<Micros> {
         let of_others = self.others.jobs.values().filter_map(|job| job.latest_tick).max();
         self.own.latest_tick.max(self.common_ticks.latest().filter(|&at| Some(at) > of_others))
     }
 
-    /// Whether this job's periods account for the tick.
+    /// Returns whether this job's periods account for the tick.
     pub(super) fn explains(&self, tick: Micros) -> bool {
         self.own.latest_tick == Some(tick) && self.own.periods.latest_start().is_some()
     }
@@ -129,7 +129,7 @@ impl JobHistory {
         self.others.holder.as_ref().is_some_and(|job| *job != self.name)
     }
 
-    /// For a change that takes the lock.
+    /// Returns the JSON for a change that takes the lock.
     pub(super) fn into_json_of_holder(mut self) -> String {
         self.others.holder = Some(self.name.clone());
         self.into_json()

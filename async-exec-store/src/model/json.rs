@@ -8,7 +8,7 @@ use serde_json::ser::{Formatter, Serializer};
 use super::faithful;
 
 const MAX_SIZE: usize = 1 << 20;
-/// What `serde_json` reads back.
+/// `serde_json` reads back no deeper than this.
 const MAX_DEPTH: usize = 127;
 
 /// Adds `value` to `json`, and leaves room for `spare` more bytes.
@@ -28,7 +28,7 @@ pub(crate) fn encode(value: &impl Serialize) -> Result<String, String> {
     String::from_utf8(json).map_err(|why| why.to_string())
 }
 
-/// Why some JSON does not decode, without the part of it that serde quotes, which may be private.
+/// Returns why some JSON does not decode, without the part of it that serde quotes, which may be private.
 pub(crate) fn discreet(error: &serde_json::Error) -> String {
     let message = error.to_string();
     let quoting =

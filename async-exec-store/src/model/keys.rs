@@ -19,13 +19,13 @@ pub(crate) fn check_key(what: &str, key: &str) -> Result<(), String> {
     }
 }
 
-/// The argument as JSON in one spelling, whoever wrote the payload and under whichever of its names.
+/// Returns the argument as JSON in one spelling, whoever wrote the payload and under whichever of its names.
 fn spelling(payload: &str, argument: &[&str]) -> String {
     let arguments: BTreeMap<String, &RawValue> = serde_json::from_str(payload).unwrap_or_default();
     let written =
         argument.iter().find_map(|&name| arguments.get(name)).map_or("null", |value| value.get());
     match serde_json::from_str(written) {
-        // A `Value` would round those above 64 bits.
+        // A `Value` would round numbers above 64 bits.
         Ok(Value::Number(_)) | Err(_) => written.to_owned(),
         Ok(mut value) => {
             value.sort_all_objects();
@@ -34,7 +34,7 @@ fn spelling(payload: &str, argument: &[&str]) -> String {
     }
 }
 
-/// The argument's spelling, or a hash of that. It is never empty.
+/// Returns the argument's spelling, or a hash of that. It is never empty.
 pub(crate) fn limit_key(payload: &str, argument: &[&str]) -> String {
     let key = spelling(payload, argument);
     if key.len() <= LONGEST_PLAIN_LIMIT_KEY {
@@ -44,13 +44,13 @@ pub(crate) fn limit_key(payload: &str, argument: &[&str]) -> String {
     }
 }
 
-/// The argument as a person would type it, in lower case. `null` has none.
+/// Returns the argument as a person would type it, in lower case. `null` has none.
 pub(crate) fn search_key(payload: &str, argument: &[&str]) -> Option<String> {
     let json = spelling(payload, argument);
     serde_json::from_str(&json).unwrap_or(Some(json)).as_deref().map(searchable)
 }
 
-/// What is stored for this search key, and looked up for it.
+/// Returns what is stored for this search key, and looked up for it.
 pub(super) fn searchable(key: &str) -> String {
     storable(lower_case(key))
 }
@@ -60,7 +60,7 @@ pub(crate) fn lower_case(text: &str) -> String {
     text.to_lowercase().replace('ς', "σ")
 }
 
-/// A stored search key with the capitals that it has in the task's arguments.
+/// Returns a stored search key with the capitals that it has in the task's arguments.
 pub(crate) fn as_written(key: String, payload: &str) -> String {
     let mut values = Vec::from_iter(serde_json::from_str::<Value>(payload));
     while let Some(value) = values.pop() {

@@ -38,7 +38,7 @@ use super::{
     TaskState, WaitsFor, decode_call, encode_call, misfit_wait,
 };
 
-/// How many failures a task keeps.
+/// A task keeps this many failures.
 pub(crate) const MOST_FAILURES: u32 = 25;
 
 #[derive(Clone, Serialize)]
@@ -47,18 +47,18 @@ pub(crate) struct KeyRow {
     pub(crate) dedup_key: String,
     pub(crate) task_id: i64,
     pub(crate) next_id: Option<i64>,
-    /// The task that has it is running, and has been cancelled.
+    /// The task that has the key is running, and has been cancelled.
     pub(crate) is_stopping: bool,
 }
 
 impl KeyRow {
-    /// The row that makes this task the holder of its key, if it has one.
+    /// Returns the row that makes this task the holder of its key, if it has one.
     pub(crate) fn held_by(id: i64, name: &str, dedup_key: Option<&str>) -> Option<Self> {
         let (name, dedup_key) = (name.to_owned(), dedup_key?.to_owned());
         Some(Self { name, dedup_key, task_id: id, next_id: None, is_stopping: false })
     }
 
-    /// The task that a signal to this key is for.
+    /// Returns the task that a signal to this key is for.
     pub(crate) fn recipient(&self) -> i64 {
         self.next_id.filter(|_| self.is_stopping).unwrap_or(self.task_id)
     }
@@ -104,7 +104,7 @@ pub(crate) struct Changes {
     pub(crate) failures: Vec<Failure>,
     pub(crate) updated: Vec<TaskRow>,
     pub(crate) ended: Vec<End>,
-    /// Tasks of which no trace is to stay, whether or not they had ended.
+    /// No trace of these tasks is to stay, whether or not they had ended.
     pub(crate) deleted: Vec<i64>,
     pub(crate) updated_keys: Vec<KeyRow>,
     pub(crate) freed_keys: Vec<KeyRow>,
@@ -152,7 +152,7 @@ impl<'a> Ledger<'a> {
         }
     }
 
-    /// The `ours` are locked for this transaction, and the `others` for another.
+    /// The rows in `ours` are locked for this transaction, and the `others` for another.
     pub(crate) fn add_tasks(&mut self, ours: Vec<TaskRow>, others: &[TaskRow]) {
         self.tasks.extend(ours.into_iter().map(|task| (task.id, task)));
         self.locked_tasks.extend(others.iter().map(|task| task.id));
@@ -163,17 +163,17 @@ impl<'a> Ledger<'a> {
         self.locked_keys.extend(others.iter().map(KeyRow::id));
     }
 
-    /// `None` if there is no such task, or it has ended.
+    /// Returns `None` if there is no such task, or it has ended.
     pub(crate) fn task(&self, id: i64) -> Result<Option<&TaskRow>, Locked> {
         if self.locked_tasks.contains(&id) { Err(Locked) } else { Ok(self.tasks.get(&id)) }
     }
 
-    /// Whether a step in this ledger has ended the task, and none has deleted it.
+    /// Returns whether a step in this ledger has ended the task, and none has deleted it.
     pub(crate) fn has_ended(&self, id: i64) -> bool {
         self.changes.ended.iter().any(|end| end.id == id) && !self.changes.deleted.contains(&id)
     }
 
-    /// Whether it has been given this task's row, or told that it is locked.
+    /// Returns whether the ledger has been given this task's row, or told that it is locked.
     pub(crate) fn knows(&self, id: i64) -> bool {
         self.tasks.contains_key(&id) || self.locked_tasks.contains(&id)
     }
@@ -237,7 +237,7 @@ impl<'a> Ledger<'a> {
 
     fn failure(&self, task: &mut TaskRow, attempt: u32, error: &str) -> Failure {
         task.failures += 1;
-        // PostgreSQL cannot store it.
+        // PostgreSQL cannot store a NUL.
         let error = error.replace('\0', "\\0");
         let (task_id, number, replica) = (task.id, task.failures, task.replica.clone());
         Failure { task_id, number, attempt, failed_at: self.now, error, replica }
@@ -333,9 +333,9 @@ impl<'a> Ledger<'a> {
         Ok(())
     }
 
-    /// The changes, and the tasks to store with them.
+    /// Returns the changes, and the tasks to store with them.
     pub(crate) fn finish(mut self) -> (Changes, Vec<NewTask>) {
-        // In order, so that a replay of the same steps writes the same.
+        // The tasks go in order, so that a replay of the same steps writes the same.
         let updated = self.tasks.into_iter().filter(|(id, _)| self.updated.contains(id));
         self.changes.updated = BTreeMap::from_iter(updated).into_values().collect();
         let keys = self.keys.into_iter().filter(|(id, _)| self.updated_keys.contains(id));
@@ -483,7 +483,7 @@ impl<'a> Ledger<'a> {
         Ok(())
     }
 
-    /// The key that points to this task.
+    /// Returns the key that points to this task.
     fn key(&self, task: &TaskRow) -> Result<Option<&KeyRow>, Locked> {
         let Some(dedup_key) = task.dedup_key.clone() else { return Ok(None) };
         let id = (task.name.clone(), dedup_key);

@@ -15,12 +15,12 @@ use super::{Position, QueueId, QueuedTask};
 pub(crate) struct UsageRequest<'a> {
     pub(crate) name: &'a str,
     pub(crate) is_keyed: bool,
-    /// How many to read from the front of the queue of calls with a priority.
+    /// This many tasks are read from the front of the queue of calls with a priority.
     pub(crate) with_priority: usize,
-    /// The same for the other queue, which is read from `from` on.
+    /// This many are read from the queue of calls without a priority, beginning at `from`.
     pub(crate) oldest: usize,
     pub(crate) from: Position,
-    /// How many to read from the back of that one, among those that came due after `since`.
+    /// This many are read from the back of that queue, among the tasks that came due after `since`.
     pub(crate) newest: usize,
     pub(crate) since: Micros,
 }
@@ -33,14 +33,14 @@ impl UsageRequest<'_> {
 
 pub(crate) struct Usage {
     pub(crate) now: Micros,
-    /// It is read first, and each claim under the name's limits raises it. There is none before the first.
+    /// The revision is read first, and each claim under the name's limits raises it. There is none before the first.
     pub(crate) revision: Option<i64>,
     pub(crate) running: Vec<QueuedTask>,
     /// Some task's time has come, and it is not in its queue yet.
     pub(crate) has_unpromoted: bool,
     pub(crate) with_priority: Vec<QueuedTask>,
     pub(crate) oldest: Vec<QueuedTask>,
-    /// The newest is first.
+    /// The newest task is first.
     pub(crate) newest: Vec<QueuedTask>,
 }
 
@@ -63,7 +63,7 @@ pub(crate) struct KeyRequest<'a> {
 pub(crate) struct Starts {
     pub(crate) limit_key: String,
     pub(crate) count: usize,
-    /// When the first of them leaves the window.
+    /// The first of the starts leaves the window at this time.
     pub(crate) free_at: Micros,
 }
 
@@ -76,12 +76,12 @@ pub(crate) struct LimitedClaim<'a> {
     pub(crate) replica: &'a str,
     pub(crate) lease: Duration,
     pub(crate) is_prefetch: bool,
-    /// With a rate, each counts as a start for this long.
+    /// With a rate, each task counts as a start for this long.
     pub(crate) counts_for: Option<Duration>,
     pub(crate) is_by_key: bool,
 }
 
-/// How many more may start, if this many are running and this many have started within the window.
+/// Returns how many more may start, if this many are running and this many have started within the window.
 pub(crate) fn room_under(limits: Admission, running: usize, started: usize) -> usize {
     let at_once = limits.cluster_limit.map(|limit| limit.saturating_sub(running));
     let in_window = limits.rate_limit.map(|rate| rate.starts.saturating_sub(started));

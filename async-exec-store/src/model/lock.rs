@@ -13,7 +13,7 @@ use super::periods::Heartbeats;
 use super::units::{Micros, duration, micros, random};
 use super::{Result, StoreError};
 
-/// In every holder that we write, to tell it from a ShedLock client's.
+/// Every holder that we write has this mark, to tell it from a ShedLock client's.
 const MARK: &str = "async-exec:";
 const MAX_SKEW: Duration = Duration::from_secs(24 * 3600);
 
@@ -25,7 +25,7 @@ pub(crate) struct Lock {
     pub(crate) holder: String,
     pub(crate) held_until: Micros,
     pub(crate) revision: i64,
-    /// When the job that held it last released it.
+    /// The job that held the lock last released it at this time.
     pub(crate) finished_at: Option<Micros>,
     /// The ticks that count as claimed for every job. Only a migration writes them.
     pub(crate) common_ticks: String,
@@ -40,9 +40,9 @@ pub(crate) enum Change {
     Take { seen: Lock, jobs: String, token: String, lease: Duration, run: Option<RunStart> },
     /// If the history has not changed, stores `jobs` and leaves the lease alone.
     Note { revision: i64, jobs: String },
-    /// If the token still holds the lease.
+    /// Extends the lease, if the token still holds it.
     Renew { token: String, lease: Duration },
-    /// If the token was the latest to hold the lease. The run is ended either way.
+    /// Releases the lease, if the token was the latest to hold it. The run is ended either way.
     Release { token: String, at_least: Duration, run: Option<RunEnd> },
 }
 
@@ -53,7 +53,7 @@ pub(crate) enum Decision {
     Refuse(Grant),
 }
 
-/// Each acquisition has its own, and renewal and release act only on that.
+/// Each acquisition has its own token, and renewal and release act only on that.
 pub(crate) fn new_token() -> String {
     format!("{MARK}{}:{:016x}{:016x}", std::process::id(), random(), random())
 }
@@ -67,7 +67,7 @@ impl Lock {
         }
     }
 
-    /// Until when a ShedLock client has or had the lock, if one was the latest to hold it.
+    /// Returns until when a ShedLock client has or had the lock, if one was the latest to hold it.
     fn foreign_until(&self) -> Option<Micros> {
         (!self.holder.is_empty() && !self.holder.contains(MARK)).then_some(self.held_until)
     }
@@ -116,14 +116,14 @@ impl Lock {
         Ok(Decision::Take(history.into_json_of_holder()))
     }
 
-    /// The latest tick that was claimed for the job, or the end of its last run if that is later.
+    /// Returns the latest tick that was claimed for the job, or the end of its last run if that is later.
     pub(crate) fn last_activity(&self, job: &str) -> Result<Duration> {
         let history = JobHistory::open(self.columns(), job, None)?;
         let foreign = self.foreign_until().map(|until| until.min(self.now));
         Ok(duration(history.latest_tick().max(history.own.finished_at).max(foreign).unwrap_or(0)))
     }
 
-    /// The replicas whose heartbeats [`declare`](Self::declare) needs.
+    /// Returns the replicas whose heartbeats [`declare`](Self::declare) needs.
     pub(crate) fn replicas_of(
         &self,
         Declaration { job, lineage, .. }: &Declaration,
@@ -173,7 +173,7 @@ pub(crate) struct RunStart {
 #[derive(Clone, Debug)]
 pub(crate) struct RunEnd {
     pub(crate) job: String,
-    /// `None` if it never began, and is to be forgotten.
+    /// The outcome is `None` if the run never began, and is to be forgotten.
     pub(crate) outcome: Option<&'static str>,
     pub(crate) error: String,
 }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::units::{Micros, duration, micros};
 
-/// Past this, the ticks up to the end of the oldest count as settled.
+/// Past this many periods, the ticks up to the end of the oldest count as settled.
 const MOST_PERIODS: usize = 256;
 /// A replica that has been silent for this long will not be back.
 const GONE_AFTER: Micros = 24 * 3600 * 1_000_000;
@@ -19,7 +19,7 @@ pub(crate) type Heartbeats = HashMap<i64, Heartbeat>;
 #[derive(Default, Deserialize, Serialize)]
 #[serde(default)]
 pub(super) struct Periods {
-    /// In the order that they were declared.
+    /// The periods are in the order in which they were declared.
     periods: Vec<Stored>,
     pub(super) forgotten_until: Micros,
 }
@@ -27,15 +27,15 @@ pub(super) struct Periods {
 #[derive(Clone, Deserialize, Serialize)]
 struct Stored {
     replica: i64,
-    /// `None` on a replica that excludes the job.
+    /// The series is `None` on a replica that excludes the job.
     series: Option<Vec<String>>,
     since: Micros,
-    /// `None` if it lasts for as long as its replica's heartbeat.
+    /// The end is `None` if the period lasts for as long as its replica's heartbeat.
     until: Option<Micros>,
 }
 
 impl Stored {
-    /// When it surely still held, and when at the latest it ended.
+    /// Returns when the period surely still held, and when at the latest it ended.
     fn ends(&self, heartbeats: &Heartbeats) -> (Micros, Micros) {
         let (surely, at_most) = match (self.until, heartbeats.get(&self.replica)) {
             (Some(until), _) => (until, until),
@@ -47,7 +47,7 @@ impl Stored {
 }
 
 impl Periods {
-    /// The replicas whose heartbeats say when a period ended.
+    /// Returns the replicas whose heartbeats say when a period ended.
     pub(super) fn open(&self) -> impl Iterator<Item = i64> {
         self.periods.iter().filter(|period| period.until.is_none()).map(|period| period.replica)
     }

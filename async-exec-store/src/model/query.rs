@@ -53,74 +53,74 @@ impl Default for TaskQuery {
 }
 
 impl TaskQuery {
-    /// Only those of this stored name.
+    /// Keeps only the tasks of this stored name.
     pub fn name(self, name: impl Into<String>) -> Self {
         Self { name: Some(name.into()), ..self }
     }
 
-    /// Only those whose stored name holds this text, in any letter case.
+    /// Keeps only the tasks whose stored name holds this text, in any letter case.
     pub fn name_contains(self, part: impl Into<String>) -> Self {
         Self { name_part: Some(part.into()), ..self }
     }
 
-    /// Only those in this state.
+    /// Keeps only the tasks in this state.
     pub fn state(self, state: TaskState) -> Self {
         Self { state: Some(state), ..self }
     }
 
-    /// Only those with this status.
+    /// Keeps only the tasks with this status.
     pub fn status(self, status: TaskStatus) -> Self {
         Self { status: Some(status), ..self.state(status.state()) }
     }
 
-    /// Only those whose `search_by` argument is this, in any letter case: a string without its quotes,
-    /// and any other value as JSON.
+    /// Keeps only the tasks whose `search_by` argument is this, in any letter case: a string
+    /// without its quotes, and any other value as JSON.
     pub fn search_key(self, key: impl Into<String>) -> Self {
         Self { search_key: Some(searchable(&key.into())), or_id: None, ..self }
     }
 
-    /// The same, and the task whose id this is.
+    /// Finds tasks as [`search_key`](Self::search_key) does, and also the task whose id is `text`.
     pub fn search_key_or_id(self, text: &str) -> Self {
         Self { or_id: text.trim_start_matches('#').parse().ok(), ..self.search_key(text) }
     }
 
-    /// Only those with this text in the error of some attempt, in any letter case.
+    /// Keeps only the tasks with this text in the error of some attempt, in any letter case.
     pub fn error_contains(self, part: impl Into<String>) -> Self {
         Self { error_part: Some(part.into()), ..self }
     }
 
-    /// Only the children and `undo` calls of this task.
+    /// Keeps only the children and `undo` calls of this task.
     pub fn parent(self, id: i64) -> Self {
         Self { parent: Some(id), ..self }
     }
 
-    /// Leaves out those that have moved on since this time: they were stored, came due, were claimed, failed,
-    /// stored a step or ended after it.
+    /// Leaves out the tasks that have moved on since this time: they were stored, came due, were claimed,
+    /// failed, stored a step or ended after it.
     pub fn as_of(self, time: DateTime<Utc>) -> Self {
         Self { as_of: Some(time.timestamp_micros()), ..self }
     }
 
-    /// Only those with a failed attempt since they were stored or retried.
+    /// Keeps only the tasks with a failed attempt since they were stored or retried.
     pub fn has_failed(self) -> Self {
         Self { has_failed: true, ..self }
     }
 
-    /// Only those with a higher id. Give it the last id of one page to get the next.
+    /// Keeps only the tasks with a higher id. Pass the last id of one page to get the next.
     pub fn after(self, id: i64) -> Self {
         Self { after: id, ..self }
     }
 
-    /// Only those with a lower id.
+    /// Keeps only the tasks with a lower id.
     pub fn before(self, id: i64) -> Self {
         Self { before: id, ..self }
     }
 
-    /// Lists them by falling id. Give [`before`](Self::before) the last id of one page to get the next.
+    /// Lists the tasks by falling id. Give [`before`](Self::before) the last id of one page to get the next.
     pub fn newest_first(self) -> Self {
         Self { is_newest_first: true, ..self }
     }
 
-    /// The size of a page, up to 1,000.
+    /// Sets the size of a page, up to 1,000.
     pub fn limit(self, limit: usize) -> Self {
         Self { limit, ..self }
     }
@@ -166,8 +166,8 @@ pub enum TaskAction {
 pub enum Applied {
     /// The task has changed.
     Changed,
-    /// It is cancelled, but has yet to stop, and may succeed first.
+    /// The task is cancelled, but has yet to stop, and may succeed first.
     Stopping,
-    /// It is as it was, for this reason.
+    /// The task is unchanged, for this reason.
     Refused(String),
 }

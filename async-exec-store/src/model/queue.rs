@@ -9,7 +9,7 @@ use super::{CRASHES_OF_A_SUSPECT, Claim};
 /// The most tasks that one claim, or one report of outcomes, names.
 pub(crate) const BATCH: usize = 500;
 
-/// How many of these fit in `bytes`. The first always does.
+/// Returns how many of the sizes fit in `bytes`. The first always does.
 pub(crate) fn within_bytes(sizes: impl IntoIterator<Item = usize>, bytes: usize) -> usize {
     let mut total = 0;
     let fitting = sizes.into_iter().enumerate().take_while(|&(index, size)| {
@@ -23,9 +23,9 @@ pub(crate) fn within_bytes(sizes: impl IntoIterator<Item = usize>, bytes: usize)
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct QueueId {
     pub(crate) name: String,
-    /// They have a limit key.
+    /// The queue's tasks have a limit key.
     pub(crate) is_keyed: bool,
-    /// Their calls have a priority of their own.
+    /// The queue's calls have a priority of their own.
     pub(crate) has_priority: bool,
 }
 
@@ -38,7 +38,7 @@ pub(crate) struct Position {
 }
 
 impl Position {
-    /// No task lies before it.
+    /// No task lies before this position.
     pub(crate) const START: Self =
         Self { priority: Reverse(Some(i32::MAX as i64)), due_at: -i64::MAX, id: 0 };
 }
@@ -51,7 +51,7 @@ pub(crate) struct QueuedTask {
     pub(crate) limit_key: Option<String>,
     pub(crate) priority: Option<i64>,
     pub(crate) due_at: Micros,
-    /// The length of its payload.
+    /// The task's payload is this long.
     pub(crate) size: usize,
     pub(crate) needs_slot: bool,
     pub(crate) crashes: u32,
@@ -67,7 +67,7 @@ impl QueuedTask {
         Position { priority: Reverse(self.priority), due_at: self.due_at, id: self.id }
     }
 
-    /// The least that a claim must admit to take it.
+    /// Returns the least that a claim must admit to take it.
     pub(crate) fn needs(&self) -> Admits {
         match self.crashes {
             CRASHES_OF_A_SUSPECT.. => Admits::Suspects,
@@ -80,16 +80,16 @@ impl QueuedTask {
 /// Which tasks a claim may take. Each includes those before it.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Admits {
-    /// Those that have lost no claim. Only they are prefetched.
+    /// A claim may take tasks that have lost no claim. Only such tasks are prefetched.
     #[default]
     Untroubled,
     Rescued,
-    /// Those that are suspected of killing their process.
+    /// A claim may also take tasks that are suspected of killing their process.
     Suspects,
 }
 
 impl Admits {
-    /// Whether a task may have been rescued, and how many crashes it may have.
+    /// Returns whether a task may have been rescued, and how many crashes it may have.
     pub(crate) fn rescued_and_crashes(self) -> (bool, u32) {
         let most_crashes =
             if self == Self::Suspects { i32::MAX as u32 } else { CRASHES_OF_A_SUSPECT - 1 };
@@ -105,7 +105,7 @@ pub(crate) struct Poll {
     pub(crate) heads: Vec<QueuedTask>,
     /// For each name that has tasks which wait for their time, the earliest of those times.
     pub(crate) delayed: Vec<(String, Micros)>,
-    /// The names that no worker is to claim.
+    /// No worker is to claim these names.
     pub(crate) paused: Vec<String>,
 }
 
@@ -116,13 +116,13 @@ pub(crate) struct Poll {
 )]
 pub(crate) struct ClaimRequest<'a> {
     pub(crate) queue: &'a QueueId,
-    /// Tasks before it are not looked at. While any old transaction is open, an index keeps the
-    /// entries of those that have left, and a claim from the start would walk them all.
+    /// Tasks before this position are not read. While any old transaction is open, an index keeps
+    /// the entries of those that have left, and a claim from the start would walk them all.
     pub(crate) from: Position,
     /// Tasks of a lower priority are left, since another queue comes before them.
     pub(crate) least_priority: i64,
     pub(crate) count: usize,
-    /// It takes no further task once the payloads have reached this length.
+    /// The claim takes no further task once the payloads have reached this length.
     pub(crate) bytes: usize,
     pub(crate) admits: Admits,
     pub(crate) is_prefetch: bool,
@@ -138,7 +138,7 @@ pub(crate) struct Claimed {
     pub(crate) limit_key: Option<String>,
     pub(crate) dedup_key: Option<String>,
     pub(crate) due_at: Micros,
-    /// How many have failed.
+    /// This many attempts have failed.
     pub(crate) attempts: u32,
     pub(crate) crashes: u32,
     pub(crate) misfits: u32,
@@ -182,9 +182,9 @@ pub(crate) struct Upkeep {
 /// Which ended tasks to prune, up to some time.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Expiry {
-    /// Those that succeeded or were cancelled and have no retention of their own, by when they ended.
+    /// Selects the tasks that succeeded or were cancelled and have no retention of their own, by when they ended.
     Ended,
     Died,
-    /// Those that have a retention of their own, by when that is over.
+    /// Selects the tasks that have a retention of their own, by when that is over.
     Kept,
 }

@@ -16,22 +16,22 @@ use super::json::discreet;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum TaskState {
-    /// It waits for a worker, for its start time, for its next attempt or for the run that it follows.
+    /// The task waits for a worker, for its start time, for its next attempt or for the run that it follows.
     Ready,
-    /// A worker has claimed it.
+    /// A worker has claimed the task.
     Running,
-    /// It has succeeded.
+    /// The task has succeeded.
     Done,
-    /// It will not run again unless it is retried.
+    /// The task will not run again unless it is retried.
     Dead,
-    /// It was cancelled, and has stopped.
+    /// The task was cancelled, and has stopped.
     Cancelled,
-    /// It sleeps, or waits for a signal, its children or its `undo` calls. It holds no slot meanwhile.
+    /// The task sleeps, or waits for a signal, its children or its `undo` calls. It holds no slot meanwhile.
     Waiting,
 }
 
 impl TaskState {
-    /// Its spelling in the `state` columns.
+    /// Returns the state's spelling in the `state` columns.
     pub(crate) fn stored(self) -> &'static str {
         match self {
             Self::Ready => "ready",
@@ -53,11 +53,11 @@ impl TaskState {
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum TaskStatus {
-    /// It is ready, and needs only a worker.
+    /// The task is ready, and needs only a worker.
     Due,
-    /// It is ready, and waits for its start time or for the run that it follows.
+    /// The task is ready, and waits for its start time or for the run that it follows.
     Delayed,
-    /// It is ready, after a failed attempt.
+    /// The task is ready, after a failed attempt.
     Retrying,
     /// See [`TaskState::Running`].
     Running,
@@ -72,7 +72,7 @@ pub enum TaskStatus {
 }
 
 impl TaskStatus {
-    /// The state that it is a kind of.
+    /// Returns the state that this status is a kind of.
     pub fn state(self) -> TaskState {
         match self {
             Self::Due | Self::Delayed | Self::Retrying => TaskState::Ready,
@@ -85,7 +85,7 @@ impl TaskStatus {
     }
 }
 
-/// Its name in lower case, as in JSON.
+/// Writes the status's name in lower case, as in JSON.
 impl fmt::Display for TaskStatus {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.serialize(f)
@@ -98,9 +98,10 @@ impl fmt::Display for TaskStatus {
 pub enum Cancellation {
     /// No worker had the task, and none will run it.
     Cancelled,
-    /// A worker has it, or it has children to stop or steps to undo. It ends as [`TaskState::Cancelled`], or as [`TaskState::Done`] if it succeeds first.
+    /// A worker has the task, or it has children to stop or steps to undo. It ends as [`TaskState::Cancelled`], or as
+    /// [`TaskState::Done`] if it succeeds first.
     Requested,
-    /// It had ended, or there is no such task.
+    /// The task had ended, or there is no such task.
     NotFound,
 }
 
@@ -108,13 +109,13 @@ pub enum Cancellation {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct FailedAttempt {
-    /// Counted from 1, and anew once a dead task is retried.
+    /// The attempt's number, counted from 1, and anew once a dead task is retried.
     pub attempt: u32,
-    /// When its failure was stored.
+    /// The time at which the failure was stored.
     pub at: DateTime<Utc>,
-    /// Why it failed.
+    /// The message that says why the attempt failed.
     pub error: String,
-    /// The replica that made it. A store did not note that before format 3.
+    /// The replica that made the attempt. A store did not note that before format 3.
     pub replica: Option<String>,
 }
 
@@ -123,11 +124,11 @@ pub struct FailedAttempt {
 pub(crate) struct Progress {
     pub(crate) id: i64,
     pub(crate) state: TaskState,
-    /// It is left out if it is larger than was asked for.
+    /// The value is left out if it is larger than was asked for.
     pub(crate) value: Option<String>,
     pub(crate) has_value: bool,
     pub(crate) value_error: Option<String>,
-    /// The error of its last failed attempt.
+    /// The task's last failed attempt had this error.
     pub(crate) error: Option<String>,
 }
 
@@ -135,9 +136,9 @@ pub(crate) struct Progress {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct TaskQueue {
-    /// Whether they are paused.
+    /// The tasks of this name are paused.
     pub is_paused: bool,
-    /// For how long the one that has waited longest has been due, if one is.
+    /// The time for which the longest-waiting task has been due, if any is due.
     pub longest_wait: Option<Duration>,
 }
 
@@ -147,45 +148,45 @@ pub struct TaskQueue {
 pub struct TaskRecord {
     /// The id that `enqueue` returned.
     pub id: i64,
-    /// Its stored name.
+    /// The task's stored name.
     pub name: String,
-    /// Where it stands.
+    /// The task's state.
     pub state: TaskState,
-    /// The same in more detail.
+    /// The task's status, which tells three kinds of ready tasks apart.
     pub status: TaskStatus,
     /// A JSON object, with each argument under its name.
     pub arguments: String,
     /// How many attempts have failed.
     pub attempts: u32,
-    /// How many times in a row its worker has died while running it.
+    /// How many times in a row a worker has died while running the task.
     pub crashes: u32,
     /// Why the last attempt that failed did so.
     pub error: Option<String>,
-    /// Its latest 25 failures, the last first.
+    /// The task's latest 25 failures, the last first.
     pub failures: Vec<FailedAttempt>,
-    /// The key that it has, or had when it ended.
+    /// The key that the task has, or had when it ended.
     pub dedup_key: Option<String>,
-    /// Its `search_by` argument, as text.
+    /// The task's `search_by` argument, as text.
     pub search_key: Option<String>,
-    /// When it was enqueued. A store did not note that before format 3.
+    /// The time at which the task was enqueued. A store did not note that before format 3.
     pub stored_at: Option<DateTime<Utc>>,
-    /// When it may start, while it is ready. While it sleeps or waits for a signal, when that ends.
+    /// The time at which a ready task may start, or at which the task's sleep or wait for a signal ends.
     pub due_at: Option<DateTime<Utc>>,
-    /// When it was last claimed.
+    /// The time at which the task was last claimed.
     pub started_at: Option<DateTime<Utc>>,
-    /// When it ended, if it has.
+    /// The time at which the task ended, if it has.
     pub ended_at: Option<DateTime<Utc>>,
-    /// The task whose child or `undo` it is.
+    /// The task whose child or `undo` this task is.
     pub parent: Option<i64>,
-    /// What it has last told `current_task().progress`: done and total.
+    /// The done and total counts that the task last gave to `current_task().progress`.
     pub progress: Option<(u64, u64)>,
-    /// Whether it has begun to store [steps](crate::Store::steps).
+    /// Whether the task has begun to store [steps](crate::Store::steps).
     pub has_steps: bool,
-    /// The replica that claimed it last.
+    /// The replica that claimed the task last.
     pub replica: Option<String>,
-    /// The name of the signal that it waits for.
+    /// The name of the signal that the task waits for.
     pub awaited_signal: Option<String>,
-    /// The W3C id of the trace in which it was enqueued.
+    /// The W3C id of the trace in which the task was enqueued.
     pub trace_id: Option<String>,
 }
 
@@ -199,7 +200,7 @@ impl TaskRecord {
     ///
     /// # Errors
     ///
-    /// It has no such argument, or that is no `T`.
+    /// The task has no such argument, or the argument is not a `T`.
     pub fn argument<T: DeserializeOwned>(&self, name: &str) -> Result<T, StoreError> {
         let refuse = |why: &dyn fmt::Display| {
             StoreError::refused(format_args!("argument `{name}` of task {}: {why}", self.id))

@@ -9,29 +9,29 @@ use serde::{Deserialize, Serialize};
 
 use super::units::{Micros, date, micros};
 
-/// How long a replica is still listed after its heartbeat was due.
+/// A replica is still listed for this long after its heartbeat was due.
 const LISTED_WHILE_SILENT: Duration = Duration::from_secs(10);
 
-/// For how long a replica that has died is listed as lost.
+/// A replica that has died is listed as lost for this long.
 pub(crate) const LOST_FOR: Duration = Duration::from_secs(24 * 3600);
 
 /// A replica, by its heartbeat.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Replica {
-    /// Its [name](crate::Store::replica_name).
+    /// The replica's [name](crate::Store::replica_name).
     pub name: String,
-    /// When it started, by its own clock.
+    /// The time at which the replica started, by its own clock.
     pub started_at: DateTime<Utc>,
-    /// When it was last heard from, by the store's clock.
+    /// The time at which the replica was last heard from, by the store's clock.
     pub seen_at: DateTime<Utc>,
-    /// The stored names of the durable tasks that it runs.
+    /// The stored names of the durable tasks that the replica runs.
     pub tasks: Vec<String>,
-    /// The jobs that it started with.
+    /// The jobs that the replica started with.
     pub jobs: Vec<String>,
-    /// The jobs that are switched on in its program, whether or not it runs them.
+    /// The jobs that are switched on in the replica's program, whether or not it runs them.
     pub declared_jobs: Vec<DeclaredJob>,
-    /// The jobs that are paused on it alone.
+    /// The jobs that are paused on this replica alone.
     pub paused_jobs: Vec<String>,
 }
 
@@ -40,11 +40,11 @@ pub struct Replica {
 #[serde(default)]
 #[non_exhaustive]
 pub struct DeclaredJob {
-    /// Its name.
+    /// The job's name.
     pub name: String,
-    /// Its schedules, in words.
+    /// The job's schedules, in words.
     pub schedule: String,
-    /// Whether it has a lock, and so a history in the store.
+    /// The job has a lock, and so a history in the store.
     pub has_lock: bool,
     /// How long after its tick a run may start.
     pub jitter: Duration,
@@ -56,8 +56,8 @@ impl DeclaredJob {
         Self { name, schedule, has_lock, jitter, series }
     }
 
-    /// Its first tick after this time, of those that are the same on every replica: a cron's, and with a
-    /// lock a fixed rate's.
+    /// Returns the job's first tick after this time, of those that are the same on every replica: a
+    /// cron's, and with a lock a fixed rate's.
     pub fn tick_after(&self, time: DateTime<Utc>) -> Option<DateTime<Utc>> {
         self.series.iter().filter_map(|series| JobOutline::tick_after(series, time)).min()
     }
@@ -85,7 +85,7 @@ impl Replica {
     }
 }
 
-/// For how long after this heartbeat its replica is listed. A goodbye ends that at once.
+/// Returns for how long after this heartbeat its replica is listed. A goodbye ends that at once.
 pub(crate) fn listed_for(beat: Heartbeat) -> Micros {
     match beat.alive_until.saturating_sub(beat.seen_at) {
         Duration::ZERO => 0,

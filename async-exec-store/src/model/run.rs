@@ -10,24 +10,24 @@ use chrono::{DateTime, Utc};
 use super::Lock;
 use super::units::{Micros, date, duration};
 
-/// Of one job.
+/// A job keeps this many runs.
 pub(crate) const MOST_RUNS: usize = 100;
 
 /// One run of a locked job, on any replica.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct JobRun {
-    /// The tick that it ran for, or when it was asked for.
+    /// The tick that the run was for, or the time at which the run was asked for.
     pub tick: DateTime<Utc>,
-    /// The [name](crate::Store::replica_name) of its replica.
+    /// The [name](crate::Store::replica_name) of the run's replica.
     pub replica: String,
-    /// When it took the lock, by the store's clock.
+    /// The time at which the run took the lock, by the store's clock.
     pub started_at: DateTime<Utc>,
-    /// How long it took, once it has ended.
+    /// The run's duration, once it has ended.
     pub duration: Option<Duration>,
-    /// How it stands.
+    /// The run's outcome so far.
     pub outcome: RunOutcome,
-    /// Why it failed.
+    /// The message that says why the run failed.
     pub error: Option<String>,
 }
 
@@ -35,15 +35,15 @@ pub struct JobRun {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum RunOutcome {
-    /// It holds the lock.
+    /// The run holds the lock.
     Running,
-    /// It returned without an error.
+    /// The run returned without an error.
     Succeeded,
-    /// It returned an error, panicked, timed out or was cancelled.
+    /// The run returned an error, panicked, timed out or was cancelled.
     Failed,
-    /// It was told to stop, and returned.
+    /// The run was told to stop, and returned.
     Stopped,
-    /// Its lock ran out with no word of its end: its replica died, or lost the store.
+    /// The run's lock ran out with no word of its end: its replica died, or lost the store.
     Lost,
 }
 
@@ -60,7 +60,7 @@ pub(crate) struct StoredRun {
 }
 
 impl StoredRun {
-    /// `lock` is its lock, as it was read before the run was.
+    /// `lock` is the run's lock, as it was read before the run was.
     pub(crate) fn into_public(self, lock: Option<&Lock>) -> JobRun {
         let has_lost = |lock: &Lock| {
             self.started_at < lock.now && !(lock.holder == self.token && lock.is_held())

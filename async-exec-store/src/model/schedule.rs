@@ -17,23 +17,23 @@ use super::units::{Micros, random_id};
 #[derive(Clone)]
 #[non_exhaustive]
 pub struct ScheduleRecord {
-    /// The name that it was stored under.
+    /// The name that the schedule was stored under.
     pub name: String,
-    /// When it ticks. `None` if this release cannot read that, such as a zone that it lacks.
+    /// The rule for the ticks. It is `None` if this release cannot read the rule, as with a zone that it lacks.
     pub schedule: Option<Schedule>,
-    /// The stored name of its durable task.
+    /// The stored name of the schedule's durable task.
     pub task: String,
     /// A JSON object, with each argument under its name.
     pub arguments: String,
-    /// Whether it is paused.
+    /// The schedule is paused.
     pub paused: bool,
-    /// `None` while it is paused, and after its last tick.
+    /// The time of the next tick. It is `None` while the schedule is paused, and after its last tick.
     pub next_tick: Option<DateTime<Utc>>,
     /// The latest tick that stored a task.
     pub last_tick: Option<DateTime<Utc>>,
-    /// The id of the task that it stored last, at a tick or on request.
+    /// The id of the task that the schedule stored last, at a tick or on request.
     pub last_task: Option<i64>,
-    /// How many of its ticks were skipped for [`Overlap`](SkipReason::Overlap) or as a [`Misfire`](SkipReason::Misfire).
+    /// The number of ticks skipped for [`Overlap`](SkipReason::Overlap) or as a [`Misfire`](SkipReason::Misfire).
     pub skips: BTreeMap<SkipReason, u64>,
 }
 
@@ -57,16 +57,16 @@ pub(crate) struct ScheduleRow {
     /// See `StoredSchedule::text`.
     pub(crate) schedule: String,
     pub(crate) is_paused: bool,
-    /// When to look at it next.
+    /// The ticker next polls the schedule at this time.
     pub(crate) due_at: Option<Micros>,
     pub(crate) next_tick: Option<Micros>,
     pub(crate) last_tick: Option<Micros>,
     pub(crate) last_task: Option<i64>,
     pub(crate) last_task_at: Option<Micros>,
-    /// How many ticks it has skipped for either reason.
+    /// These two fields count the ticks that the schedule has skipped for each reason.
     pub(crate) overlapped: i64,
     pub(crate) missed: i64,
-    /// Whether the last task has yet to end.
+    /// The last task has yet to end.
     #[serde(skip)]
     pub(crate) is_busy: bool,
     /// The length of the call's payload.
@@ -83,21 +83,21 @@ impl ScheduleRow {
         [(SkipReason::Overlap, self.overlapped as u64), (SkipReason::Misfire, self.missed as u64)]
     }
 
-    /// When the last task was stored, if that has yet to end.
+    /// Returns when the last task was stored, if that has yet to end.
     pub(crate) fn busy_since(&self) -> Option<Micros> {
         self.last_task_at.filter(|_| self.is_busy)
     }
 
-    /// The step that stores this row in place of the one that it was made from.
+    /// Returns the step that stores this row in place of the one that it was made from.
     pub(crate) fn into_advance(self, task_wait: Option<Micros>) -> Advance {
         Advance { seen: self.revision, row: Self { revision: random_id(), ..self }, task_wait }
     }
 }
 
-/// It does nothing if the revision is not the one that was `seen`, or a transaction has the row locked.
+/// An advance does nothing if the revision is not the one that was `seen`, or a transaction has the row locked.
 pub(crate) struct Advance {
     pub(crate) seen: i64,
     pub(crate) row: ScheduleRow,
-    /// If a task is to be stored, how much later than usual it is due.
+    /// If a task is to be stored, it is due this much later than usual.
     pub(crate) task_wait: Option<Micros>,
 }

@@ -18,17 +18,17 @@ pub(crate) const MOST_SIGNALS: u32 = 20_000;
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum StepKind {
-    /// `run` or `transaction`.
+    /// `run` or `transaction` made the step.
     Run,
-    /// `cursor`.
+    /// `cursor` made the step.
     Cursor,
-    /// `sleep` or `sleep_until`.
+    /// `sleep` or `sleep_until` made the step.
     Sleep,
-    /// `wait`.
+    /// `wait` made the step.
     Wait,
-    /// `call` or `all`.
+    /// `call` or `all` made the step.
     Children,
-    /// `changed`.
+    /// `changed` made the step.
     Changed,
 }
 
@@ -37,13 +37,13 @@ pub enum StepKind {
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum StepState {
-    /// A part of its work is stored, as for a cursor between two pages.
+    /// A part of the step's work is stored, as for a cursor between two pages.
     Begun,
-    /// It waits for its time, a signal or its children.
+    /// The step waits for its time, a signal or its children.
     Waiting,
-    /// A replay returns its value.
+    /// A replay returns the step's value.
     Done,
-    /// Its `undo` call has been enqueued.
+    /// The step's `undo` call has been enqueued.
     Undone,
 }
 
@@ -77,22 +77,22 @@ impl StepRow {
 #[derive(Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct StepRecord {
-    /// What the task calls it.
+    /// The name that the task gave the step.
     pub name: String,
-    /// What kind of step it is.
+    /// The step's kind.
     pub kind: StepKind,
-    /// Where it stands.
+    /// The step's state.
     pub state: StepState,
-    /// As JSON: what it returned, its cursor, its signal, or how many children it has. A sleep has none,
-    /// and neither has a wait that has timed out.
+    /// The step's value as JSON: what it returned, its cursor, its signal, or how many children it
+    /// has. A sleep has none, and neither has a wait that has timed out.
     pub value: Option<String>,
     /// When a sleep ends, or a wait times out.
     pub wake_at: Option<DateTime<Utc>>,
-    /// When it last changed.
+    /// The time at which the step last changed.
     pub stored_at: DateTime<Utc>,
-    /// How many of its children have each status. One that was deleted before it ended counts as cancelled.
+    /// How many of the step's children have each status. One that was deleted before it ended counts as cancelled.
     pub children: BTreeMap<TaskStatus, u64>,
-    /// The id and the status of its `undo` call, once that has been enqueued.
+    /// The id and the status of the step's `undo` call, once that has been enqueued.
     pub undo: Option<(i64, TaskStatus)>,
 }
 
@@ -184,14 +184,14 @@ pub enum Receipt {
 /// What a back end is to write of steps, children and signals.
 #[derive(Default)]
 pub(crate) struct StepChanges {
-    /// Each is added, or replaces the one of its number.
+    /// Each step is added, or replaces the one of its number.
     pub(crate) steps: Vec<StepRow>,
     pub(crate) children: Vec<ChildRow>,
-    /// Of each, the outcome and the value are written, and the error if there is one.
+    /// For each child, the outcome and the value are written, and the error if there is one.
     pub(crate) ended_children: Vec<ChildRow>,
-    /// By task and number.
+    /// Each signal is given by its task and number.
     pub(crate) taken_signals: Vec<(i64, u32)>,
-    /// Tasks of which no step, child or signal is to stay.
+    /// No step, child or signal of these tasks is to stay.
     pub(crate) wiped: Vec<i64>,
 }
 
@@ -233,7 +233,7 @@ pub(crate) struct StepWrite {
 }
 
 impl StepWrite {
-    /// Roughly how many bytes it sends.
+    /// Returns roughly how many bytes the change sends.
     pub(crate) fn size(&self) -> usize {
         match &self.change {
             StepChange::Store(step) => step.size(),

@@ -26,7 +26,7 @@ pub enum Duplicate {
     Skip,
     /// If that task is running, this call is stored as a task that follows it.
     RunAgain,
-    /// The same, and a task that waits takes this call's arguments, time and priority: a debounce.
+    /// This works like `RunAgain`, and a task that waits takes this call's arguments, time and priority: a debounce.
     Replace,
 }
 
@@ -49,7 +49,7 @@ pub struct NewTask {
     pub(crate) is_own_key: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) parent_id: Option<i64>,
-    /// What it takes along from its caller, as JSON.
+    /// The call takes this context along from its caller, as JSON.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) context: Option<String>,
 }
@@ -65,7 +65,7 @@ impl NewTask {
         (now + self.delay).max(self.run_at.unwrap_or(now))
     }
 
-    /// The name to tell workers of, if the task goes straight to the usual queue of that name.
+    /// Returns the name to tell workers of, if the task goes straight to the usual queue of that name.
     pub(crate) fn announcement(&self) -> Option<Cow<'static, str>> {
         let is_usual = self.priority.is_none() && self.delay == 0 && self.run_at.is_none();
         (is_usual && self.on_duplicate == Duplicate::Skip).then(|| self.name.clone())
@@ -77,10 +77,10 @@ impl NewTask {
 #[serde(rename_all = "snake_case")]
 pub(crate) enum WaitsFor {
     Time,
-    /// The task that has its dedup key.
+    /// The task waits for the task that has its dedup key.
     Task,
     Children,
-    /// It has a fate, and some replica is to take the next step of its unwinding.
+    /// The task has a fate, and some replica is to take the next step of its unwinding.
     Undo,
 }
 
@@ -101,7 +101,7 @@ pub(crate) struct TaskRow {
     pub(crate) limit_key: Option<String>,
     pub(crate) waits_for: Option<WaitsFor>,
     pub(crate) due_at: Micros,
-    /// It has one exactly while it is running.
+    /// A task has a token exactly while it is running.
     pub(crate) claim_token: Option<i64>,
     pub(crate) lease_until: Option<Micros>,
     #[serde(skip)]
@@ -137,7 +137,7 @@ fn as_stored<S: serde::Serializer>(fate: &Option<TaskState>, to: S) -> Result<S:
 }
 
 impl TaskRow {
-    /// It needs only a worker, and room under its limits.
+    /// Returns whether the task needs only a worker, and room under its limits.
     pub(crate) fn is_queued(&self) -> bool {
         self.claim_token.is_none() && self.waits_for.is_none()
     }
@@ -161,28 +161,28 @@ impl TaskRow {
         }
     }
 
-    /// It has been cancelled, and is in no step that must finish first.
+    /// Returns whether the task has been cancelled, and is in no step that must finish first.
     pub(crate) fn must_stop(&self) -> bool {
         self.is_cancel_requested && !self.is_pinned
     }
 
-    /// It has children to cancel or steps to undo, if it does not succeed.
+    /// Returns whether the task has children to cancel or steps to undo, if it does not succeed.
     pub(crate) fn needs_unwinding(&self) -> bool {
         self.children > 0 || self.has_undo
     }
 
-    /// Whether it would still read a signal.
+    /// Returns whether the task would still read a signal.
     pub(crate) fn takes_signals(&self) -> bool {
         self.fate.is_none() && !self.is_cancel_requested
     }
 
-    /// A step has been stored, so its troubles count anew.
+    /// A step has been stored, so the task's troubles count anew.
     pub(crate) fn advance(&mut self) {
         (self.has_steps, self.is_pinned) = (true, false);
         (self.attempts, self.crashes, self.misfits) = (0, 0, 0);
     }
 
-    /// Without a claim, and in its queue from its time on.
+    /// Returns the task without a claim, and in its queue from its time on.
     pub(super) fn released(self, now: Micros) -> Self {
         Self {
             waits_for: WaitsFor::time(self.due_at, now),
@@ -195,7 +195,7 @@ impl TaskRow {
         }
     }
 
-    /// The same for a run that has stopped to wait. What it waits for may have come meanwhile.
+    /// Releases a task that has stopped to wait. What it waits for may have come meanwhile.
     pub(super) fn suspended(self, wake: Wake, now: Micros) -> Self {
         let due_at = match wake {
             Wake::Snooze(wait) => now + wait,
@@ -217,7 +217,7 @@ impl TaskRow {
     }
 }
 
-/// How long a task waits after a replica could not decode it: from a second to five minutes.
+/// Returns how long a task waits after a replica could not decode it: from a second to five minutes.
 pub(crate) fn misfit_wait(misfits_before: u32) -> Duration {
     Duration::from_secs((1 << misfits_before.min(9)).min(300))
 }
@@ -252,23 +252,23 @@ pub(crate) struct Claim {
 /// How a claim ended.
 #[derive(Clone)]
 pub(crate) enum Outcome {
-    /// With its value as JSON, or why that cannot be stored. A value of `null` is left out.
+    /// The task returned this value as JSON, or one that cannot be stored. A value of `null` is left out.
     Succeeded(Option<Result<String, String>>),
     Failed {
         attempt: u32,
         error: String,
-        /// `None` if this was its last attempt.
+        /// The delay is `None` if this was the task's last attempt.
         retry_in: Option<Duration>,
         on_dead: Option<Box<NewTask>>,
         /// A step was dropped half-way, so nobody knows what it has done.
         is_cut_short: bool,
     },
     Suspended(Wake),
-    /// It was written for another release. The first replica to find that out says why.
+    /// The task was written for another release. The first replica to find that out says why.
     Misfit(Option<String>),
-    /// It did not run, or was stopped through no fault of its own.
+    /// The task did not run, or was stopped through no fault of its own.
     HandedBack,
-    /// The same, because it belongs under this limit key and was stored under another or none.
+    /// The task is handed back, because it belongs under this limit key and was stored under another or none.
     Rekeyed(String),
 }
 
@@ -277,12 +277,12 @@ pub(crate) enum Outcome {
 pub(crate) struct Report {
     pub(crate) claim: Claim,
     pub(crate) outcome: Outcome,
-    /// Done and total, if the store does not have them yet.
+    /// The report carries done and total if the store does not have them yet.
     pub(crate) progress: Option<[i64; 2]>,
 }
 
 impl Report {
-    /// The length of the user's data in it.
+    /// Returns the length of the user's data in the report.
     pub(crate) fn size(&self) -> usize {
         match &self.outcome {
             Outcome::Succeeded(Some(Ok(value))) => value.len(),

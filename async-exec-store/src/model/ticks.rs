@@ -14,7 +14,7 @@ use super::{Result, StoreError};
 
 const MAX_RANGES: usize = 128;
 
-/// Disjoint, inclusive and in order.
+/// The ranges are disjoint, inclusive and in order.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(try_from = "String", into = "String")]
 pub(super) struct Ticks(Vec<(Micros, Micros)>);
@@ -35,7 +35,7 @@ impl Ticks {
         self.0.last().map(|&(_, last)| last)
     }
 
-    /// Where the tick would go, unless it is claimed.
+    /// Returns where the tick would go, unless it is claimed.
     fn place(&self, tick: Micros) -> Option<usize> {
         let at = self.0.partition_point(|&(_, last)| last < tick);
         self.0.get(at).is_none_or(|&(first, _)| tick < first).then_some(at)

@@ -11,14 +11,14 @@ pub(crate) type Micros = i64;
 /// Longer spans are cut to this, so that adding one to a clock cannot overflow.
 pub(crate) const LONGEST: Duration = Duration::from_secs(1000 * 365 * 24 * 3600);
 
-/// Of a loop that is told of every change. Tokio's timers reach about two years ahead.
+/// A loop that is told of every change idles this long. Tokio's timers reach about two years ahead.
 pub(crate) const LONGEST_IDLE: Duration = Duration::from_secs(365 * 24 * 3600);
 
 pub(crate) fn micros(span: Duration) -> Micros {
     span.min(LONGEST).as_micros() as Micros
 }
 
-/// Zero for a negative span.
+/// Returns zero for a negative span.
 pub(crate) fn duration(span: Micros) -> Duration {
     Duration::from_micros(span.max(0).unsigned_abs()).min(LONGEST)
 }
@@ -27,12 +27,12 @@ pub(crate) fn date(time: Micros) -> DateTime<Utc> {
     DateTime::from_timestamp_micros(time).unwrap_or_default()
 }
 
-/// Keyed by the operating system, so replicas differ even if the application seeds its generators.
+/// The generator is keyed by the operating system, so replicas differ even if the application seeds its generators.
 pub(crate) fn random() -> u64 {
     RandomState::new().hash_one(std::process::id())
 }
 
-/// A claim's token, or a schedule's revision.
+/// Returns a random id for a claim's token or a schedule's revision.
 pub(crate) fn random_id() -> i64 {
     (random() >> 1) as i64
 }

@@ -29,7 +29,7 @@ pub fn call<T>(task: &'static DurableDef, arguments: Arguments) -> DurableCall<T
     DurableCall::new(task, arguments)
 }
 
-/// For `on_dead`, whose context is that of the dead task.
+/// Checks a call for `on_dead`, whose context is that of the dead task.
 pub fn checked<T>(mut call: DurableCall<T>) -> Result<NewTask, String> {
     call.context.0.clear();
     call.check().map_err(|why| why.to_string())
@@ -78,7 +78,7 @@ pub fn decode<T: Loadable>(payload: &Payload<'_>, key: &str) -> Result<T, String
     }
 }
 
-/// For the struct that stands for an argument with `#[serde(…)]`.
+/// Decodes the struct that stands for an argument with `#[serde(…)]`.
 pub fn decode_fields<T: DeserializeOwned>(payload: &Payload<'_>, key: &str) -> Result<T, String> {
     serde_json::from_str(payload.whole)
         .map_err(|error| format!("argument `{key}`: {}", discreet(&error)))

@@ -10,7 +10,7 @@ use crate::model::{ErrorKind, Result, StoreError};
 
 pub(crate) struct Link {
     connection: Mutex<ConnectionManager>,
-    /// To start afresh with, if the store was made from a URL.
+    /// The link reconnects with this client, if the store was made from a URL.
     client: Option<Client>,
 }
 

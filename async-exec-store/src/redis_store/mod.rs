@@ -52,7 +52,7 @@ impl Backend for Redis {
         *self.prefix.write().unwrap_or_else(PoisonError::into_inner) = prefix;
     }
 
-    /// It names two keys that a cluster would keep apart, as a lock's scripts do.
+    /// The ping names two keys that a cluster would keep apart, as a lock's scripts do.
     async fn ping(&self) -> Result<()> {
         self.link
             .send(

@@ -15,8 +15,8 @@ pub(super) const READ: &str = concat!(
         redis.call('HMGET', history, 'format', 'revision', 'finished_at', 'common_ticks', 'jobs')}"
 );
 
-/// Arguments: revision seen, jobs and, to take the lease too, its token and length. Then any run's
-/// entry, and how many to keep.
+/// The arguments are the revision seen, the jobs and, to take the lease too, its token and length.
+/// Then come any run's entry, and how many to keep.
 pub(super) const WRITE: &str = "
     if redis.call('HGET', history, 'revision') ~= ARGV[1] then return 0 end
     if ARGV[3] then
@@ -58,8 +58,8 @@ pub(super) const RELEASE: &str = "
     if left > 0 then return redis.call('PEXPIRE', lease, string.format('%d', left)) end
     return redis.call('DEL', lease)";
 
-/// Keys: the heartbeat, and who is up. Arguments: the replica, for how long it is listed, and for how
-/// long after that as lost.
+/// The keys are the heartbeat, and who is up. The arguments are the replica, for how long it is
+/// listed, and for how long after that as lost.
 pub(super) const LIST_REPLICA: &str = "
     redis.call('HSET', KEYS[1], 'heard_at', now)
     redis.call('ZADD', KEYS[2], string.format('%d', now + ARGV[2]), ARGV[1])

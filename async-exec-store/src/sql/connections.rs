@@ -25,7 +25,7 @@ pub(super) const TEST_DEADLINE: Duration = Duration::from_secs(1);
 
 pub(super) struct Connections<DB: Database> {
     pub(super) application: Pool<DB>,
-    /// It is made on first use, since that takes a Tokio runtime.
+    /// The pool is made on first use, since that takes a Tokio runtime.
     own: OnceLock<Pool<DB>>,
     /// With zero, everything runs on the application's pool.
     pub(super) size: u32,

@@ -11,14 +11,14 @@ use crate::model::{NewTask, Result};
 pub(crate) enum Mode {
     Read,
     Write,
-    /// It is on a connection of the application's, whose settings it leaves alone.
+    /// The session is on a connection of the application's, whose settings it leaves alone.
     Borrowed,
 }
 
 pub(crate) type WriteCheck = Box<dyn Fn() -> Result<()> + Send + Sync>;
 
 pub(crate) struct Migration {
-    /// Its path under `migrations/`.
+    /// The migration is at this path under `migrations/`.
     pub(super) file: &'static str,
     pub(super) sql: &'static str,
 }
@@ -64,8 +64,8 @@ pub(crate) trait Database: Driver {
 
     /// Begins a transaction of the application's.
     const BEGIN: &'static str;
-    /// Both servers answer `COMMIT` with success when they have rolled a transaction back. With these
-    /// after its beginning and before its commit, the second then fails.
+    /// Both servers answer `COMMIT` with success when they have rolled a transaction back. With
+    /// these statements after its beginning and before its commit, the second then fails.
     const COMMIT_CHECK: [Option<&'static str>; 2];
     /// Makes a session soon give up waiting for a lock.
     const WAIT_BRIEFLY: Option<&'static str>;
@@ -98,62 +98,62 @@ pub(crate) trait Database: Driver {
     /// Lets the rest of a session read whole tables, where its settings forbid that.
     const ALLOW_SCANS: Option<&'static str> = None;
 
-    /// The condition that a column holds some text, in any letter case. `parameter` binds its `pattern`.
+    /// Returns the condition that a column holds some text, in any letter case. `parameter` binds its `pattern`.
     fn holds(column: &str, parameter: &str) -> String;
 
     fn pattern(text: &str) -> String;
 
-    /// Deletes the rows whose primary key begins with one of these. More conditions can follow.
+    /// Deletes the rows whose primary key begins with one of `ids`. More conditions can follow.
     fn delete(table: &str, column: &str, ids: &[i64]) -> String {
         format!("DELETE FROM {table} WHERE {column} {}", Self::any_of(ids))
     }
 
-    /// The statements that begin a session. The last returns `now`, `version` and `most_bytes`.
+    /// Returns the statements that begin a session. The last returns `now`, `version` and `most_bytes`.
     fn begin(mode: Mode) -> &'static [&'static str];
 
-    /// Comes before those in a session that writes, where the whole database has one lock.
+    /// Runs before the statements of `begin` in a session that writes, where the whole database has one lock.
     fn take_write_lock(_wire: &mut Wire<'_, Self>) -> impl Future<Output = Result<()>> + Send {
         std::future::ready(Ok(()))
     }
 
-    /// What to ask before each write, for a fault that the database itself would not notice.
+    /// Returns what to ask before each write, for a fault that the database itself would not notice.
     fn write_check(_pool: &Pool<Self>) -> WriteCheck {
         Box::new(|| Ok(()))
     }
 
-    /// The statements that commit a session, or else roll it back.
+    /// Returns the statements that commit a session, or else roll it back.
     fn end(_mode: Mode, commits: bool) -> &'static [&'static str] {
         if commits { &["COMMIT"] } else { &["ROLLBACK"] }
     }
 
-    /// The part of the last migration that makes a stored procedure, which a dump may leave out.
+    /// Returns the part of the last migration that makes a stored procedure, which a dump may leave out.
     fn procedure() -> Option<&'static str> {
         None
     }
 
-    /// The placeholder of a parameter, counted from 1.
+    /// Returns the placeholder of a parameter, counted from 1.
     fn parameter(number: usize) -> String {
         format!("${number}")
     }
 
-    /// What follows a column in a condition that it is one of these numbers.
+    /// Returns what follows a column in a condition that it is one of these numbers.
     fn any_of(list: &[i64]) -> String {
         format!("IN ({})", super::wire::numbers(list.iter().copied()))
     }
 
-    /// Whether it is safe to keep statements prepared on this connection.
+    /// Returns whether it is safe to keep statements prepared on this connection.
     fn may_cache(_connection: &Self::Connection) -> bool {
         true
     }
 
-    /// The options for connections of our own.
+    /// Returns the options for connections of our own.
     fn own_options(
         options: <Self::Connection as sqlx::Connection>::Options,
     ) -> <Self::Connection as sqlx::Connection>::Options {
         options
     }
 
-    /// Whether the connection is outside any transaction. It leaves one unharmed.
+    /// Returns whether the connection is outside any transaction. It leaves one unharmed.
     fn is_idle(wire: &mut Wire<'_, Self>) -> impl Future<Output = Result<bool>> + Send;
 
     /// Refuses a database that cannot hold a store, and sets up what no migration can.

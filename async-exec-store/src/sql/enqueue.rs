@@ -12,7 +12,7 @@ use super::wire::Wire;
 use crate::backend::{Purpose, Transaction};
 use crate::model::{ErrorKind, NewSignal, NewTask, Receipt, Result, StoreError};
 
-/// It is long, since a transaction that has just stored the same key is waited for.
+/// The wait is long, since a transaction that has just stored the same key is waited for.
 const PATIENCE: Duration = Duration::from_secs(30);
 /// That wait holds none of our own connections, which leases and locks need.
 const BLOCKED_PAUSE: Duration = Duration::from_millis(500);
@@ -124,7 +124,7 @@ pub(super) async fn commit<DB: Database>(
     }
 }
 
-/// Commits it, and tries again while another transaction has its task locked.
+/// Commits the signal, and tries again while another transaction has its task locked.
 pub(super) async fn commit_signal<DB: Database>(
     connections: &Connections<DB>,
     signal: &NewSignal,

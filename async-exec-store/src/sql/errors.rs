@@ -23,7 +23,7 @@ fn meaning(error: &dyn DatabaseError) -> Meaning {
             1020 | 1213 => ErrorKind::LostRace,
             1205 => ErrorKind::LockTimeout,
             1153 => ErrorKind::TooLarge,
-            // Too many connections, a shutdown, and a connection that was killed or timed out.
+            // The codes mean too many connections, a shutdown, and a connection that was killed or timed out.
             1040 | 1053 | 1927 | 4031 => ErrorKind::Unreachable,
             _ => ErrorKind::Refused,
         });

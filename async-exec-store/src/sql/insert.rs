@@ -9,7 +9,7 @@ async fn check_version<DB: Database>(wire: &mut Wire<'_, DB>) -> Result<()> {
     check_format(latest.value("version")?.unwrap_or(0))
 }
 
-/// Returns for each its id, or that of the task that stands for it.
+/// Stores the tasks, and returns for each its id, or that of the task that stands for it.
 pub(super) async fn insert_all<DB: Database>(
     wire: &mut Wire<'_, DB>,
     tasks: &[NewTask],

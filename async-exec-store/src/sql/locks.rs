@@ -19,21 +19,21 @@ pub(crate) trait LockStatements: Database {
     /// Gives runs their outcomes. It binds a list of `job`, `token`, `outcome` and `error`, and the time.
     const END_RUNS: &'static str;
 
-    /// Any text as a constant, whatever the session's settings.
+    /// Writes any text as a constant, whatever the session's settings.
     fn literal(text: &str) -> String;
 
-    /// What stands between an `INSERT` and the assignments to make if its `key` is taken.
+    /// Returns what stands between an `INSERT` and the assignments to make if its `key` is taken.
     fn upsert(key: &str) -> String;
 
     fn read(name: &str) -> String;
 
     fn create(name: &str) -> [String; 2];
 
-    /// The last of these changes a row if the change is made.
+    /// Returns the statements for a change. The last one changes a row if the change is made.
     fn change(name: &str, change: &Change) -> Vec<String>;
 }
 
-/// What a change does to the job's history, after the lock's own statements.
+/// Returns what a change does to the job's history, after the lock's own statements.
 fn history<DB: LockStatements>(name: &str, change: &Change) -> Option<String> {
     Some(match change {
         Change::Take { token, run: Some(run), .. } => {

@@ -27,9 +27,9 @@ enum Stage {
     Empty,
     Format1,
     Format2,
-    /// It has format 2, or a part of the third migration, and earlier releases refuse it.
+    /// The store has format 2, or a part of the third migration, and earlier releases refuse it.
     Fenced,
-    /// It has format 3, but has been restored without the procedure that MySQL needs.
+    /// The store has format 3, but has been restored without the procedure that MySQL needs.
     LacksProcedure,
     Current,
 }
@@ -90,7 +90,7 @@ pub(super) async fn migrate<DB: Database>(connections: &Connections<DB>) -> Resu
     }
 }
 
-/// Returns the stage that it found.
+/// Takes the next step of the migration, and returns the stage that it found.
 async fn next_step<DB: Database>(connections: &Connections<DB>) -> Result<Stage> {
     let mut loan = connections.borrow(Purpose::Write).await?;
     // Another replica's migration may keep the tables locked for that long.
@@ -145,7 +145,7 @@ async fn wait_for_old_replicas<DB: Database>(wire: &mut Wire<'_, DB>) -> Result<
     }
 }
 
-/// What start-up should tell the operator.
+/// Returns what start-up should tell the operator.
 pub(super) async fn warnings<DB: Database>(connections: &Connections<DB>) -> Result<Vec<String>> {
     let applied = match read_stage(connections).await? {
         Stage::Empty => 0,

@@ -24,7 +24,7 @@ pub(crate) trait Row: Sized {
 }
 
 pub(crate) trait Cell: Sized {
-    /// `None` if the column is null, or holds something that this type cannot.
+    /// Returns `None` if the column is null, or holds something that this type cannot.
     fn read(row: &impl Row, column: &str) -> Result<Option<Self>>;
 }
 
@@ -89,14 +89,14 @@ pub(super) const TASK_ROW: &str = "id, name, dedup_key, limit_key, waits_for, du
     is_prefetched, needs_slot, is_cancel_requested, attempts, failures, crashes, misfits, awaits, \
     parent_id, has_steps, has_undo, is_pinned, is_suspended, children, signals, wakes_on, wakes_step, fate, \
     on_dead, progress_done, progress_total, replica";
-/// Of `async_exec_schedule AS s`.
+/// These columns are read from `async_exec_schedule AS s`.
 pub(super) const SCHEDULE_ROW: &str = "s.name, revision, schedule, is_paused, s.due_at, next_tick, last_tick, \
     last_task, last_task_at, overlapped, missed, octet_length(payload) AS size, \
     (SELECT id FROM async_exec_task WHERE id = last_task) IS NOT NULL AS is_busy";
 pub(super) const SCHEDULED_CALL: &str =
     "task_name, payload, priority, limit_key, search_key, context, delay";
 
-/// The condition for a task of which nothing but its own row has to change when it succeeds.
+/// Returns the condition for a task of which nothing but its own row has to change when it succeeds.
 #[cfg(any(feature = "postgres", feature = "sqlite"))]
 pub(super) fn is_plain(is_kept: bool) -> String {
     format!(
@@ -148,7 +148,7 @@ impl FromRow for (ScheduleRow, NewTask) {
     }
 }
 
-/// A name with a time.
+/// Reads a name with a time.
 impl<T: Cell> FromRow for (String, T) {
     fn from_row(row: &impl Row) -> Result<Self> {
         Ok((row.get("name")?, row.get("time")?))
@@ -183,7 +183,7 @@ impl FromRow for DeadTask {
     }
 }
 
-/// With the id of its task.
+/// Reads a failed attempt with the id of its task.
 impl FromRow for (i64, FailedAttempt) {
     fn from_row(row: &impl Row) -> Result<Self> {
         let failure = FailedAttempt {
@@ -196,7 +196,7 @@ impl FromRow for (i64, FailedAttempt) {
     }
 }
 
-/// Its failures are read apart. `time` is when it is due, or when it ended.
+/// A task's failures are read apart. `time` is when it is due, or when it ended.
 impl FromRow for TaskRecord {
     fn from_row(row: &impl Row) -> Result<Self> {
         let (state, time): (TaskState, Option<Micros>) = (row.get("state")?, row.get("time")?);

@@ -17,7 +17,7 @@ use crate::model::{
 
 const SHOWS_AS_WAITING: &str = "is_suspended AND waits_for IS NOT NULL";
 
-/// The status of an unfinished task, as `TaskRow::status` has it. That of an ended one is its state.
+/// Returns the status of an unfinished task, as `TaskRow::status` has it. That of an ended one is its state.
 fn status(now: Micros) -> String {
     format!(
         "CASE WHEN state = 'running' THEN 'running' WHEN {SHOWS_AS_WAITING} THEN 'waiting'
@@ -62,7 +62,7 @@ impl Selection {
         DB::parameter(self.texts.len())
     }
 
-    /// With `id`, they find that task unless its search key does.
+    /// With `id`, the conditions find that task unless its search key does.
     fn text_conditions<DB: Database>(&mut self, query: &TaskQuery, id: Option<i64>) -> Vec<String> {
         let mut conditions = Vec::new();
         if let Some(key) = &query.search_key {
@@ -88,7 +88,7 @@ impl Selection {
     }
 }
 
-/// The conditions that bind no text.
+/// Returns the conditions that bind no text.
 fn state_conditions<DB: Database>(query: &TaskQuery, is_ended: bool, now: Micros) -> Vec<String> {
     let mut conditions = vec![format!("id > {} AND id < {}", query.after, query.before)];
     conditions.extend(query.state.map(|state| match state {

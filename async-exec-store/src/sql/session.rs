@@ -28,12 +28,12 @@ struct Beginning {
 by_name! { Beginning { now, version, most_bytes } }
 
 pub(crate) struct Session<DB: Database> {
-    /// It is taken away for each statement, and stays away if that fails or is dropped.
+    /// The loan is taken away for each statement, and stays away if that fails or is dropped.
     loan: Option<Loan<DB>>,
     mode: Mode,
     pub(super) patience: Duration,
     is_open: bool,
-    /// When the transaction began, once it has.
+    /// The transaction began at this time, once it has begun.
     pub(super) now: Micros,
     most_bytes: usize,
 }
@@ -71,7 +71,7 @@ impl<DB: Database> Session<DB> {
         self.send(&statements, false).await.map(as_array)
     }
 
-    /// The same, and then commits.
+    /// Runs the statements, and then commits.
     pub(super) async fn finish<const N: usize>(
         &mut self,
         statements: [&str; N],
@@ -112,8 +112,8 @@ impl<DB: Database> Session<DB> {
         Ok(replies)
     }
 
-    /// Stores these and commits. One prepared statement needs no transaction around it, which halves
-    /// the round trips of the usual call.
+    /// Stores the tasks and commits. One prepared statement needs no transaction around it, which
+    /// halves the round trips of the usual call.
     pub(super) async fn enqueue_and_commit(&mut self, tasks: &[NewTask]) -> Result<Vec<i64>> {
         let is_prepared = self.loan.as_mut().is_some_and(|loan| loan.wire(DEADLINE).may_cache);
         let is_one_statement = matches!(tasks, [task] if task.dedup_key.is_none());

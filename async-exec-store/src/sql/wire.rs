@@ -74,7 +74,7 @@ pub(crate) struct Summary {
 
 /// One of sqlx's drivers, without the many bounds that generic code would have to repeat.
 pub(crate) trait Driver: sqlx::Database<Row: Row> {
-    /// Without `params` it is sent as text, and may be several statements.
+    /// Without `params` the SQL is sent as text, and may be several statements.
     fn fetch<'c>(
         connection: &'c mut Self::Connection,
         sql: String,
@@ -147,7 +147,7 @@ pub(super) use driver;
 /// What one statement returned.
 pub(crate) struct ResultSet<DB: Driver> {
     rows: Vec<DB::Row>,
-    /// How many rows it matched.
+    /// The statement matched this many rows.
     pub(super) changed: usize,
     #[cfg_attr(not(feature = "mysql"), expect(dead_code, reason = "the others have `RETURNING`"))]
     pub(super) first_id: i64,
@@ -170,7 +170,7 @@ impl<DB: Driver> ResultSet<DB> {
         self.rows.iter().map(|row| row.get(name)).collect()
     }
 
-    /// One column of the first row, unless there is no row or it is null.
+    /// Returns one column of the first row, unless there is no row or it is null.
     pub(super) fn value<T: Cell>(&self, name: &str) -> Result<Option<T>> {
         self.rows.first().map_or(Ok(None), |row| T::read(row, name))
     }
@@ -179,9 +179,9 @@ impl<DB: Driver> ResultSet<DB> {
 /// A connection, and how statements are to be sent on it.
 pub(crate) struct Wire<'c, DB: Driver> {
     pub(super) connection: &'c mut DB::Connection,
-    /// For how long the server may be silent. A long reply may take longer, while its rows keep coming.
+    /// The server may be silent this long. A long reply may take longer, while its rows keep coming.
     pub(super) patience: Duration,
-    /// Whether a statement whose text is fixed may stay prepared.
+    /// If this is set, a statement whose text is fixed may stay prepared.
     pub(super) may_cache: bool,
     /// The longest request that the server takes.
     pub(super) most_bytes: usize,
@@ -202,7 +202,7 @@ impl<'c, DB: Driver> Wire<'c, DB> {
         self.send(sql.to_owned(), None, false).await
     }
 
-    /// The same, for when only the last reply matters.
+    /// Runs SQL of which only the last reply matters.
     pub(super) async fn ask(&mut self, sql: &str) -> Result<ResultSet<DB>> {
         self.script(sql).await?.pop().ok_or_else(|| StoreError::bad_reply("no result"))
     }
@@ -217,7 +217,7 @@ impl<'c, DB: Driver> Wire<'c, DB> {
         self.bound(sql.into_owned(), params, is_cached).await
     }
 
-    /// The same for a statement that is to stay prepared, though its text was put together.
+    /// Runs a statement that is to stay prepared, though its text was put together.
     #[cfg(feature = "mysql")]
     pub(super) async fn query_prepared(
         &mut self,
@@ -295,7 +295,7 @@ impl<'c, DB: Driver> Wire<'c, DB> {
     }
 }
 
-/// The items as JSON arrays, each of up to `bytes` or else of one item.
+/// Returns the items as JSON arrays, each of up to `bytes` or else of one item.
 pub(super) fn json_arrays(items: &[impl Serialize], bytes: usize) -> impl Iterator<Item = String> {
     let each =
         items.iter().map(|item| serde_json::to_string(item).expect("it is all text and numbers"));
@@ -316,7 +316,7 @@ pub(super) fn numbers(list: impl IntoIterator<Item = i64>) -> String {
     json[1..json.len() - 1].to_owned()
 }
 
-/// The parameters of `put_schedule`'s statements. Only the one that replaces has the last.
+/// Returns the parameters of `put_schedule`'s statements. Only the one that replaces has the last.
 pub(super) fn schedule_params<'a>(
     row: &'a ScheduleRow,
     task: &'a NewTask,
@@ -339,7 +339,7 @@ pub(super) fn schedule_params<'a>(
     params.iter().copied().chain(seen.map(Param::from)).collect()
 }
 
-/// From the replies to a usage request, in the order of its fields.
+/// Builds a `Usage` from the replies to its request, which come in the order of its fields.
 pub(super) fn usage<DB: Driver>(now: i64, replies: [ResultSet<DB>; 6]) -> Result<Usage> {
     let [revision, running, unpromoted, with_priority, oldest, newest] = replies;
     Ok(Usage {

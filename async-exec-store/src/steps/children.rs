@@ -11,7 +11,7 @@ pub(super) fn digest(call: &NewTask) -> i64 {
     i64::from_be_bytes(*hash.first_chunk().expect("a hash has 32 bytes"))
 }
 
-/// The child of each call, or `None` if the calls are not those that were stored.
+/// Returns the child of each call, or `None` if the calls are not those that were stored.
 ///
 /// A call gets the child with its digest, since a replay may list them in another order, as from a
 /// `HashSet`. The rest go by their places, since a new release may write the same call in another way.

@@ -19,7 +19,7 @@ pub(crate) struct Facts {
     pub(crate) stored_at: Option<Micros>,
     pub(crate) has_steps: bool,
     pub(crate) misfits: u32,
-    /// The store counts attempts, crashes or misfits against it.
+    /// The store counts attempts, crashes or misfits against the task.
     pub(crate) is_troubled: bool,
 }
 
@@ -97,7 +97,7 @@ impl RunContext {
         self.route.report(message, *attempt, facts)
     }
 
-    /// Its value as JSON, or why that cannot be stored.
+    /// Sets the task's value as JSON, or the reason why it cannot be stored.
     pub(crate) fn set_value(&self, value: Result<String, String>) {
         self.state().value = Some(value);
     }
@@ -106,7 +106,7 @@ impl RunContext {
         self.state().value.take()
     }
 
-    /// For a run that has ended as [`EarlyEnd::Suspended`].
+    /// Takes the outcome of a run that has ended as [`EarlyEnd::Suspended`].
     pub(crate) fn take_suspension(&self) -> Outcome {
         match self.state().halt.take() {
             Some(Halt::Suspend(outcome)) => outcome,
@@ -122,7 +122,7 @@ impl RunContext {
         self.state().progress
     }
 
-    /// The progress that is to be stored now.
+    /// Returns the progress that is to be stored now.
     pub(crate) fn new_progress(&self) -> Option<[i64; 2]> {
         let state = self.state();
         let may_write = state.open_step.as_ref().is_none_or(|step| !step.is_transaction);

@@ -48,7 +48,7 @@ impl Journal {
         Ok(())
     }
 
-    /// It waits out an outage.
+    /// Loads the task's steps and children, and waits out an outage.
     pub(super) async fn load(&self, task: i64) -> (Vec<StepRow>, Vec<ChildRow>) {
         let mut pauses = Pauses::default();
         loop {
@@ -61,12 +61,12 @@ impl Journal {
         }
     }
 
-    /// It waits out an outage, since a step's work would else be done again. So it fails only for a write
-    /// that the server will never take, and never answers [`Written::Locked`].
+    /// A write waits out an outage, since a step's work would else be done again. So it fails only
+    /// for a write that the server will never take, and never answers [`Written::Locked`].
     pub(super) async fn write(self: &Arc<Self>, write: StepWrite) -> Result<Written> {
         let (write, mut pauses) = (Arc::new(write), Pauses::default());
         loop {
-            // Apart, since whoever sends a batch must go on even if its own run is dropped or held back.
+            // The send runs apart, since whoever sends a batch must go on even if its own run is dropped or held back.
             let sent = tokio::spawn(Arc::clone(self).send(Arc::clone(&write))).await;
             let sent = sent.map_err(StoreError::bad_reply).flatten();
             let why = match sent {

@@ -20,19 +20,19 @@ use crate::model::{
     StepChange, StepKind, StepRow, StepState, StepWrite, Wake, Written, misfit_wait,
 };
 
-/// Of all of a task's step values and `undo` calls, since each run loads them.
+/// A task's step values and `undo` calls may total this much, since each run loads them.
 const MOST_BYTES: usize = 64 << 20;
 
 pub(crate) struct Replay {
     run: Arc<RunContext>,
-    /// The stored steps that it has not come to.
+    /// The replay has not come to these stored steps yet.
     stored: HashMap<String, StepRow>,
-    /// By step.
+    /// The children are keyed by the number of their step.
     children: HashMap<u32, Vec<ChildRow>>,
     passed: HashSet<String>,
-    /// What `changed` has answered, by name.
+    /// `changed` has given these answers, by name.
     changes: HashMap<String, bool>,
-    /// The highest number that it has come to, and the highest there is.
+    /// The highest step number that the replay has come to, and the highest there is.
     position: u32,
     last: u32,
     bytes: usize,
@@ -124,7 +124,7 @@ impl Replay {
         self.count(step, "ERROR");
     }
 
-    /// The step as it is stored, or a new one. Unless it is done, it is open from here on.
+    /// Returns the step as it is stored, or a new one. Unless it is done, it is open from here on.
     pub(crate) async fn enter(&mut self, name: String, kind: StepKind) -> StepRow {
         let stored = self.stored.remove(&name);
         let is_new = stored.is_none();
@@ -171,7 +171,7 @@ impl Replay {
         }
     }
 
-    /// Before a step's work, or a cursor's next page. This is where a shutdown stops the task.
+    /// Runs before a step's work or a cursor's next page. This is where a shutdown stops the task.
     pub(crate) async fn open(&mut self, step: &StepRow) {
         let is_halted = self.run.state().halt.is_some();
         if is_halted || self.must_stop || should_stop() {
@@ -216,7 +216,7 @@ impl Replay {
         }
     }
 
-    /// Before work whose effects need undoing, or that stores its step by itself.
+    /// Runs before work whose effects need undoing, or that stores its step by itself.
     pub(crate) async fn begin(&mut self, step: &StepRow, has_undo: bool, is_transaction: bool) {
         let has_steps = self.run.facts.has_steps || self.run.state().has_advanced;
         if has_undo || (is_transaction && !has_steps) {
@@ -239,7 +239,7 @@ impl Replay {
         self.close(step).await;
     }
 
-    /// For a step that the user's transaction has stored.
+    /// Notes a step that the user's transaction has stored.
     pub(crate) async fn committed(&mut self, step: &StepRow) {
         if self.run.facts.is_troubled && !self.run.state().has_advanced {
             self.write(step, StepChange::Advance).await;

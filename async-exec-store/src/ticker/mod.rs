@@ -23,9 +23,9 @@ const PAGE: usize = 1000;
 const BATCH: usize = 100;
 /// The payloads of a batch pass through this process.
 const BATCH_BYTES: usize = 2 << 20;
-/// For schedules that other processes have stored or changed.
+/// The ticker polls this often for schedules that other processes have stored or changed.
 const LOOK_EVERY: Duration = Duration::from_secs(1);
-/// A tick that waits for the last task polls again after a quarter of that task's age, within these.
+/// A tick that waits for the last task polls again after a quarter of that task's age, within these bounds.
 const HOLD: [Duration; 2] = [Duration::from_millis(100), Duration::from_secs(60)];
 /// Thousands of schedules may skip at once.
 const SKIPS_LOGGED_EVERY: Duration = Duration::from_secs(1);
@@ -199,7 +199,7 @@ struct Due {
 /// What this replica did of one page.
 struct Share {
     won: usize,
-    /// It tried every batch.
+    /// The replica tried every batch.
     is_whole: bool,
 }
 

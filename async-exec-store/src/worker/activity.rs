@@ -55,7 +55,7 @@ pub(super) struct ActivityReporter<'a> {
     tallies: &'a Tallies,
     id: i64,
     since: Micros,
-    /// One for each task.
+    /// Each task has one row.
     totals: Vec<ActivityRow>,
     is_stored: bool,
 }

@@ -20,46 +20,46 @@ use crate::steps::RunContext;
 const RECORDED_WITHIN: Duration = Duration::from_millis(10);
 /// After this, a claimed task that has not begun goes back for another replica to take.
 const LONGEST_WAIT: Duration = MOMENT.saturating_mul(3);
-/// Longer than any task waits after a replica could not decode it.
+/// This is longer than any task waits after a replica could not decode it.
 const MISFIT_REMEMBERED: Duration = Duration::from_secs(330);
 
 pub(super) struct Claims {
     state: Mutex<State>,
-    /// Each wakes one loop: the dispatcher, the starter, the recorder, the lender and the unwinder.
+    /// Each of these signals wakes one loop: the dispatcher, the starter, the recorder, the lender and the unwinder.
     pub(super) may_claim: Notify,
     pub(super) may_start: Notify,
     pub(super) may_record: Notify,
     pub(super) may_lend: Notify,
     pub(super) may_unwind: Notify,
-    /// The lender holds it while a claim of its own is on its way.
+    /// The lender holds this lock while a claim of its own is on its way.
     pub(super) lending: tokio::sync::Mutex<()>,
-    /// Whether there may be a claim to renew.
+    /// This is true while there may be a claim to renew.
     any_held: tokio::sync::watch::Sender<bool>,
 }
 
 #[derive(Default)]
 pub(super) struct State {
-    /// Claimed, and not yet in their executor. By falling priority, and then as they were claimed.
+    /// These claimed tasks are not yet in their executor. They go by falling priority, and then as they were claimed.
     pub(super) waiting: Vec<(Origin, VecDeque<Claimed>)>,
-    /// By task, the runs that took well under a moment. Slower ones say nothing of when the next
-    /// will end.
+    /// Each task's pace counts the runs that took well under a moment. Slower ones say nothing of
+    /// when the next will end.
     pub(super) quick_runs: Vec<Pace>,
-    /// In an executor, begun or not.
+    /// These tasks are in an executor, begun or not.
     pub(super) running: HashMap<Claim, Running>,
     /// The outcomes that the recorder has not taken yet, each with the index of its task.
     pub(super) reports: Vec<(usize, Report)>,
-    /// For how much longer each of these counts against its task's rate.
+    /// Each claim counts against its task's rate for this much longer.
     pub(super) starts: Vec<(Claim, Duration)>,
-    /// Tasks, by index, whose limits may have room once those two are recorded.
+    /// The limits of these tasks, by index, may have room once `reports` and `starts` are recorded.
     pub(super) releasing: HashSet<usize>,
     /// Tasks, by index, of which some have waited too long and are on their way back, with how often
     /// that has happened. No more of them start meanwhile, since those would pass the others.
     pub(super) returning: HashMap<usize, u64>,
     /// Claims whose outcome the store does not have yet, with when they were last renewed.
     pub(super) unrecorded: HashMap<Claim, Instant>,
-    /// When each outcome came that the recorder still owes, the oldest first.
+    /// The outcomes that the recorder still owes came at these times, the oldest first.
     end_times: VecDeque<Instant>,
-    /// Tasks, by index, of which it could not decode one, with when that is due again at the latest.
+    /// For each task, by index, of which a call did not decode, this says when the call is due again at the latest.
     pub(super) misfits: HashMap<usize, Instant>,
     pub(super) hints: Hints,
     pub(super) is_stopping: bool,
@@ -70,13 +70,13 @@ pub(super) struct State {
 /// What the dispatcher has yet to hear of.
 #[derive(Default)]
 pub(super) struct Hints {
-    /// Tasks, by index, that may have new work in their usual queue.
+    /// These tasks, by index, may have new work in their usual queue.
     pub(super) enqueued: HashSet<usize>,
-    /// Tasks, by index, whose limits may have room.
+    /// The limits of these tasks, by index, may have room.
     pub(super) released: HashSet<usize>,
-    /// Tasks, by index, that have work under this limit key, wherever in its queue.
+    /// These tasks, by index, have work under this limit key, wherever in its queue.
     pub(super) keys: Vec<(usize, String)>,
-    /// Tasks, by index, of which some are back in their queues, behind the cursors.
+    /// These tasks, by index, have calls that are back in their queues, behind the cursors.
     pub(super) returned: HashSet<usize>,
     /// Anything may have changed.
     pub(super) wants_poll: bool,
@@ -90,17 +90,17 @@ pub(super) struct Origin {
     pub(super) is_suspect: bool,
     pub(super) priority: i64,
     pub(super) has_limits: bool,
-    /// The window of the rate that it counts against, until the store is to be told when it began.
+    /// The window of the rate that the claim counts against, until the store is to be told when it began.
     pub(super) window: Option<Duration>,
-    /// When the store was asked, by our clock and by the store's.
+    /// The store was asked at this time, by our clock and by the store's.
     pub(super) asked: Instant,
     pub(super) store_time: Micros,
-    /// When it goes back unless it has begun. `None` if it waits for as long as that takes.
+    /// The task goes back at this time unless it has begun. With `None` it waits for as long as that takes.
     pub(super) start_by: Option<Instant>,
 }
 
 impl Origin {
-    /// For tasks that were `asked` for at this time, by our clock and by the store's.
+    /// Makes the origin of tasks that were `asked` for at this time, by our clock and by the store's.
     pub(super) fn new(
         (task, own): (usize, &Task),
         lease: Duration,
@@ -108,7 +108,7 @@ impl Origin {
         (asked, store_time): (Instant, Micros),
         claimed: &[Claimed],
     ) -> Self {
-        // One that lacks its limit key is only claimed to be given that.
+        // A task that lacks its limit key is only claimed to be given that.
         let is_counted = own.definition.limit_by.is_none()
             || claimed.iter().any(|task| task.limit_key.is_some());
         Self {
@@ -124,7 +124,7 @@ impl Origin {
         }
     }
 
-    /// It waits for a slot for as long as that takes, or as its start counts against a rate.
+    /// Has the task wait for a slot for as long as that takes, or as its start counts against a rate.
     pub(super) fn in_line(self, lease: Duration) -> Self {
         Self { start_by: self.window.map(|_| Instant::now() + lease / 2), ..self }
     }
@@ -133,9 +133,9 @@ impl Origin {
 pub(super) struct Running {
     pub(super) origin: Origin,
     pub(super) began: Option<Instant>,
-    /// When the claim was last known to have a whole lease left. `None` once it is gone.
+    /// The claim was last known to have a whole lease left at this time. It is `None` once the claim is gone.
     pub(super) renewed: Option<Instant>,
-    /// It is absent for the moment that the executor takes to accept the task.
+    /// This handle is absent for the moment that the executor takes to accept the task.
     pub(super) started: Option<Arc<Started>>,
     pub(super) context: Arc<RunContext>,
 }
@@ -149,7 +149,7 @@ impl State {
         self.waiting.iter().flat_map(|(_, tasks)| tasks).any(|task| task.id == id)
     }
 
-    /// Whether the task is running here, or has an outcome on its way from here.
+    /// Returns whether the task is running here, or has an outcome on its way from here.
     pub(super) fn holds(&self, id: i64) -> bool {
         self.running.keys().chain(self.unrecorded.keys()).any(|claim| claim.id == id)
     }
@@ -158,7 +158,7 @@ impl State {
         self.running.values().find(|run| run.origin.is_suspect)
     }
 
-    /// How many more tasks may start. None may while `concurrency` outcomes are overdue.
+    /// Returns how many more tasks may start. None may while `concurrency` outcomes are overdue.
     pub(super) fn free_slots(&self, concurrency: usize) -> usize {
         match self.end_times.get(concurrency - 1) {
             Some(ended) if ended.elapsed() > RECORDED_WITHIN => 0,
@@ -166,12 +166,12 @@ impl State {
         }
     }
 
-    /// Whether a slot is free, with nothing in line for it, and yet no task may start.
+    /// Returns whether a slot is free, with nothing in line for it, and yet no task may start.
     pub(super) fn waits_only_for_recorder(&self, concurrency: usize) -> bool {
         self.running.len() < concurrency && self.waiting() == 0 && self.free_slots(concurrency) == 0
     }
 
-    /// Whether no further outcome will come.
+    /// Returns whether no further outcome will come.
     pub(super) fn is_settled(&self) -> bool {
         self.is_closed && self.waiting() + self.running.len() + self.reports.len() == 0
     }
@@ -222,7 +222,7 @@ impl Claims {
         drop(self.any_held.subscribe().wait_for(|&any| any).await);
     }
 
-    /// Returns whether it may: a process that was frozen may have lost its place under the limits.
+    /// Returns whether the task may begin: a process that was frozen may have lost its place under the limits.
     pub(super) fn begin(&self, claim: Claim, lease: Duration) -> bool {
         let (mut state, now) = (self.state(), Instant::now());
         let run = state.running.get_mut(&claim).filter(|run| {
@@ -233,7 +233,7 @@ impl Claims {
         run.map(|run| run.began = Some(now)).is_some()
     }
 
-    /// Its window begins now.
+    /// Begins the claim's rate window now.
     pub(super) fn count_start(&self, claim: Claim) {
         let mut state = self.state();
         let Some(Running { origin, .. }) = state.running.get_mut(&claim) else { return };
@@ -243,7 +243,7 @@ impl Claims {
         self.may_record.notify_one();
     }
 
-    /// For a claim that is not, or no longer, waiting.
+    /// Ends a claim that is not, or no longer, waiting.
     pub(super) fn end(&self, origin: &Origin, id: i64, outcome: Outcome) {
         let claim = Claim { id, token: origin.token };
         let (mut state, now) = (self.state(), Instant::now());
@@ -292,7 +292,7 @@ impl Claims {
         tasks.iter().for_each(|task| self.end(origin, task.id, Outcome::HandedBack));
     }
 
-    /// The claims that were last renewed at least this long ago. No waiting one gets that old.
+    /// Returns the claims that were last renewed at least this long ago. No waiting one gets that old.
     pub(super) fn older_than(&self, age: Duration) -> Vec<Claim> {
         let state = self.state();
         let running = state.running.iter().filter_map(|(claim, run)| Some((*claim, run.renewed?)));
@@ -300,7 +300,7 @@ impl Claims {
         held.filter_map(|(claim, renewed)| (renewed.elapsed() >= age).then_some(claim)).collect()
     }
 
-    /// The ids of those whose task is at work.
+    /// Returns the ids of the claims whose task is at work.
     pub(super) fn begun(&self, claims: &[Claim]) -> Vec<i64> {
         let state = self.state();
         let has_begun =

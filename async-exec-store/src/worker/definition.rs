@@ -34,7 +34,7 @@ pub struct DurableDef {
     pub ignored: &'static [&'static str],
     pub on_dead: Option<Decode<NewTask>>,
     pub shape: fn() -> Shape,
-    /// It also encodes the arguments again.
+    /// This function also encodes the arguments again.
     pub decode: Decode<(Attempt, Arguments)>,
 }
 
@@ -47,7 +47,7 @@ pub struct DeclaredEntry(pub &'static DurableDef);
 
 inventory::collect!(DeclaredEntry);
 
-/// Those with a body, and then those that are only declared.
+/// Returns the tasks with a body, and then those that are only declared.
 pub(crate) fn all_definitions() -> impl Iterator<Item = &'static DurableDef> {
     let declared = inventory::iter::<DeclaredEntry>().map(|entry| entry.0);
     inventory::iter::<DurableEntry>().map(|entry| entry.0).chain(declared)
@@ -64,7 +64,7 @@ pub struct Shape {
 }
 
 impl Shape {
-    /// All that a declaration and its body must agree on.
+    /// Returns all that a declaration and its body must agree on.
     pub(crate) fn contract(mut self) -> String {
         self.arguments.sort_unstable();
         let arguments =
@@ -77,7 +77,7 @@ impl Shape {
 /// Where a limit key or a search key comes from.
 #[derive(Clone, Copy)]
 pub enum KeySource {
-    /// All the names under which it may be stored.
+    /// The key is an argument, which may be stored under any of these names.
     Argument(&'static [&'static str]),
     /// Makes a payload whose one argument is the field.
     Field(Decode<String>),
@@ -107,7 +107,7 @@ impl KeySource {
 pub(crate) struct Retentions(Arc<RwLock<HashMap<&'static str, Duration>>>);
 
 impl Retentions {
-    /// They are as the attributes have them, until an instance has read its settings.
+    /// The retentions are as the attributes have them, until an instance has read its settings.
     pub(crate) fn new() -> Self {
         let written = inventory::iter::<DurableEntry>().filter_map(|DurableEntry(task)| {
             let text = match task.signature.options.iter().find(|(name, _)| *name == "retention")?.1
@@ -145,7 +145,7 @@ impl Task {
         self.admission.cluster_limit.is_some() || self.admission.rate_limit.is_some()
     }
 
-    /// The priority of a call, which may have one of its own.
+    /// Returns the priority of a call, which may have one of its own.
     pub(super) fn priority(&self, own: Option<i64>) -> i64 {
         own.unwrap_or(self.admission.priority.into())
     }

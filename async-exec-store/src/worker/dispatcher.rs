@@ -18,16 +18,16 @@ use crate::backend::Purpose;
 use crate::model::units::{LONGEST_IDLE, micros, random_id};
 use crate::model::{Admits, BATCH, Batch, ClaimRequest, Poll, Position, Result};
 
-/// How long a suspect runs before other tasks are claimed beside it.
+/// A suspect runs this long before other tasks are claimed beside it.
 const HEAD_START: Duration = Duration::from_secs(1);
-/// Keys at their limits can take long to look through. After claims have got nothing for this long,
+/// Keys at their limits can take long to search. After claims have got nothing for this long,
 /// priorities give way until one gets something.
 const LONGEST_SEARCH: Duration = MOMENT;
-/// For how long a poll's list of paused names may be relied on, whatever the poll interval.
+/// A poll's list of paused names may be relied on for this long, whatever the poll interval.
 const PAUSES_HOLD_FOR: Duration = Duration::from_millis(1250);
-/// How late a replica promotes the tasks of a name of which it could not decode some.
+/// A replica promotes the tasks of a name this much later if it could not decode some of them.
 const DEFERENCE: Duration = Duration::from_millis(250);
-/// The length of the payloads of one claim.
+/// The payloads of one claim may total this much.
 const MOST_BYTES: usize = 2 << 20;
 
 /// The queue to claim from next.
@@ -41,24 +41,24 @@ struct Choice {
 pub(super) struct Dispatcher<'a> {
     worker: &'a Worker,
     commits: LocalCommits,
-    /// How many tasks were running when it last read those.
+    /// This many tasks were running when the dispatcher last read its hints.
     running_at_hints: usize,
     queues: Vec<QueueState>,
-    /// By task, when the time of the first delayed one comes.
+    /// Each task's first delayed call comes due at this time.
     promotions: Vec<Due>,
     claims_made: u64,
-    /// When it last chose. The queues that were due by then had no room.
+    /// The dispatcher last chose at this time. The queues that were due by then had no room.
     chosen_at: Instant,
     /// The length of the payloads that one claim may take. It shrinks while claims get no answer.
     bytes: usize,
-    /// When to come back to a queue that is due, and had no room.
+    /// The dispatcher comes back at this time to a queue that is due, and had no room.
     recheck_at: Option<Instant>,
-    /// Since when one claim after the other has got nothing.
+    /// Every claim since this time has got nothing.
     searching_since: Option<Instant>,
     last_poll: Poll,
     next_poll: Instant,
     wants_poll: bool,
-    /// When the last poll gets too old, unless the store announces everything.
+    /// The last poll gets too old at this time, unless the store announces everything.
     pauses_expire: Option<Instant>,
 }
 
@@ -123,7 +123,7 @@ impl<'a> Dispatcher<'a> {
         }
     }
 
-    /// When to go on if nothing happens before, or `None` for at once.
+    /// Returns when to go on if nothing happens before, or `None` for at once.
     fn next_step(&self) -> Option<Instant> {
         if self.wants_poll {
             return None;
@@ -139,7 +139,7 @@ impl<'a> Dispatcher<'a> {
         Some(times.fold(self.next_poll, Instant::min)).filter(|&next| next > Instant::now())
     }
 
-    /// Brings what it knows of the queues up to date.
+    /// Brings what the dispatcher knows of the queues up to date.
     async fn poll_if_due(&mut self) -> Result<()> {
         let (worker, now) = (self.worker, Instant::now());
         for (task, due) in worker.tasks.iter().zip(&mut self.promotions) {
@@ -237,8 +237,8 @@ impl<'a> Dispatcher<'a> {
         Ok(())
     }
 
-    /// The first queue that is due and has room. A task that ends meanwhile would give its slot to a
-    /// later one, out of turn, so then it chooses again. None starts meanwhile, which bounds that.
+    /// Returns the first queue that is due and has room. A task that ends meanwhile would give its slot to a later one,
+    /// out of turn, so then it chooses again. None starts meanwhile, which bounds that.
     fn choose(&mut self, now: Instant) -> Option<Choice> {
         let claims = &self.worker.claims;
         loop {
@@ -370,7 +370,7 @@ impl<'a> Dispatcher<'a> {
 async fn claim_first(worker: &Worker, queue: &mut QueueState, mut order: Order) -> Result<Batch> {
     let task = &worker.tasks[queue.task];
     if task.definition.limit_by.is_some() && queue.needs == Admits::Untroubled {
-        // These are only given their keys, which takes no slot.
+        // These tasks are only given their keys, which takes no slot.
         let count = queue.cursor.map_or(order.count, |_| BATCH);
         order = Order { count, is_prefetch: true, admits: Admits::Untroubled, ..order };
     }

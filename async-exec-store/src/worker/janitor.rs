@@ -16,7 +16,7 @@ struct Janitor<'a> {
     worker: &'a Worker,
     /// A role that may not delete, or a foreign key, makes pruning pause until then.
     next_prune: Instant,
-    /// It shrinks while pruning gets no answer in time, as for tasks with very many steps.
+    /// The batch shrinks while pruning gets no answer in time, as for tasks with very many steps.
     batch_size: usize,
     warner: Warner,
 }

@@ -24,16 +24,16 @@ const LONGEST_COMMIT: Micros = 10_000_000;
 
 pub(super) struct KeyTurns {
     turns: VecDeque<String>,
-    /// For each of those, a place before which it has no task without a priority. While an old
-    /// transaction is open, looking from there saves walking past all that the key has run.
+    /// Each known key has a place before which it has no task without a priority. While an old
+    /// transaction is open, reading from there saves walking past all that the key has run.
     cursors: HashMap<String, Position>,
     resting: HashSet<String>,
     wake_ups: BTreeSet<(Micros, String)>,
-    /// When the first key is free that there was no room to remember.
+    /// The first key that there was no room to remember is free at this time.
     sweep_at: Option<Micros>,
     /// The sweep has passed the keys up to this one.
     swept: String,
-    /// How often it must reach the last key before it may slow down.
+    /// The sweep must reach the last key this often before it may slow down.
     laps: u8,
     is_review_due: bool,
     expects_arrivals: bool,
@@ -72,7 +72,7 @@ impl KeyTurns {
         self.cursors.values_mut().for_each(|cursor| *cursor = Position::START);
     }
 
-    /// How many of the newest tasks to read, and since when.
+    /// Returns how many of the newest tasks to read, and since when.
     pub(super) fn arrivals_wanted(&self) -> (usize, Micros) {
         (if self.expects_arrivals { SHORT_PAGE } else { 0 }, self.arrivals_read_at - LONGEST_COMMIT)
     }
@@ -88,7 +88,7 @@ impl KeyTurns {
         self.arrivals_read_at = now;
     }
 
-    /// After which key to read a page, and how long, if one is wanted.
+    /// Returns after which key to read a page, and how long, if one is wanted.
     pub(super) fn page_wanted(&self, running: usize) -> Option<(&str, usize)> {
         let size = if self.laps > 0 { LONG_PAGE } else { SHORT_PAGE };
         ((self.laps > 0 || self.is_review_due) && self.turns.len() < MOST_KNOWN + running)
@@ -139,7 +139,7 @@ impl KeyTurns {
         self.turns.iter()
     }
 
-    /// `None` if the key is resting or unknown.
+    /// Returns `None` if the key is resting or unknown.
     pub(super) fn cursor(&self, key: &str) -> Option<Position> {
         self.cursors.get(key).copied()
     }

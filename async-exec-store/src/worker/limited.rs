@@ -32,7 +32,7 @@ use crate::model::{
 };
 
 pub(super) const PROMOTED_AT_ONCE: usize = 1000;
-/// How many keys a poll asks about at the least, since some may turn out to have nothing.
+/// A poll asks about at least this many keys, since some may turn out to have nothing.
 const FEWEST_KEYS: usize = 16;
 
 /// What the dispatcher wants of a claim. The fields are those of a `ClaimRequest`.
@@ -51,7 +51,7 @@ pub(super) struct Order {
 struct Candidates {
     /// For each key in turn, the tasks that it has room for, in order.
     lines: Vec<Vec<QueuedTask>>,
-    /// When to poll again if nothing is claimed.
+    /// If nothing is claimed, the next poll is at this time.
     again_at: Option<Micros>,
 }
 
@@ -141,7 +141,7 @@ pub(super) async fn claim(worker: &Worker, queue: &mut QueueState, order: Order)
 pub(super) struct Wanted {
     pub(super) id: i64,
     pub(super) limit_key: Option<String>,
-    /// A run lends it its own place under `cluster_limit`.
+    /// A run lends the task its own place under `cluster_limit`.
     pub(super) has_place: bool,
 }
 
@@ -151,8 +151,8 @@ impl Wanted {
     }
 }
 
-/// Claims these as far as the limits allow, if it has any. For one that needs a place under them, it claims
-/// the first of that line. Returns the store's time, and each task with the position of the one that it stands for.
+/// Claims the wanted tasks as far as any limits allow. For one that needs a place under them, it claims the first of
+/// that line. Returns the store's time, and each task with the position of the one that it stands for.
 pub(super) async fn claim_wanted(
     worker: &Worker,
     task: &Task,
@@ -225,7 +225,7 @@ pub(super) async fn claim_wanted(
     Ok((usage.now, claimed.collect()))
 }
 
-/// The tasks that a claim admits, by priority and then in turn. Also what it would have to admit for the others.
+/// Returns the tasks that a claim admits, by priority and then in turn, and what it must admit for the others.
 fn choose(lines: Vec<Vec<QueuedTask>>, task: &Task, admits: Admits) -> (Vec<QueuedTask>, Admits) {
     let (mut chosen, mut needs) = (Vec::new(), Admits::default());
     for line in lines {
@@ -290,8 +290,8 @@ async fn read_usage(
     }
 }
 
-/// The earliest place of a task without a priority. No task of their key comes to lie before it, unless
-/// it is committed late or is still to be promoted.
+/// Returns the earliest place of a task without a priority. No task of their key comes to lie
+/// before it, unless it is committed late or is still to be promoted.
 fn first_place<'a>(tasks: impl IntoIterator<Item = &'a QueuedTask>, usage: &Usage) -> Position {
     let first =
         tasks.into_iter().filter(|task| task.priority.is_none()).map(QueuedTask::position).min();
@@ -316,7 +316,7 @@ async fn starts(
         .collect())
 }
 
-/// For limits that all of a name's tasks share. Their one line has the empty key.
+/// Polls under limits that all of a name's tasks share. Their one line has the empty key.
 async fn look_in_line(
     session: &mut dyn TaskSession,
     task: &Task,

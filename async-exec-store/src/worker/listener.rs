@@ -11,8 +11,8 @@ use tokio::time::{sleep, timeout};
 
 use super::shared::Worker;
 
-/// After a notification. Transactions that commit beside the one that sent it send none of their own,
-/// and end soon after it: the second wait is for a slow disk.
+/// These polls follow a notification. Transactions that commit beside the one that sent it send
+/// none of their own, and end soon after it: the second wait is for a slow disk.
 const FURTHER_POLLS: [Duration; 2] = [Duration::from_millis(15), Duration::from_millis(150)];
 
 /// A worker that falls further behind than this many announcements polls instead.
@@ -21,7 +21,7 @@ const BUFFERED: usize = 256;
 /// The name of a task that is in its usual queue, or `None` for anything else.
 pub(crate) type Announcement = Option<Cow<'static, str>>;
 
-/// There is one for the process, since a transaction does not know which store it writes to.
+/// There is one channel for the process, since a transaction does not know which store it writes to.
 static ANNOUNCEMENTS: LazyLock<broadcast::Sender<Announcement>> =
     LazyLock::new(|| broadcast::Sender::new(BUFFERED));
 
@@ -49,7 +49,7 @@ impl LocalCommits {
         }
     }
 
-    /// Waits for the next, and makes a hint of it.
+    /// Waits for the next commit, and makes a hint of it.
     pub(super) async fn hear(&mut self, worker: &Worker) {
         match self {
             Self::Watched([changes, clock_changes]) => tokio::select! {
@@ -60,7 +60,7 @@ impl LocalCommits {
         }
     }
 
-    /// Makes hints of those that have come, and returns whether there were any.
+    /// Makes hints of the commits that have come, and returns whether there were any.
     pub(super) fn catch_up(&mut self, worker: &Worker) -> bool {
         let mut count = 0;
         // Tokio's budget must not hide one, and a stream of them must not keep it here.

@@ -72,9 +72,9 @@ use crate::backend::{Backend, Writes};
 use crate::model::units::random_id;
 use crate::steps::Journal;
 
-/// How long outcomes may take to be recorded once the drain is over.
+/// Outcomes may take this long to be recorded once the drain is over.
 const FINAL_RECORDING: Duration = Duration::from_millis(1500);
-/// How long a shutdown waits for the last report of activity.
+/// A shutdown waits this long for the last report of activity.
 const FINAL_ACTIVITY: Duration = Duration::from_millis(500);
 
 impl Worker {
@@ -98,7 +98,7 @@ impl Worker {
         self.tasks.iter().any(|task| task.name() == name)
     }
 
-    /// The runs that have no timeout, each with its task's name and id and for how long it has been going.
+    /// Returns the runs that have no timeout, each with its task's name and id and for how long it has been going.
     pub(crate) fn unbounded_runs(&self) -> Vec<(String, i64, Duration)> {
         let state = self.claims.state();
         let runs = state.running.iter().filter_map(|(claim, run)| {

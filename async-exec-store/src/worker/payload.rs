@@ -13,10 +13,10 @@ use super::decode::decoded;
 use super::definition::{Attempt, DurableDef};
 
 const DECOY: &str = "async-exec decoy";
-/// Of the fields beside one, so many tell objects of different kinds apart.
+/// This many of a field's neighbours are used to tell objects of different kinds apart.
 const MOST_NEIGHBOURS: usize = 64;
 
-/// For an enqueue: this release must make the same call of the payload again.
+/// Checks, for an enqueue, that this release makes the same call of the payload again.
 pub(crate) fn check_read_back(payload: &str, task: &DurableDef) -> Result<(), String> {
     let encode_again = || decoded(payload, task.decode)?.1.finish();
     let again = encode_again()?;
@@ -33,7 +33,7 @@ pub(crate) fn check_read_back(payload: &str, task: &DurableDef) -> Result<(), St
         .map_or(Ok(()), |name| Err(format!("argument `{name}` would arrive as another value")))
 }
 
-/// The arguments, with each list sorted, since a set writes its items in any order.
+/// Returns the arguments, with each list sorted, since a set writes its items in any order.
 fn unordered(payload: &str) -> BTreeMap<String, Value> {
     fn sort(value: &mut Value) {
         match value {

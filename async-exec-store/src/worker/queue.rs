@@ -11,7 +11,7 @@ use super::shared::BackOff;
 use crate::model::units::{Micros, duration};
 use crate::model::{Admits, Batch, Claimed, Position, QueueId, QueuedTask};
 
-/// The length of the payloads of one queue that may wait for a slot.
+/// The payloads of one queue that wait for a slot may total this much.
 const MOST_WAITING_BYTES: usize = 4 << 20;
 
 /// When something is next worth a try. That is put off while others keep its rows locked.
@@ -52,35 +52,35 @@ impl Due {
 pub(super) struct QueueState {
     pub(super) task: usize,
     pub(super) id: QueueId,
-    /// A call without a priority goes here, so an announcement of its name needs no poll.
+    /// A call without a priority goes here, so an announcement of the call's name needs no poll.
     is_usual: bool,
-    /// It has these if it is claimed under limits. It then has the calls with a priority too.
+    /// A queue has key turns if it is claimed under limits. It then has the calls with a priority too.
     pub(super) keys: Option<KeyTurns>,
-    /// The priority of its first task.
+    /// The queue's first task has this priority.
     pub(super) priority: i64,
-    /// What a claim must admit to take that task.
+    /// A claim must admit this to take the first task.
     pub(super) needs: Admits,
     pub(super) is_paused: bool,
     pub(super) due: Due,
-    /// Where its first task was at the last poll, if that was due.
+    /// The queue's first task was here at the last poll, if that task was due.
     first: Option<Position>,
-    /// Where the next claim begins. It is set only in a backlog, since a task can be committed behind
-    /// it. A poll finds such a task, and so does the claim from the start that ends each backlog.
+    /// The next claim begins here. The cursor is set only in a backlog, since a task can be committed behind it. A poll
+    /// finds such a task, and so does the claim from the start that ends each backlog.
     pub(super) cursor: Option<Position>,
     pub(super) is_in_backlog: bool,
-    /// Among queues of one priority, the lowest of these has the next turn.
+    /// Among queues of one priority, the one with the lowest number has the next turn.
     pub(super) turn: u64,
-    /// When its last claim was made, if that got nothing.
+    /// The queue's last claim was made at this time, and got nothing.
     pub(super) missed_at: Option<Instant>,
-    /// The length of the largest payload of its last claim.
+    /// The largest payload of the queue's last claim was this long.
     payload_size: usize,
-    /// Since when other work has filled its executor, while no replica has taken its first task.
+    /// Since this time other work has filled the queue's executor, while no replica has taken its first task.
     pub(super) crowded_out_since: Option<Instant>,
     pub(super) turnover: Turnover,
 }
 
 impl QueueState {
-    /// The queues of all these tasks. Those of calls without a priority have the first turns.
+    /// Returns the queues of all these tasks. Those of calls without a priority have the first turns.
     pub(super) fn all(tasks: &[Task]) -> Vec<Self> {
         let kinds = [(false, false), (true, false), (false, true)];
         let queues = kinds.into_iter().flat_map(|(is_keyed, has_priority)| {
@@ -110,7 +110,7 @@ impl QueueState {
         queues.collect()
     }
 
-    /// From when it is worth a claim.
+    /// Returns the time from which the queue is worth a claim.
     pub(super) fn due_at(&self) -> Option<Instant> {
         self.due.time().filter(|_| !self.is_paused)
     }
@@ -119,12 +119,12 @@ impl QueueState {
         self.due_at().is_some_and(|due| due <= now)
     }
 
-    /// How many may be held at once, if they are as large as the last.
+    /// Returns how many may be held at once, if they are as large as the last.
     pub(super) fn most_by_size(&self) -> usize {
         MOST_WAITING_BYTES / self.payload_size.max(1)
     }
 
-    /// A task of its name has been stored.
+    /// Notes that a task of the queue's name has been stored.
     pub(super) fn enqueued(&mut self, task: &Task) {
         if self.is_usual {
             self.due.wake(true);
@@ -137,12 +137,12 @@ impl QueueState {
         }
     }
 
-    /// A task of its name has given up its place under the limits, or was a suspect.
+    /// Notes that a task of the queue's name has given up its place under the limits, or was a suspect.
     pub(super) fn released(&mut self) {
         self.due.wake(self.keys.is_some() && (self.is_usual || self.first.is_some()));
     }
 
-    /// `heads` are those of its name.
+    /// `heads` holds only the heads of the queue's name.
     pub(super) fn polled(&mut self, heads: &[&QueuedTask], task: &Task, store_now: Micros) {
         let is_own = |head: &&&QueuedTask| {
             head.limit_key.is_some() == self.id.is_keyed
@@ -165,7 +165,7 @@ impl QueueState {
         }
     }
 
-    /// After a claim from a queue without limits.
+    /// Updates a queue without limits after a claim.
     pub(super) fn claimed(&mut self, batch: &Batch, task: &Task, longest_rest: Duration) {
         let (had_cursor, priority, needs) = (self.cursor.is_some(), self.priority, self.needs);
         self.saw(batch.head.as_ref(), task, batch.now);
@@ -178,7 +178,7 @@ impl QueueState {
         self.note_claim(&batch.tasks, self.first.is_some() && was_within_reach, longest_rest);
     }
 
-    /// It rests if a claim found tasks that it should have had, and got none of them.
+    /// The queue rests if a claim found tasks that it should have had, and got none of them.
     pub(super) fn note_claim(
         &mut self,
         claimed: &[Claimed],

@@ -10,16 +10,16 @@ use super::shared::{BackOff, Warner, Worker};
 use crate::backend::{self, Purpose};
 use crate::model::{BATCH, Claim, ErrorKind, Outcome, Report, Result, StoreError, within_bytes};
 
-/// Before an outcome is tried again whose row was locked, or that the store refused.
+/// An outcome whose row was locked, or that the store refused, waits this long for its next try.
 const SET_ASIDE_FOR: Duration = Duration::from_millis(250);
 
-/// The length of the values, errors and payloads in one transaction.
+/// The values, errors and payloads in one transaction may total this much.
 const MOST_BYTES: usize = 2 << 20;
 
 struct Owed {
     task: usize,
     report: Report,
-    /// It counts among the outcomes that hold up further starts. One that was blocked does not.
+    /// The outcome counts among those that hold up further starts. One that was blocked does not.
     is_counted: bool,
 }
 
@@ -27,9 +27,9 @@ pub(super) struct Recorder<'a> {
     worker: &'a Worker,
     owed: VecDeque<Owed>,
     set_aside: Vec<Owed>,
-    /// When to try those again, if there are any.
+    /// The outcomes that were set aside, if any, are tried again at this time.
     retry_at: Option<Instant>,
-    /// How many outcomes to send at once. It shrinks while that fails.
+    /// This many outcomes are sent at once. The number shrinks while sending fails.
     batch_size: usize,
     back_off: BackOff,
     warner: Warner,
@@ -191,7 +191,7 @@ impl<'a> Recorder<'a> {
             self.worker.tallies.count_outcome(task, &report.outcome);
             match report.outcome {
                 Outcome::Rekeyed(key) => claims.hint(|hints| hints.keys.push((task, key))),
-                // It has kept its place under the limits for longer than the others.
+                // The task has kept its place under the limits for longer than the others.
                 _ if !is_counted => claims.hint(|hints| hints.released.extend([task])),
                 _ => {}
             }

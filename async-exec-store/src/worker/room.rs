@@ -9,22 +9,22 @@ use super::queue::QueueState;
 use super::shared::Worker;
 use crate::model::BATCH;
 
-/// Of all tasks that wait for a slot.
+/// At most this many tasks wait for a slot, over all names.
 const MOST_WAITING: usize = 8 * BATCH;
 /// After this no replica seems to have room, and a task takes its place in its executor's queue.
 const CROWDED_OUT_FOR: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Room {
-    /// For this many, at once.
+    /// There is room for this many at once.
     Now(usize),
-    /// For this many, within a moment.
+    /// There is room for this many within a moment.
     Soon(usize),
-    /// For one, which waits behind other work for as long as that takes.
+    /// There is room for one, which waits behind other work for as long as that takes.
     InLine,
-    /// None, until one of this worker's tasks ends.
+    /// There is no room until one of this worker's tasks ends.
     Full,
-    /// None, until other work on the executor ends, which does not tell us.
+    /// There is no room until other work on the executor ends, which does not tell us.
     Crowded,
 }
 
@@ -56,7 +56,7 @@ fn share_executor(worker: &Worker, task: usize, other: usize) -> bool {
     worker.tasks[task].route.shares_executor(&worker.tasks[other].route)
 }
 
-/// How many more of this task fit in `concurrency` and, beside our own, in its executor.
+/// Returns how many more of this task fit in `concurrency` and, beside our own, in its executor.
 pub(super) fn own_room(worker: &Worker, task: usize, load: Load) -> usize {
     let state = worker.claims.state();
     let beside =

@@ -35,12 +35,12 @@ pub(crate) struct Worker {
 }
 
 impl Worker {
-    /// How often to look for what nothing has announced. A store that tells of every change needs no polling.
+    /// Returns how often to poll for what nothing has announced. A store that tells of every change needs no polling.
     pub(super) fn poll_interval(&self) -> Option<Duration> {
         self.backend.watches().is_none().then(|| self.tuning.poll_interval.min(self.tuning.lease))
     }
 
-    /// The longest wait for rows that others keep locked.
+    /// Returns the longest wait for rows that others keep locked.
     pub(super) fn longest_rest(&self) -> Duration {
         self.tuning.poll_interval.min(BackOff::LONGEST)
     }

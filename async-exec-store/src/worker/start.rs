@@ -53,7 +53,7 @@ fn take_back_late(worker: &Worker) -> Option<Instant> {
     next
 }
 
-/// In order, as far as there is room. No other loop changes the list meanwhile.
+/// Starts the waiting tasks in order, as far as there is room. No other loop changes the list meanwhile.
 pub(super) fn start_waiting(worker: &Worker) {
     let origins = {
         let state = worker.claims.state();
@@ -61,7 +61,7 @@ pub(super) fn start_waiting(worker: &Worker) {
             state.waiting.iter().filter(|_| !state.is_stopping).map(|(origin, _)| *origin),
         )
     };
-    // Or a slot that came free just now would go to a later one.
+    // Without this, a slot that came free just now would go to a later one.
     let mut blocked = Blocked::new(worker);
     for (index, origin) in origins.into_iter().enumerate() {
         if blocked.holds_up(origin.task) {
@@ -80,7 +80,7 @@ pub(super) fn start_waiting(worker: &Worker) {
     worker.claims.state().waiting.retain(|(_, tasks)| !tasks.is_empty());
 }
 
-/// One that belongs under another limit key goes back.
+/// A task that belongs under another limit key goes back.
 pub(super) fn is_keyed_rightly(worker: &Worker, claimed: &Claimed, origin: &Origin) -> bool {
     let argument = worker.tasks[origin.task].definition.limit_by;
     let key = argument.map(|argument| argument.limit_key(&claimed.payload));

@@ -4,7 +4,7 @@ use super::shared::{Warner, Worker};
 use crate::backend::{self, Purpose};
 use crate::model::Result;
 
-/// Each takes some round trips in one transaction.
+/// Each task takes some round trips in one transaction.
 const MOST_AT_ONCE: usize = 50;
 
 pub(super) async fn keep_unwinding(worker: &Worker) {
@@ -25,7 +25,7 @@ pub(super) async fn keep_unwinding(worker: &Worker) {
     }
 }
 
-/// Returns whether it has done anything.
+/// Unwinds some tasks, and returns whether it has done anything.
 async fn unwind_some(Worker { backend, retentions, .. }: &Worker) -> Result<bool> {
     let ids = backend.tasks(Purpose::Read).await?.unwinding(MOST_AT_ONCE).await?;
     Ok(!ids.is_empty() && backend::unwind(&**backend, &ids, &|name| retentions.of(name)).await?)

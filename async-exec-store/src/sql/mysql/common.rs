@@ -7,7 +7,7 @@ use crate::model::StoreError;
 
 pub(super) type Session = crate::sql::session::Session<MySql>;
 
-/// Any text as a constant, whatever the session's settings. Plain text stays legible.
+/// Writes any text as a constant, whatever the session's settings. Plain text stays legible.
 pub(super) fn literal(text: &str) -> String {
     match text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b" _-.,:".contains(&byte)) {
         true => format!("'{text}'"),

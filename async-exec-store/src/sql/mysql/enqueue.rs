@@ -7,7 +7,7 @@ use crate::sql::database::Database;
 use crate::sql::rows::by_name;
 use crate::sql::wire::{LIST_BYTES, Param, ResultSet, Wire, json_arrays, params};
 
-/// A statement has a power of two up to this, so that few are kept prepared.
+/// A statement's row count is a power of two up to this, so that few statements are kept prepared.
 const MOST_ROWS: usize = 256;
 
 struct Facts {

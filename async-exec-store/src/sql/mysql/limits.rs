@@ -51,7 +51,7 @@ impl Limits for Session {
         .map(drop)
     }
 
-    /// It reads `count` tasks, since the optimizer cannot be relied on to skip from one key to the next.
+    /// Reads `count` tasks, since the optimizer cannot be relied on to skip from one key to the next.
     async fn key_page(&mut self, name: &str, after: &str, count: usize) -> Result<KeyPage> {
         let sql = format!(
             "SELECT ready_key FROM {BY_KEY} WHERE name = ? AND ready_key > ? ORDER BY ready_key LIMIT {count}"

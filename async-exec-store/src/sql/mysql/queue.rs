@@ -22,7 +22,7 @@ pub(super) fn in_order(has_priority: bool) -> &'static str {
     if has_priority { "negated_priority, due_at, id" } else { "due_at, id" }
 }
 
-/// The condition for the tasks of a queue, from a place on. Its `section` is left to the caller.
+/// Returns the condition for the tasks of a queue, from a place on. Its `section` is left to the caller.
 pub(super) fn in_queue(queue: &QueueId, Position { priority, due_at, id }: Position) -> String {
     let later = format!("(due_at > {due_at} OR (due_at = {due_at} AND id >= {id}))");
     let place = match priority.0.filter(|_| queue.has_priority) {
@@ -34,7 +34,7 @@ pub(super) fn in_queue(queue: &QueueId, Position { priority, due_at, id }: Posit
     format!("name = {} AND is_keyed = {} AND {place}", literal(&queue.name), queue.is_keyed)
 }
 
-/// The first task after a queue in one section, or the first of all.
+/// Returns the first task after a queue in one section, or the first of all.
 fn next_head(section: &str, after: Option<&QueueId>) -> String {
     let later = after.map_or("true".to_owned(), |QueueId { name, is_keyed, has_priority }| {
         let name = literal(name);
@@ -233,7 +233,7 @@ struct Expired {
 
 by_name! { Expired { id, has_failed, has_steps } }
 
-/// What follows the columns in a `SELECT` of the ended tasks that expire first.
+/// Returns what follows the columns in a `SELECT` of the ended tasks that expire first.
 fn first_ended(which: Expiry, until: Micros, count: usize) -> String {
     let (kind, time) = match which {
         Expiry::Ended => ("is_dead = false AND kept_until IS NULL", "ended_at"),

@@ -6,10 +6,10 @@ use crate::sql::wire::numbers;
 
 pub(super) type Session = crate::sql::session::Session<Postgres>;
 
-/// When the transaction began.
+/// This expression gives the time at which the transaction began.
 pub(super) const NOW: &str = "(date_part('epoch', now()) * 1000000)::bigint";
 
-/// Any text as a constant, whatever the session's settings.
+/// Writes any text as a constant, whatever the session's settings.
 pub(super) fn literal(text: &str) -> String {
     format!("E'{}'", text.replace('\\', "\\\\").replace('\'', "''"))
 }

@@ -48,7 +48,7 @@ impl Limits for Session {
         self.finish([&sql]).await.map(drop)
     }
 
-    /// It takes one step down the index for each key, however many tasks that has.
+    /// Takes one step down the index for each key, however many tasks that has.
     async fn key_page(&mut self, name: &str, after: &str, count: usize) -> Result<KeyPage> {
         let sql = r#"
             WITH RECURSIVE page (limit_key) AS (

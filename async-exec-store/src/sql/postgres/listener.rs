@@ -10,11 +10,10 @@ use crate::model::Result;
 
 const QUIET: Duration = Duration::from_secs(10);
 
-/// Behind a pooler it does not listen, since the notifications would go to whichever client has that
-/// server connection next. A pooler refuses or drops a start-up parameter that it does not know, which
-/// is how we can tell.
+/// Behind a pooler the store does not listen, since the notifications would go to whichever client has that server
+/// connection next. A pooler refuses or drops a start-up parameter that it does not know, which is how we can tell.
 async fn connect(pool: &PgPool) -> Result<Option<PgListener>> {
-    // It has a pool of its own, since a dropped listener keeps its place until the server answers.
+    // The listener has a pool of its own, since a dropped listener keeps its place until the server answers.
     let options = (*pool.connect_options()).clone().extra_float_digits(2);
     let pool = pool.options().clone().max_connections(1).connect_lazy_with(options);
     let mut listener = match PgListener::connect_with(&pool).await {

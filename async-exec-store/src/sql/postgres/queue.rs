@@ -16,7 +16,7 @@ pub(super) const QUEUED: &str =
 /// A worker that freezes while a claim's payloads are on their way must not keep their rows locked.
 pub(super) const DROP_A_FROZEN_READER: &str = "SET LOCAL tcp_user_timeout = '5s'";
 
-/// The condition for the ready tasks of a queue, from a place on.
+/// Returns the condition for the ready tasks of a queue, from a place on.
 pub(super) fn in_queue(queue: &QueueId, Position { priority, due_at, id }: Position) -> String {
     let place = match priority.0.filter(|_| queue.has_priority) {
         Some(priority) => format!("(-priority, due_at, id) >= ({}, {due_at}, {id})", -priority),
@@ -28,7 +28,7 @@ pub(super) fn in_queue(queue: &QueueId, Position { priority, due_at, id }: Posit
     )
 }
 
-/// The condition for the tasks of these claims. A worker that has claimed one task twice holds it either way.
+/// Returns the condition for the tasks of these claims. A worker that has claimed one task twice holds it either way.
 fn of_claims(claims: &[Claim]) -> String {
     let mut tokens = Vec::from_iter(claims.iter().map(|claim| claim.token));
     tokens.sort_unstable();
@@ -42,8 +42,8 @@ fn of_claims(claims: &[Claim]) -> String {
 
 #[async_trait]
 impl Queues for Session {
-    /// It takes one step down an index for each name, however many tasks that has. It steps backwards,
-    /// since the entries of tasks that have ended lie at the front.
+    /// The poll takes one step down an index for each name, however many tasks that has. It steps
+    /// backwards, since the entries of tasks that have ended lie at the front.
     async fn poll(&mut self, _: &Poll) -> Result<Poll> {
         let heads = format!(
             "WITH RECURSIVE present (name) AS (
@@ -205,7 +205,7 @@ impl Queues for Session {
         held.all()
     }
 
-    /// It also takes the tasks out of their claims that no longer run under them. Nothing is lost if that is.
+    /// Upkeep also takes the tasks out of their claims that no longer run under them. Nothing is lost if that is.
     async fn upkeep(&mut self) -> Result<Upkeep> {
         let trim = "
             WITH held AS MATERIALIZED (
@@ -239,7 +239,7 @@ impl Queues for Session {
         lapsed.column("id")
     }
 
-    /// It waits for locked rows, since nothing holds an ended task for long and skipping would double the work.
+    /// Pruning waits for locked rows, since nothing holds an ended task for long and skipping would double the work.
     async fn prune(&mut self, which: Expiry, until: Micros, count: usize) -> Result<usize> {
         let (kind, time) = match which {
             Expiry::Ended => ("state <> 'dead' AND kept_until IS NULL", "ended_at"),

@@ -15,7 +15,7 @@ pub(super) async fn insert(wire: &mut Wire<'_, Sqlite>, tasks: &[&NewTask]) -> R
         ids.sort_unstable();
         return Ok(ids);
     }
-    // Each must see the keys that those before it have taken.
+    // Each task must see the keys that those before it have taken.
     let mut ids = Vec::new();
     for task in tasks {
         let mut id =

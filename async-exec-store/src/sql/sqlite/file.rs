@@ -9,7 +9,7 @@ use crate::model::{Result, StoreError};
 
 pub(super) struct File {
     path: PathBuf,
-    /// From when it was first seen. A database in memory never has one.
+    /// The file had this identity when it was first seen. A database in memory never has one.
     identity: OnceLock<[u64; 2]>,
 }
 
@@ -34,7 +34,7 @@ impl File {
         file
     }
 
-    /// Before a write.
+    /// Checks the file before a write.
     pub(super) fn check(&self) -> Result<()> {
         let found = self.path.metadata().ok();
         let is_the_same = match &found {

@@ -36,7 +36,7 @@ impl Limits for Session {
         self.commit().await
     }
 
-    /// It takes one step down the index for each key, however many tasks that has.
+    /// Takes one step down the index for each key, however many tasks that has.
     async fn key_page(&mut self, name: &str, after: &str, count: usize) -> Result<KeyPage> {
         let sql = "
             WITH RECURSIVE page (limit_key) AS (

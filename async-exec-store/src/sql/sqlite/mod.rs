@@ -73,9 +73,8 @@ impl Database for Sqlite {
         if mode == Mode::Read { &["BEGIN", FACTS] } else { &[FACTS] }
     }
 
-    /// SQLite's own wait soon looks only ten times a second, and so may never find the lock free
-    /// beside a busy process, while leases run out. This gives up before the store's deadline, so that
-    /// the error names the cause.
+    /// SQLite's own wait soon polls only ten times a second, and so may never find the lock free beside a busy process,
+    /// while leases run out. This gives up before the store's deadline, so that the error names the cause.
     async fn take_write_lock(wire: &mut Wire<'_, Self>) -> Result<()> {
         let began = Instant::now();
         wire.script("PRAGMA busy_timeout = 8").await?;

@@ -13,7 +13,7 @@ use crate::sql::wire::params;
 pub(super) const QUEUED: &str =
     "id, name, limit_key, priority, due_at, octet_length(payload) AS size, needs_slot, crashes";
 
-/// The ready tasks of the name in `$1`. Nothing stale lies at the front of an index, so no cursor is needed.
+/// Returns the ready tasks of the name in `$1`. Nothing stale lies at the front of an index, so no cursor is needed.
 pub(super) fn queue(is_keyed: bool, has_priority: bool) -> String {
     format!(
         "async_exec_task INDEXED BY async_exec_task_queue
@@ -25,7 +25,7 @@ pub(super) fn queue(is_keyed: bool, has_priority: bool) -> String {
 
 #[async_trait]
 impl Queues for Session {
-    /// It takes one step down an index for each name, however many tasks that has.
+    /// The poll takes one step down an index for each name, however many tasks that has.
     async fn poll(&mut self, _: &Poll) -> Result<Poll> {
         let heads = "
             WITH RECURSIVE present (name) AS (

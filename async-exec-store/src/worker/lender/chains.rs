@@ -32,7 +32,7 @@ pub(super) struct Chains<'a> {
 }
 
 impl<'a> Chains<'a> {
-    /// It also brings `poll` up to date.
+    /// The search also brings `poll` up to date.
     pub(super) async fn follow(
         worker: &'a Worker,
         scene: &'a Scene,
@@ -65,7 +65,7 @@ impl<'a> Chains<'a> {
         Ok(found)
     }
 
-    /// The tasks that must end before this one can.
+    /// Returns the tasks that must end before this one can.
     async fn awaited(&mut self, Reached { wait, row, is_unrelated }: &Reached) -> Result<Vec<i64>> {
         let wait = &self.scene.waits[*wait];
         let is_ancestor = |id| self.scene.ancestors(wait).any(|run| run.claim.id == id);
@@ -98,7 +98,7 @@ impl<'a> Chains<'a> {
         Ok(awaited)
     }
 
-    /// The tasks that have the places under its `cluster_limit`, if it is due and none is free.
+    /// Returns the tasks that have the places under its `cluster_limit`, if it is due and none is free.
     async fn holders(&mut self, row: &TaskRow) -> Result<Vec<i64>> {
         let task = self.worker.tasks.iter().find(|task| task.name() == row.name);
         let limit = task.and_then(|task| task.admission.cluster_limit);

@@ -39,7 +39,7 @@ use crate::backend::Purpose;
 use crate::model::units::random_id;
 use crate::model::{Claim, Claimed, Poll, Result, TaskRow};
 
-/// In one claim. Their payloads' sizes are not known beforehand.
+/// One claim takes at most this many loans, since their payloads' sizes are not known beforehand.
 const MOST_LOANS: usize = 32;
 
 /// When the next pass is worth making.
@@ -47,9 +47,9 @@ enum Next {
     AtOnce,
     /// The store may change without a word.
     Soon,
-    /// When a wait or a run begins or ends.
+    /// The next pass is due when a wait or a run begins or ends.
     OnChange,
-    /// When a wait begins.
+    /// The next pass is due when a wait begins.
     Idle,
 }
 
@@ -61,7 +61,7 @@ pub(super) struct Lender<'a> {
     /// with whether it is unrelated.
     leads: HashMap<i64, Vec<(i64, bool)>>,
     notes: Notes,
-    /// Since when all places are taken, and none by a run that is at work in its own right.
+    /// Since this time all places have been taken, and none by a run that is at work in its own right.
     stuck_since: Option<Instant>,
     stopping_since: Option<Instant>,
     last_poll: Poll,
@@ -107,7 +107,7 @@ impl<'a> Lender<'a> {
         }
     }
 
-    /// When a wait will have become a long one.
+    /// Returns when a wait will have become a long one.
     fn deadlines(&self) -> impl Iterator<Item = Instant> {
         let all = self.notes.unwritten_since().chain(self.stuck_since).chain(self.stopping_since);
         all.map(|since| since + LONG_WAIT).filter(|&at| at > Instant::now())
@@ -195,7 +195,7 @@ impl<'a> Lender<'a> {
         rows.map(drop)
     }
 
-    /// Returns whether it has started any.
+    /// Returns whether any task was started on loan.
     async fn lend(&mut self, scene: &Scene, reached: &[Reached]) -> Result<bool> {
         let holders = scene.runs.iter().filter(|run| self.waits_in_a_place(run));
         let holders = self.read_rows(&Vec::from_iter(holders.map(|run| run.claim.id))).await?;
@@ -243,7 +243,7 @@ impl<'a> Lender<'a> {
         Ok(has_started)
     }
 
-    /// Returns whether it could: the dispatcher may have filled the free slot that it was to have.
+    /// Returns whether the task started: the dispatcher may have filled the free slot that it was to have.
     fn start(&mut self, claimed: Claimed, origin: Origin, loan: Loan) -> bool {
         let claims = &self.worker.claims;
         if claims.state().is_stopping || (loan.slot_of.is_none() && free_slots(self.worker) == 0) {

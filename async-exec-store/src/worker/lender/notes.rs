@@ -13,7 +13,7 @@ use std::time::Duration;
 /// After this a run's waits are written to the store, a replica counts as stuck, and a drain hands a run back.
 pub(super) const LONG_WAIT: Duration = Duration::from_secs(1);
 
-/// So many of a run's waits are written. When those have ended, the next are.
+/// This many of a run's waits are written. When those have ended, the next are.
 pub(super) const MOST_AWAITS: usize = 50;
 
 /// What each waiting run waits for, and since when, until the store has that.
@@ -34,7 +34,7 @@ impl Notes {
         }
     }
 
-    /// When each of those began that are not written yet.
+    /// Returns when each wait began that is not written yet.
     pub(super) fn unwritten_since(&self) -> impl Iterator<Item = Instant> {
         self.0.values().filter_map(|(_, since)| *since)
     }

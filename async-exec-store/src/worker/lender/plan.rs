@@ -16,9 +16,9 @@ pub(super) struct Loan {
     /// The id that the handle at the start of its chain waits for.
     pub(super) awaited: i64,
     pub(super) slot_of: Option<Claim>,
-    /// Who has lent it a place under `cluster_limit`.
+    /// This claim has lent the run a place under `cluster_limit`.
     pub(super) place_of: Option<Claim>,
-    /// That handle can resolve before it ends.
+    /// That handle can resolve before the run ends.
     pub(super) is_unrelated: bool,
 }
 
@@ -30,11 +30,11 @@ pub(super) struct Plan<'a> {
     lent_places: HashSet<Claim>,
     borrowers: HashSet<i64>,
     free_slots: usize,
-    /// How many more may be at work.
+    /// This many more runs may be at work.
     room: usize,
-    /// By task, those to claim.
+    /// These loans need a claim, and are grouped by task.
     pub(super) to_claim: BTreeMap<usize, Vec<(Wanted, Loan)>>,
-    /// By id, those that have been prefetched.
+    /// These loans go to prefetched tasks, each with its id.
     pub(super) prefetched: Vec<(i64, Loan)>,
 }
 
@@ -42,7 +42,7 @@ pub(super) fn free_slots(worker: &Worker) -> usize {
     worker.tuning.concurrency.saturating_sub(worker.claims.state().running.len())
 }
 
-/// Whether the dispatcher could start one.
+/// Returns whether the dispatcher could start a run of this task.
 pub(super) fn has_room(worker: &Worker, task: usize) -> bool {
     let load = worker.tasks[task].route.load();
     load.active + load.queued < load.slots && free_slots(worker) > 0

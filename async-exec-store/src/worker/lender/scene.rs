@@ -11,14 +11,14 @@ pub(super) struct SceneRun {
     pub(super) claim: Claim,
     pub(super) task: usize,
     pub(super) started: Arc<Started>,
-    /// The ids that it waits for.
+    /// The run waits for these ids.
     pub(super) awaits: Vec<i64>,
 }
 
 pub(super) struct Scene {
     pub(super) runs: Vec<SceneRun>,
     pub(super) waits: Vec<Awaited>,
-    /// How many runs wait for nothing.
+    /// This many runs wait for nothing.
     pub(super) at_work: usize,
 }
 
@@ -45,7 +45,7 @@ impl Scene {
         self.runs.iter().find(|run| run.claim.id == id)
     }
 
-    /// The runs that wait for this handle, themselves or through their descendants.
+    /// Returns the runs that wait for this handle, themselves or through their descendants.
     pub(super) fn ancestors<'a>(&'a self, wait: &'a Awaited) -> impl Iterator<Item = &'a SceneRun> {
         wait.ancestors.iter().map(|&run| &self.runs[run])
     }

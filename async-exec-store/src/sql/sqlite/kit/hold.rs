@@ -57,7 +57,7 @@ impl Hold {
     }
 }
 
-/// The same for all of some work, such as opening the pool.
+/// Holds the clock for all of some work, such as opening the pool.
 pub(super) async fn during<T>(work: impl Future<Output = T>) -> T {
     let (_open, closed) = std::sync::mpsc::channel::<()>();
     tokio::task::spawn_blocking(move || closed.recv());

@@ -18,7 +18,7 @@ use crate::backend::{Backend, LockSession, Purpose, Setting, TaskSession, Watche
 use crate::model::{NewSignal, NewTask, Receipt, Result, StoreError};
 use crate::sql::SqlBackend;
 
-/// All are opened at the start, since no hook could hold the clock while one opens.
+/// All connections are opened at the start, since no hook could hold the clock while one opens.
 const CONNECTIONS: u32 = 10;
 
 #[derive(Clone)]
@@ -36,7 +36,7 @@ impl Drop for Parts {
 }
 
 impl KitDatabase {
-    /// Its clock starts at `now`, and follows Tokio's until a kit takes over.
+    /// The store's clock starts at `now`, and follows Tokio's until a kit takes over.
     pub(crate) async fn open(now: Duration) -> Result<(Self, SqlitePool)> {
         hold::during(async {
             let folder = tempfile::tempdir().map_err(StoreError::refused)?;
