@@ -24,10 +24,11 @@ fn main() -> anyhow::Result<()> {
             break;
         };
         let just_before = run - TimeDelta::seconds(1);
-        let (next, twin) = (cron.next_in(zone, &run)?, by_the_wall_clock.next_in(zone, &run)?);
+        let (next, by_wall_clock) =
+            (cron.next_in(zone, &run)?, by_the_wall_clock.next_in(zone, &run)?);
         let note = if by_the_wall_clock.next_in(zone, &just_before)? != Some(run) {
             "  <- moved: the clocks skip its time"
-        } else if twin.is_some() && twin < next {
+        } else if by_wall_clock.is_some() && by_wall_clock < next {
             "  <- runs once, though the clocks repeat its time"
         } else {
             ""

@@ -300,7 +300,7 @@ async fn jitter_spreads_retries_at_the_cap_too() {
 
 #[tokio::test]
 async fn two_jobs_of_one_name_are_shown_how_to_differ() {
-    let twin = Job::blocking("bad_constants", Schedule::cron(NIGHTLY).unwrap(), |_| ());
-    let error = builder().filter_jobs(|_| false).job(twin).enable().unwrap_err();
+    let duplicate = Job::blocking("bad_constants", Schedule::cron(NIGHTLY).unwrap(), |_| ());
+    let error = builder().filter_jobs(|_| false).job(duplicate).enable().unwrap_err();
     assert_mentions!(error, "has the same name", "#[scheduled(name = \"");
 }

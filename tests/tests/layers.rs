@@ -36,7 +36,7 @@ const MACROS: &[&str] = &["parse", "model", "validate", "expand"];
 fn sources(folder: &Path) -> Vec<PathBuf> {
     let entries = folder.read_dir().unwrap().map(|entry| entry.unwrap().path());
     let nested = entries.flat_map(|path| if path.is_dir() { sources(&path) } else { vec![path] });
-    nested.filter(|path| path.extension().is_some_and(|ending| ending == "rs")).collect()
+    nested.filter(|path| path.extension().is_some_and(|extension| extension == "rs")).collect()
 }
 
 /// The top-level names that a file reaches, through `crate::` or through enough `super::`s.

@@ -69,8 +69,8 @@ impl PageQuery {
 
     /// The dead tasks come first, unless some task is being looked for.
     pub(super) fn tab(&self) -> StateFilter {
-        let is_looking = self.searches_tasks() || !self.name.is_empty();
-        self.state.unwrap_or(if is_looking {
+        let is_searching = self.searches_tasks() || !self.name.is_empty();
+        self.state.unwrap_or(if is_searching {
             StateFilter::All
         } else {
             StateFilter::Only(TaskStatus::Dead)

@@ -174,7 +174,7 @@ DROP INDEX async_exec_task_queue, async_exec_task_age, async_exec_task_dedup, as
 -- replica              by which replica
 -- claim_token          new with each claim, and named by every statement of the worker
 -- lease_until          when it loses that claim
--- is_prefetched        it was claimed ahead of a free slot, and is not known to have begun
+-- is_prefetched        it was claimed before a slot was free, and is not known to have begun
 -- needs_slot           it has lost a claim, and is not prefetched again
 -- is_cancel_requested  it is running, and should stop
 -- attempts             how many have failed since it was stored, replaced or retried by hand

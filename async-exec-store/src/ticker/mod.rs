@@ -24,7 +24,7 @@ const BATCH: usize = 100;
 /// The payloads of a batch pass through this process.
 const BATCH_BYTES: usize = 2 << 20;
 /// The ticker polls this often for schedules that other processes have stored or changed.
-const LOOK_EVERY: Duration = Duration::from_secs(1);
+const POLL_EVERY: Duration = Duration::from_secs(1);
 /// A tick that waits for the last task polls again after a quarter of that task's age, within these bounds.
 const HOLD: [Duration; 2] = [Duration::from_millis(100), Duration::from_secs(60)];
 /// Thousands of schedules may skip at once.
@@ -70,11 +70,11 @@ impl Ticker {
             self.backend.watches().map(|watches| watches.schedules.subscribe()),
             self.host.clock_changes(),
         );
-        let longest = if changes.is_some() { LONGEST_IDLE } else { LOOK_EVERY };
+        let longest = if changes.is_some() { LONGEST_IDLE } else { POLL_EVERY };
         loop {
             let next = self.sweep(Instant::now() + longest).await.unwrap_or_else(|why| {
                 self.warner.warn(&self.host, format_args!("stored schedules are held up: {why}"));
-                Instant::now() + LOOK_EVERY
+                Instant::now() + POLL_EVERY
             });
             match &mut changes {
                 Some(changes) => tokio::select! {

@@ -85,9 +85,9 @@ pub(super) async fn claim(worker: &Worker, queue: &mut QueueState, order: Order)
         true => {
             let width =
                 if queue.missed_at.is_some() { BATCH } else { order.count.max(FEWEST_KEYS) };
-            look_by_key(&mut *session, task, keys, usage, (order.count, width)).await?
+            poll_by_key(&mut *session, task, keys, usage, (order.count, width)).await?
         }
-        false => look_in_line(&mut *session, task, keys, usage).await?,
+        false => poll_in_line(&mut *session, task, keys, usage).await?,
     };
     drop(session);
 
@@ -317,7 +317,7 @@ async fn starts(
 }
 
 /// Polls under limits that all of a name's tasks share. Their one line has the empty key.
-async fn look_in_line(
+async fn poll_in_line(
     session: &mut dyn TaskSession,
     task: &Task,
     keys: &mut KeyTurns,
@@ -337,7 +337,7 @@ async fn look_in_line(
 }
 
 /// Asks about up to `width` keys that have room, for `count` tasks in all.
-async fn look_by_key(
+async fn poll_by_key(
     session: &mut dyn TaskSession,
     task: &Task,
     keys: &mut KeyTurns,

@@ -73,7 +73,7 @@ impl LocalCommits {
 
 pub(super) async fn listen(worker: &Worker) {
     let heard = Notify::new();
-    tokio::join!(listen_to_the_store(worker, &heard), look_again(worker, &heard));
+    tokio::join!(listen_to_the_store(worker, &heard), poll_again(worker, &heard));
 }
 
 fn hint(worker: &Worker, name: Option<&str>) {
@@ -84,7 +84,7 @@ fn hint(worker: &Worker, name: Option<&str>) {
     }
 }
 
-async fn look_again(worker: &Worker, heard: &Notify) {
+async fn poll_again(worker: &Worker, heard: &Notify) {
     let mut is_heard = false;
     loop {
         if !is_heard {

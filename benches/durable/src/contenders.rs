@@ -34,7 +34,7 @@ pub(crate) enum Contender {
     /// As it comes. It takes one task a worker for each poll or notification, so it is not given a
     /// backlog.
     Graphile,
-    /// With batched completion, and 500 tasks claimed ahead.
+    /// With batched completion, and 500 tasks prefetched.
     GraphileAhead,
 }
 

@@ -1,5 +1,5 @@
 //! Each module is an example of the manual's, word for word. Each is run here: once for a new order,
-//! and once for a twin, whose transaction fails after it has stored its task.
+//! and once for a duplicate, whose transaction fails after it has stored its task.
 
 mod with_diesel;
 mod with_rusqlite;

@@ -84,7 +84,7 @@ async fn a_key_that_was_taken_after_the_snapshot_holds_up_nobody(kind: Kind) {
         sqlx::raw_sql(TAKE_SNAPSHOT).execute(&mut *tx).await.unwrap();
         let keyed = gated("keyed").dedup_key("key").enqueue(&store).await.unwrap();
         assert_eq!(probe.next().await, "keyed");
-        assert_eq!(gated("twin").dedup_key("key").enqueue_in(&mut tx).await.unwrap(), keyed);
+        assert_eq!(gated("duplicate").dedup_key("key").enqueue_in(&mut tx).await.unwrap(), keyed);
 
         for call in [say("other"), say("other").dedup_key("aaa"), say("other").dedup_key("zzz")] {
             soon("an enqueue", call.enqueue(&store)).await.unwrap();

@@ -18,7 +18,7 @@ conformance!(tasks:
     cancelling_stops_a_task_on_another_replica_and_frees_its_place,
     a_cancelled_plain_fn_is_told_to_stop_and_not_retried,
     only_a_task_that_is_not_running_is_deleted,
-    a_dead_task_has_its_key_again_or_names_its_twin,
+    a_dead_task_has_its_key_again_or_names_its_duplicate,
     dead_tasks_are_retried_and_deleted_in_bulk,
     dead_tasks_have_a_retention_of_their_own,
     a_task_knows_its_last_attempt_and_its_death_is_passed_on,
@@ -150,17 +150,17 @@ async fn also_doomed() -> Result<(), &'static str> {
     Err("doomed")
 }
 
-async fn a_dead_task_has_its_key_again_or_names_its_twin(kind: Kind) {
+async fn a_dead_task_has_its_key_again_or_names_its_duplicate(kind: Kind) {
     let (bed, probe) = (Bed::new(kind).await, Probe::new());
     let store = bed.store().await;
     let (runtime, id) =
         (probe.enable(&store), doomed().dedup_key("k").enqueue(&store).await.unwrap());
     until_state(&store, id, Dead).await;
     runtime.shutdown().await;
-    let twin = doomed().dedup_key("k").enqueue(&store).await.unwrap();
+    let duplicate = doomed().dedup_key("k").enqueue(&store).await.unwrap();
     let error = store.retry_dead(id).await.unwrap_err().to_string();
-    assert!(error.ends_with(&format!("is taken by task {twin}")), "{error}");
-    store.delete(twin).await.unwrap();
+    assert!(error.ends_with(&format!("is taken by task {duplicate}")), "{error}");
+    store.delete(duplicate).await.unwrap();
     assert!(store.retry_dead(id).await.unwrap());
     assert_eq!(doomed().dedup_key("k").enqueue(&store).await.unwrap(), id);
 }

@@ -72,19 +72,21 @@ async fn on_mysql_a_duplicate_that_is_newer_than_the_snapshot_spoils_no_transact
     let bed = Bed::with_options(Kind::MySql, "--loose-innodb-snapshot-isolation=ON").await;
     bed.execute("CREATE TABLE orders (id BIGINT)").await;
     let (store, pool) = (bed.store().await, sqlx::MySqlPool::connect(&bed.url).await.unwrap());
-    for (rule, kept) in
-        [(Duplicate::RunAgain, "twin"), (Duplicate::Replace, "ours"), (Duplicate::Skip, "twin")]
-    {
+    for (rule, kept) in [
+        (Duplicate::RunAgain, "duplicate"),
+        (Duplicate::Replace, "ours"),
+        (Duplicate::Skip, "duplicate"),
+    ] {
         let (key, begin) =
             (format!("{rule:?}"), "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; BEGIN");
         let mut tx = pool.begin_with(begin).await.unwrap();
         let order = "SELECT COUNT(*) FROM orders; INSERT INTO orders VALUES (1)";
         sqlx::raw_sql(order).execute(&mut *tx).await.unwrap();
-        let twin = say("twin").dedup_key(&key).enqueue(&store).await.unwrap();
+        let duplicate = say("duplicate").dedup_key(&key).enqueue(&store).await.unwrap();
         let id = say("ours").dedup_key(&key).on_duplicate(rule).enqueue_in(&mut tx).await.unwrap();
         tx.commit().await.unwrap();
-        let text: String = store.task(twin).await.unwrap().unwrap().argument("text").unwrap();
-        assert_eq!((id, &*text), (twin, kept), "{rule:?}");
+        let text: String = store.task(duplicate).await.unwrap().unwrap().argument("text").unwrap();
+        assert_eq!((id, &*text), (duplicate, kept), "{rule:?}");
     }
     assert_eq!(bed.numbers("SELECT COUNT(*) FROM orders").await, [3]);
 }

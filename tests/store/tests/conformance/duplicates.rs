@@ -12,8 +12,8 @@ use crate::leases::HOUR;
 use crate::probe::{Probe, gated, say, until_state};
 
 conformance!(tasks:
-    only_replace_changes_a_twin_that_waits,
-    one_more_run_follows_a_twin_that_is_running,
+    only_replace_changes_a_duplicate_that_waits,
+    one_more_run_follows_a_duplicate_that_is_running,
     a_task_can_enqueue_itself_under_its_own_key,
     a_run_that_dies_is_kept_and_the_next_still_follows,
     a_task_that_would_skip_its_own_next_step_is_told_so,
@@ -25,13 +25,13 @@ conformance!(tasks:
     batches_that_take_the_same_keys_in_opposite_orders_all_succeed,
 );
 conformance!(sql: a_statement_merges_too);
-conformance!(sql_servers: a_twin_neither_starts_nor_ends_before_the_commit);
+conformance!(sql_servers: a_duplicate_neither_starts_nor_ends_before_the_commit);
 
 fn keyed(text: &str, rule: Duplicate) -> DurableCall {
     gated(text).dedup_key("k").on_duplicate(rule)
 }
 
-async fn only_replace_changes_a_twin_that_waits(kind: Kind) {
+async fn only_replace_changes_a_duplicate_that_waits(kind: Kind) {
     let (bed, probe) = (Bed::new(kind).await, Probe::new());
     let store = bed.store().await;
     let id = keyed("first", Replace).delay(HOUR).enqueue(&store).await.unwrap();
@@ -56,7 +56,7 @@ async fn only_replace_changes_a_twin_that_waits(kind: Kind) {
     assert!(probe.rest().await.is_empty());
 }
 
-async fn one_more_run_follows_a_twin_that_is_running(kind: Kind) {
+async fn one_more_run_follows_a_duplicate_that_is_running(kind: Kind) {
     let (bed, probe) = (Bed::new(kind).await, Probe::new());
     let store = bed.store().await.poll_interval(HOUR);
     let _runtime = probe.enable(&store);
@@ -198,7 +198,7 @@ async fn a_statement_merges_too(kind: Kind) {
 }
 
 #[cfg_attr(not(feature = "servers"), expect(dead_code))]
-async fn a_twin_neither_starts_nor_ends_before_the_commit(kind: Kind) {
+async fn a_duplicate_neither_starts_nor_ends_before_the_commit(kind: Kind) {
     let (bed, probe) = (Bed::new(kind).await, Probe::new());
     let store = bed.store().await;
     let id = keyed("first", Skip).enqueue(&store).await.unwrap();

@@ -6,8 +6,8 @@ use async_exec_runtime::chrono::{DateTime, Utc};
 use async_exec_runtime::{Builder, Job, JobContext, Outcome, Schedule, TestKit};
 use async_exec_store::{Store, TaskQuery, TaskRecord, TaskState, durable_task};
 
-use crate::ahead::backlog;
 use crate::leases::HOUR;
+use crate::prefetch::backlog;
 use crate::probe::{Probe, gated, say};
 
 pub(crate) const DAY: Duration = Duration::from_secs(86_400);
@@ -117,11 +117,11 @@ async fn a_stall_costs_a_run_its_lock() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn what_a_crashed_replica_had_claimed_ahead_counts_no_crash() {
+async fn what_a_crashed_replica_had_prefetched_counts_no_crash() {
     let (store, probe) = (Store::in_memory().concurrency(1).retention(DAY), Probe::new());
     let clock = start(async_exec_runtime::builder().with(store.clone().concurrency(0)));
     store.enqueue_all(backlog(1)).await.unwrap();
-    // The slow task is the one at work each time, and is first claimed ahead like the rest.
+    // The slow task is the one at work each time, and is first prefetched like the rest.
     for crashes in 0..=5 {
         let replica = clock.start_replica(probe.builder(&store).on_error(|_| {})).unwrap();
         clock.advance(if crashes == 0 { INSTANT } else { LEASE * 2 }).await;

@@ -46,7 +46,6 @@ macro_rules! conformance {
     };
 }
 
-mod ahead;
 mod cancellation;
 mod claims;
 mod connecting;
@@ -78,6 +77,7 @@ mod outages;
 mod pauses;
 #[cfg(feature = "servers")]
 mod poolers;
+mod prefetch;
 mod priorities;
 mod probe;
 mod releases;

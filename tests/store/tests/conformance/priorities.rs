@@ -4,13 +4,13 @@ use async_exec_runtime::Inject;
 use async_exec_store::durable_task;
 use async_exec_store_tests::{Bed, Kind};
 
-use crate::ahead::step;
+use crate::prefetch::step;
 use crate::probe::{Probe, gated, say};
 
 conformance!(tasks:
     higher_starts_first_and_equals_take_turns,
     an_urgent_task_is_the_next_to_start_in_a_backlog,
-    one_task_gets_its_turn_beside_a_name_that_is_claimed_ahead,
+    one_task_gets_its_turn_beside_a_name_that_is_prefetched,
     a_priority_out_of_range_is_refused,
 );
 
@@ -63,7 +63,7 @@ async fn brisk(Inject(probe): Inject<Probe>) {
     probe.say("brisk");
 }
 
-async fn one_task_gets_its_turn_beside_a_name_that_is_claimed_ahead(kind: Kind) {
+async fn one_task_gets_its_turn_beside_a_name_that_is_prefetched(kind: Kind) {
     let (bed, probe) = (Bed::new(kind).await, Probe::new());
     let store = bed.store().await.concurrency(1);
     store.enqueue_all((0..5000).map(|_| brisk())).await.unwrap();

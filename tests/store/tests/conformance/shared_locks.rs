@@ -66,7 +66,7 @@ async fn they_take_turns_at_one_tick(kind: Kind) {
     let rest = [probe.next().await, probe.next().await, probe.next().await];
     assert_eq!(rest, ["ended", if first == "a" { "b" } else { "a" }, "ended"]);
     let skips = || jobs.iter().map(|job| job.status().skipped(SkipReason::Locked)).sum::<u64>();
-    until("the twins to give up", async || skips() == 2).await;
+    until("the duplicates to give up", async || skips() == 2).await;
 }
 
 async fn one_that_skips_missed_ticks_does_not_wait(kind: Kind) {

@@ -13,7 +13,7 @@ use sqlx::SqlitePool;
 /// A connection that stays out for this long is taken to be waiting for the clock, as in a transaction
 /// that sleeps.
 const PATIENCE: Duration = Duration::from_secs(2);
-const LOOK_EVERY: Duration = Duration::from_micros(50);
+const POLL_EVERY: Duration = Duration::from_micros(50);
 
 #[derive(Clone, Default)]
 pub(super) struct Hold(Arc<Mutex<State>>);
@@ -44,7 +44,7 @@ impl Hold {
             let hold = self.clone();
             tokio::task::spawn_blocking(move || {
                 while !hold.end_if_quiet() {
-                    std::thread::sleep(LOOK_EVERY);
+                    std::thread::sleep(POLL_EVERY);
                 }
             });
         }

@@ -10,7 +10,7 @@ use crate::probe::{Probe, replica, say};
 
 conformance!(tasks:
     an_idle_replica_gets_what_a_busy_one_has_no_slot_for,
-    what_was_claimed_ahead_goes_back_to_its_place_when_tasks_turn_slow,
+    what_was_prefetched_goes_back_to_its_place_when_tasks_turn_slow,
 );
 conformance!(sql: a_task_behind_the_cursor_is_found_within_the_backlog);
 
@@ -46,7 +46,7 @@ async fn an_idle_replica_gets_what_a_busy_one_has_no_slot_for(kind: Kind) {
     busy.let_through(32);
 }
 
-async fn what_was_claimed_ahead_goes_back_to_its_place_when_tasks_turn_slow(kind: Kind) {
+async fn what_was_prefetched_goes_back_to_its_place_when_tasks_turn_slow(kind: Kind) {
     let (bed, probe) = (Bed::new(kind).await, Probe::new());
     let store = bed.store().await.concurrency(1).lease(Duration::from_secs(3600));
     store.enqueue_all(backlog(1)).await.unwrap();
