@@ -41,6 +41,8 @@ use super::{
 /// A task keeps this many failures.
 pub(crate) const MOST_FAILURES: u32 = 25;
 
+const CUT_SHORT: &str = "its worker died or lost its claim, which uses up no retry";
+
 #[derive(Clone, Serialize)]
 pub(crate) struct KeyRow {
     pub(crate) name: String,
@@ -260,9 +262,14 @@ impl<'a> Ledger<'a> {
     /// is not prefetched again, so one that kills its process is found out.
     pub(crate) fn rescue(&mut self, id: i64) -> Result<(), Locked> {
         let lapsed = self.task(id)?.filter(|task| task.lease_until.is_some_and(|at| at < self.now));
-        let Some(task) = lapsed.cloned() else { return Ok(()) };
-        let crashes = task.crashes + u32::from(!task.is_prefetched);
-        self.release(TaskRow { crashes, needs_slot: true, ..task })
+        let Some(mut task) = lapsed.cloned() else { return Ok(()) };
+        // The count of crashes starts anew, so only the history shows later that work may have been repeated.
+        let (attempt, has_begun) = (task.attempts + 1, !task.is_prefetched);
+        let failure = has_begun.then(|| self.failure(&mut task, attempt, CUT_SHORT));
+        let crashes = task.crashes + u32::from(has_begun);
+        self.release(TaskRow { crashes, needs_slot: true, ..task })?;
+        self.changes.failures.extend(failure);
+        Ok(())
     }
 
     /// A ready task ends, or begins to unwind. A running one is marked, and keeps its key and its place under the limits

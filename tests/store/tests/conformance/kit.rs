@@ -97,7 +97,10 @@ async fn the_work_of_a_crashed_replica_is_taken_over_after_its_lease() {
     survivor.advance(INSTANT).await;
     assert_eq!((first.rest().await.len(), second.rest().await.len()), (2, 0));
     survivor.advance(LEASE).await;
-    assert_eq!(tasks(&store, TaskState::Running).await[0].crashes, 1);
+    let rescued = tasks(&store, TaskState::Running).await.remove(0);
+    assert_eq!((rescued.crashes, rescued.attempts), (1, 0));
+    let failures = store.task(rescued.id).await.unwrap().unwrap().failures;
+    assert!(matches!(&*failures, [only] if only.error.contains("its worker died")), "{failures:?}");
     second.let_through(1);
     survivor.advance(DAY).await;
     assert_eq!(second.rest().await, ["task", "second 2"]);
