@@ -120,7 +120,7 @@ impl Steps {
     ///     let insert = async |tx: &mut Tx<sqlx::Sqlite>| {
     ///         sqlx::query("INSERT INTO bookings DEFAULT VALUES").execute(&mut **tx).await.map(drop)
     ///     };
-    ///     Ok(steps.transaction("book", &*pool, insert).await?)
+    ///     Ok(steps.transaction("book", &pool, insert).await?)
     /// }
     /// ```
     #[cfg(feature = "_sql")]

@@ -79,6 +79,7 @@ impl<'a> Lender<'a> {
         let mut changes = backend.watches().map(|watches| watches.tasks.subscribe());
         let (mut back_off, mut warner) = (BackOff::default(), Warner::default());
         loop {
+            let began = Instant::now();
             let next = self.pass().await.unwrap_or_else(|why| {
                 warner.warn(
                     host,
@@ -97,7 +98,7 @@ impl<'a> Lender<'a> {
                 Next::Idle | Next::OnChange => None,
             };
             let timer =
-                timer.filter(|_| changes.is_none()).into_iter().chain(self.deadlines()).min();
+                timer.filter(|_| changes.is_none()).into_iter().chain(self.deadlines(began)).min();
             tokio::select! {
                 () = self.waits.changed() => {}
                 () = claims.may_lend.notified(), if is_active => {}
@@ -107,10 +108,10 @@ impl<'a> Lender<'a> {
         }
     }
 
-    /// Returns when a wait will have become a long one.
-    fn deadlines(&self) -> impl Iterator<Item = Instant> {
+    /// Returns when each wait becomes a long one. A pass may have missed a deadline that came after it `began`.
+    fn deadlines(&self, began: Instant) -> impl Iterator<Item = Instant> {
         let all = self.notes.unwritten_since().chain(self.stuck_since).chain(self.stopping_since);
-        all.map(|since| since + LONG_WAIT).filter(|&at| at > Instant::now())
+        all.map(|since| since + LONG_WAIT).filter(move |&at| at > began)
     }
 
     async fn pass(&mut self) -> Result<Next> {

@@ -84,7 +84,7 @@ fn a_long_run_fails_it_under_a_fixed_delay_and_is_a_warning_otherwise() {
     assert!(
         warnings[0].as_str().unwrap().starts_with("job `rate` has been") && warnings[1].is_null()
     );
-    assert!(service.http.get("/admin").text.contains("job `rate` has been running"));
+    assert!(service.http.get("/admin").text.contains("job <b>rate</b> has been running"));
     gate.open();
     wait_until("health to return", || reasons(&service).is_empty());
 }

@@ -54,7 +54,8 @@ async fn finished_tasks_are_pruned_and_dead_ones_kept(kind: Kind) {
     let old = (1000..2200).map(|id| format!("({id}, 'say', '{{}}', '{}', 0, 1, 1, 0)", state(id)));
     bed.execute(format!(
         "INSERT INTO async_exec_ended (id, name, payload, state, ended_at, attempts, failures, crashes) VALUES {};
-         INSERT INTO async_exec_failure SELECT id, 1, 1, 0, 'once' FROM async_exec_ended",
+         INSERT INTO async_exec_failure (task_id, number, attempt, failed_at, error) \
+         SELECT id, 1, 1, 0, 'once' FROM async_exec_ended",
         Vec::from_iter(old).join(",")
     ))
     .await;
