@@ -74,7 +74,14 @@ impl<DB: Database> Loan<DB> {
     }
 
     pub(super) fn give_back(mut self) {
-        self.connection = None;
+        let Some(mut connection) = self.connection.take() else { return };
+        // The pool pings a connection that comes back, with no time limit. One that went silent just
+        // then would keep its place in the pool.
+        if let Ok(tokio) = tokio::runtime::Handle::try_current()
+            && !DB::IS_EMBEDDED
+        {
+            tokio.spawn(tokio::time::timeout(DEADLINE, connection.return_to_pool()));
+        }
     }
 }
 

@@ -36,9 +36,15 @@ pub enum Pool {
 }
 
 impl Pool {
+    /// Connects as the current set-up needs.
+    pub async fn connect(url: &str, size: u32) -> Self {
+        Self::open(url, size, crate::Setup::current() == crate::Setup::PgBouncer).await
+    }
+
     /// Behind a pooler its statements have no names, as PgBouncer needs before 1.21, and so are safe
     /// only inside a transaction.
-    pub async fn connect(url: &str, size: u32) -> Self {
+    #[cfg_attr(not(feature = "servers"), expect(unused_variables, reason = "SQLite has no pooler"))]
+    async fn open(url: &str, size: u32, is_pooled: bool) -> Self {
         fn options<DB: sqlx::Database>(size: u32) -> sqlx::pool::PoolOptions<DB> {
             sqlx::pool::PoolOptions::new().max_connections(size)
         }
@@ -47,7 +53,7 @@ impl Pool {
             #[cfg(feature = "servers")]
             "postgres" => {
                 let mut given: sqlx::postgres::PgConnectOptions = url.parse().unwrap();
-                if matches!(crate::Setup::current(), crate::Setup::PgBouncer) {
+                if is_pooled {
                     given = given.statement_cache_capacity(0).extra_float_digits(None);
                 }
                 Self::Postgres(options(size).connect_with(given).await.unwrap())
@@ -167,7 +173,7 @@ impl Bed {
     /// An application's pool of up to `size` connections.
     pub async fn pool(&self, size: u32) -> Pool {
         assert_ne!(self.kind, Kind::Memory, "it has no pool");
-        Pool::connect(&self.url, size).await
+        Pool::open(&self.url, size, self.url != self.direct_url).await
     }
 
     /// A connection behind the store's back.

@@ -17,6 +17,7 @@ conformance!(sql_servers:
     it_opens_no_more_connections_than_it_is_given,
     enqueue_finds_a_live_connection_among_dead_ones,
     work_goes_on_after_the_network_was_silent,
+    a_connection_that_goes_silent_on_its_way_back_to_the_pool_is_replaced,
     an_error_says_whether_the_change_may_have_been_made,
 );
 
@@ -54,20 +55,33 @@ async fn an_idle_worker_does_not_ask_about_each_name(kind: Kind) {
         let (relay, store) = through_relay(&bed).await;
         let runtime = probe.enable(&store.filter_tasks(runs));
         until("it to settle", async || relay.round_trips() > 60).await;
-        // A replica's heartbeat does list the names, and falls into few of these spans.
-        let mut largest = usize::MAX;
-        for _ in 0..4 {
+        // The median leaves out a span with a heartbeat, which does list the names, and one with no poll.
+        let mut largest = [0; 7];
+        for in_span in &mut largest {
             let (trips, _) = (relay.round_trips(), relay.take_largest_request());
             until("more polls", async || relay.round_trips() > trips + 20).await;
-            largest = largest.min(relay.take_largest_request());
+            *in_span = relay.take_largest_request();
         }
         runtime.shutdown().await;
-        largest
+        *largest.select_nth_unstable(3).1
     };
     let (for_one, for_all) =
         (largest_request(|name| name == "say").await, largest_request(|_| true).await);
     // Only the digits of a number may differ.
     assert!(for_all <= for_one + 8, "{for_all} bytes for every name, and {for_one} for one");
+}
+
+async fn a_connection_that_goes_silent_on_its_way_back_to_the_pool_is_replaced(kind: Kind) {
+    let bed = Bed::new(kind).await;
+    let (relay, store) = through_relay(&bed).await;
+    let store = store.connections(1);
+    Backend::ping(&store).await.unwrap();
+    // The pool pings a connection that comes back, so that ping is still on its way.
+    relay.set_latency(Duration::from_millis(200));
+    Backend::ping(&store).await.unwrap();
+    relay.silence_open_connections();
+    relay.set_latency(Duration::ZERO);
+    until("a new connection", async || Backend::ping(&store).await.is_ok()).await;
 }
 
 async fn a_large_backlog_is_estimated(kind: Kind) {

@@ -66,6 +66,8 @@ fn pool_options(hooks: &Arc<Hooks>) -> SqlitePoolOptions {
     SqlitePoolOptions::new()
         .min_connections(CONNECTIONS)
         .max_connections(CONNECTIONS)
+        // The pool would warn by the real clock, which says nothing about a test in virtual time.
+        .acquire_slow_threshold(Duration::MAX)
         .idle_timeout(None)
         .max_lifetime(None)
         .test_before_acquire(false)
