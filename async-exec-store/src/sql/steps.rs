@@ -59,7 +59,7 @@ impl<DB: Database> StepRows for Session<DB> {
     }
 
     async fn steps(&mut self, task: i64) -> Result<Vec<StepRow>> {
-        let [steps] = self.finish([&format!("{} ORDER BY number", steps_of(task))]).await?;
+        let [steps] = self.script([&format!("{} ORDER BY number", steps_of(task))]).await?;
         steps.all()
     }
 

@@ -55,7 +55,6 @@ async fn an_idle_worker_does_not_ask_about_each_name(kind: Kind) {
         let (relay, store) = through_relay(&bed).await;
         let runtime = probe.enable(&store.filter_tasks(runs));
         until("it to settle", async || relay.round_trips() > 60).await;
-        // The median leaves out a span with a heartbeat, which does list the names, and one with no poll.
         let mut largest = [0; 7];
         for in_span in &mut largest {
             let (trips, _) = (relay.round_trips(), relay.take_largest_request());
@@ -63,10 +62,13 @@ async fn an_idle_worker_does_not_ask_about_each_name(kind: Kind) {
             *in_span = relay.take_largest_request();
         }
         runtime.shutdown().await;
-        *largest.select_nth_unstable(3).1
+        largest.sort_unstable();
+        largest
     };
-    let (for_one, for_all) =
-        (largest_request(|name| name == "say").await, largest_request(|_| true).await);
+    // The loops have different periods, so a span may lack the largest request. And a heartbeat, which
+    // does list the names, falls into few spans.
+    let [.., for_one] = largest_request(|name| name == "say").await;
+    let [_, _, for_all, ..] = largest_request(|_| true).await;
     // Only the digits of a number may differ.
     assert!(for_all <= for_one + 8, "{for_all} bytes for every name, and {for_one} for one");
 }
