@@ -55,7 +55,9 @@ macro_rules! sqlite_now {
         )
     };
 }
-pub(crate) use {sqlite_kit_time, sqlite_now, sqlite_system_time};
+#[cfg(feature = "sqlite")]
+pub(crate) use sqlite_now;
+pub(crate) use {sqlite_kit_time, sqlite_system_time};
 
 /// `last` is the later of the tasks that the call's key points to. A trigger points the key to a new one.
 /// The system's clock counts whole milliseconds, so a delay is one longer.

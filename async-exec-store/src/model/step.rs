@@ -49,7 +49,7 @@ pub enum StepState {
 
 /// The third migration describes each column.
 #[derive(Clone, Serialize)]
-#[allow(missing_docs, reason = "public only for a sealed trait")]
+#[allow(missing_docs, unreachable_pub, reason = "public only for a sealed trait of the SQL stores")]
 pub struct StepRow {
     pub(crate) task_id: i64,
     pub(crate) number: u32,
@@ -164,7 +164,7 @@ pub(crate) enum Recipient {
 }
 
 /// A signal that is within every limit.
-#[allow(missing_docs, reason = "public only for a sealed trait")]
+#[allow(missing_docs, unreachable_pub, reason = "public only for a sealed trait of the SQL stores")]
 pub struct NewSignal {
     pub(crate) to: Recipient,
     pub(crate) name: &'static str,
@@ -173,7 +173,7 @@ pub struct NewSignal {
 
 /// What became of a signal.
 #[derive(Clone, Copy, PartialEq, Eq)]
-#[allow(missing_docs, reason = "public only for a sealed trait")]
+#[allow(missing_docs, unreachable_pub, reason = "public only for a sealed trait of the SQL stores")]
 pub enum Receipt {
     Stored,
     /// There is no such task, or it has ended or is stopping.
