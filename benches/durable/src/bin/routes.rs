@@ -60,7 +60,7 @@ async fn fill(bed: &Bed, tasks: u32) {
 
 /// In milliseconds.
 async fn times(kind: Kind, tasks: u32) -> anyhow::Result<Vec<u128>> {
-    let bed = Bed::durable(kind).await;
+    let bed = Bed::durable(kind).await.migrated().await;
     fill(&bed, tasks).await;
     let runtime = async_exec_runtime::builder().with(bed.store().await.concurrency(0)).enable()?;
     let mut medians = Vec::new();
