@@ -66,19 +66,14 @@ pub(crate) fn offer(
             Some(cause) => Err((entry, cause)),
             None => {
                 let id = state.number(&mut entry);
-                let admitted = state.admit(entry);
-                if admitted.is_err() {
+                state.admit(entry).map(|()| id).or_else(|entry| {
                     state.places.running.update_index();
-                }
-                match admitted {
-                    Err(entry) if !has_room(&|id| state.places.running.get(&id).is_some()) => {
-                        Err((entry, FULL))
+                    if !has_room(&|id| state.places.running.get(&id).is_some()) {
+                        return Err((entry, FULL));
                     }
-                    admitted => {
-                        admitted.unwrap_or_else(|entry| state.enqueue(entry));
-                        Ok(id)
-                    }
-                }
+                    state.enqueue(entry);
+                    Ok(id)
+                })
             }
         };
         state.rebalance();
@@ -174,13 +169,8 @@ fn wait_for_room(state: &mut State, entry: Entry, limit: Option<Duration>) -> Ov
 }
 
 fn evict_for(state: &mut State, entry: Entry) -> Overflow {
-    let oldest = state
-        .places
-        .limits
-        .lines()
-        .chain([&state.places.queue])
-        .filter_map(TaskQueue::oldest)
-        .min();
+    let queues = state.places.limits.lines().chain([&state.places.queue]);
+    let oldest = queues.filter_map(TaskQueue::oldest).min();
     let Some(oldest) = oldest else { return Overflow::Refuse(entry, DISCARDED) };
     state.turn_out(oldest, &EVICTED);
     state.enqueue(entry);

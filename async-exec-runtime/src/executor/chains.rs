@@ -177,8 +177,7 @@ impl<'a, W> Search<'a, W> {
             let awaited = task.executor.update(|state| {
                 let mut awaited = Vec::from_iter(state.lending.waits().descendants(id));
                 if self.reach == Reach::Holders {
-                    let lacking =
-                        state.places.limits.ids().filter(|&limit| state.places.lacks(limit, id));
+                    let lacking = state.places.lacking(id);
                     awaited.extend(lacking.flat_map(|limit| &state.places.limits[limit].holders));
                     if lacks_slot(state, id) && self.seen_slots.insert(own) {
                         awaited
@@ -228,13 +227,9 @@ fn has(state: &State, need: Need, id: TaskId) -> bool {
 
 /// Returns `None` unless the call is unfinished and has this need.
 fn call(state: &State, need: Need, id: TaskId, reach: Reach) -> Option<Call> {
-    let limit = state.places.limits.ids().find(|&limit| state.places.lacks(limit, id));
+    let limit = state.places.lacking(id).next();
     let is_wanted = match need {
-        Need::Turn(lender) => state
-            .lending
-            .slots()
-            .shared_by(id)
-            .is_some_and(|slot| slot.working_lender == Some(lender)),
+        Need::Turn(lender) => state.lending.slots().working_lender_beside(id) == Some(lender),
         Need::Permit(wanted) => limit == Some(wanted),
         Need::Slot | Need::Any => true,
     };

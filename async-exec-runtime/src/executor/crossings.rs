@@ -16,7 +16,7 @@ use super::frame;
 use super::parent::Parent;
 use super::waits::Call;
 use crate::time::Alarm;
-use crate::util::Mutex;
+use crate::util::sync::{Mutex, MutexGuard};
 
 /// The pause between two searches doubles while they find nothing. A new wait cuts it to the second of these.
 const PAUSES: [Duration; 3] =
@@ -114,8 +114,10 @@ impl List {
         let at = env.timer.deadline(pause);
         if self.next_search.is_none_or(|alarm| alarm.at > at) {
             let search = Arc::new(Search(Arc::clone(env)));
-            let earlier = self.next_search.replace(env.timer.arm_after(pause, search.into()));
-            earlier.into_iter().for_each(|alarm| env.timer.disarm(alarm));
+            let alarm = env.timer.arm_after(pause, search.into());
+            if let Some(earlier) = self.next_search.replace(alarm) {
+                env.timer.disarm(earlier);
+            }
         }
     }
 }
@@ -155,9 +157,9 @@ impl Crossing {
             let parent = Parent::blocks(&self.parent.executor, self.parent.id, calls);
             state.note_listed(parent, calls);
         }
-        let waker = state.waker.clone().filter(|_| has_news);
-        drop(state);
-        waker.into_iter().for_each(Waker::wake);
+        if has_news {
+            unlock_and_wake(state);
+        }
         has_news
     }
 
@@ -185,10 +187,15 @@ impl Crossing {
         let mut state = self.state.lock();
         if state.stage == from {
             state.stage = to;
-            let waker = state.waker.clone();
-            drop(state);
-            waker.into_iter().for_each(Waker::wake);
+            unlock_and_wake(state);
         }
+    }
+}
+
+fn unlock_and_wake(state: MutexGuard<'_, State>) {
+    if let Some(waker) = state.waker.clone() {
+        drop(state);
+        waker.wake();
     }
 }
 
@@ -282,13 +289,10 @@ impl OutsideWait {
 }
 
 fn current() -> Option<TaskRef> {
-    let own = |frame: &mut frame::Frame| {
-        frame
-            .status
-            .is_some()
-            .then(|| TaskRef { executor: Arc::clone(&frame.executor), id: frame.id })
-    };
-    frame::try_with(own).flatten()
+    frame::try_with(|frame| {
+        let task = TaskRef { executor: Arc::clone(&frame.executor), id: frame.id };
+        frame.status.is_some().then_some(task)
+    })?
 }
 
 impl Drop for OutsideWait {

@@ -15,7 +15,7 @@ use super::shared::Executor;
 use super::state::State;
 use super::status::Status;
 use super::waits::{Call, Manner, Wait};
-use crate::report::{Cause, Label, Report, TaskFailure};
+use crate::report::{Cause, Label, Report};
 use crate::util::sync::thread_local;
 
 thread_local! {
@@ -166,10 +166,6 @@ impl Frame {
 
     pub(super) fn runs_on(&self, executor: &Executor) -> bool {
         self.status.is_some() && std::ptr::eq(&*self.executor, executor)
-    }
-
-    pub(crate) fn failure(&self, cause: Cause) -> TaskFailure {
-        TaskFailure::new(self.executor.error(self.label.clone(), cause))
     }
 
     /// Returns the waker to poll the body with, or why the task ends without that.

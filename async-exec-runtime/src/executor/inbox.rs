@@ -54,27 +54,18 @@ impl Inbox {
     /// Opens the inbox for calls like the one that was just admitted, if that one found a backlog.
     #[inline]
     pub(super) fn open(&self, state: &mut State, blocking: bool) {
-        let group = state.places.group_for(blocking);
-        let backlog = state.places.queue.len() + state.places.workers.ready(group).len();
-        let has_its_workers = match state.places.kind {
-            Kind::ThreadPool => {
-                state.places.workers.size(Group::Threads) >= state.places.bounds.core
-            }
+        let places = &state.places;
+        let group = places.group_for(blocking);
+        let has_backlog = places.queue.len() + places.workers.ready(group).len() >= 2;
+        let has_workers = match places.kind {
+            Kind::ThreadPool => places.workers.size(Group::Threads) >= places.bounds.core,
             kind => kind == Kind::Tokio,
         };
-        if backlog < 2
-            || !has_its_workers
-            || !state.is_attended(group)
-            || !state.places.waiters.is_empty()
-        {
+        if !(has_backlog && has_workers && state.is_attended(group) && places.waiters.is_empty()) {
             return;
         }
-        let load = state.lending.slots_taken() + state.places.queue.len() + state.places.held();
-        let room = state
-            .places
-            .slot_count()
-            .saturating_add(state.places.bounds.queue)
-            .saturating_sub(load);
+        let load = state.lending.slots_taken() + places.queue.len() + places.held();
+        let room = places.slot_count().saturating_add(places.bounds.queue).saturating_sub(load);
         if room > 0 && !state.is_closed {
             let mut calls = self.calls.lock();
             (calls.room, calls.blocking, calls.last_id) = (room, blocking, state.last_id);

@@ -133,15 +133,10 @@ impl Lending {
             self.slots.shared_by(id).is_none()
                 && places.running.values().any(|task| task.id == id && !task.is_outside_bound)
         };
-        self.waits.parents().take(SAMPLE).any(|parent| {
-            self.waits.is_waiting(parent)
-                && self
-                    .waits
-                    .children(parent)
-                    .take(SAMPLE)
-                    .any(|child| places.queue.get(child).is_some())
-                && has_own_slot(parent)
-        })
+        let is_queued = |child| places.queue.get(child).is_some();
+        let has_queued_child = |id| self.waits.children(id).take(SAMPLE).any(is_queued);
+        let mut parents = self.waits.parents().take(SAMPLE);
+        parents.any(|id| self.waits.is_waiting(id) && has_queued_child(id) && has_own_slot(id))
     }
 
     pub(super) fn lend_permits(&mut self, places: &mut Places, limit: LimitId, node: Node) {
@@ -239,8 +234,7 @@ impl Lending {
         parent: TaskId,
         child: TaskId,
     ) -> Result<(), TaskId> {
-        let may_overlap =
-            self.slots.shared_by(parent).is_none_or(|slot| slot.working_lender.is_none());
+        let may_overlap = self.slots.working_lender_beside(parent).is_none();
         if may_overlap && places.needs_only_a_slot(child) && self.can_lend_slot(places, parent) {
             self.lend_slot(places, parent, child, false)?;
             if let Some(slot) = self.slots.shared_by_mut(parent).filter(|slot| slot.last() == child)
@@ -258,7 +252,7 @@ impl Lending {
         id: TaskId,
         is_unrelated: bool,
     ) -> Result<(), TaskId> {
-        if self.slots.shared_by(lender).is_some_and(|slot| slot.depth() >= LONGEST_CHAIN) {
+        if self.slots.sharers_with(lender) >= LONGEST_CHAIN {
             return Err(id);
         }
         let entry = (places.queue.remove(id))
@@ -280,7 +274,8 @@ impl Lending {
     /// Gives an extra thread to an awaited task that has a slot, where the thread that would run it
     /// may be the one that waits for it.
     pub(super) fn find_threads(&self, places: &mut Places, node: Node) {
-        let is_handing_over = matches!(node, Node::Task(id) if places.running.get(&id).is_some_and(|task| task.has_ended));
+        let has_ended = |id| places.running.get(&id).is_some_and(|task| task.has_ended);
+        let is_handing_over = matches!(node, Node::Task(id) if has_ended(id));
         let group = places.group_for(true);
         let is_threadless = group == Group::Tokio;
         if !(places.kind == Kind::Adapter
@@ -294,11 +289,8 @@ impl Lending {
             self.waits.is_waiting(id) && (!is_threadless || places.running[&id].blocking)
         };
         let needs_thread = |places: &Places, id| {
-            places
-                .workers
-                .ready(group)
-                .get(id)
-                .is_some_and(|entry| entry.blocking || !is_threadless)
+            let entry = places.workers.ready(group).get(id);
+            entry.is_some_and(|entry| entry.blocking || !is_threadless)
         };
         while !places.workers.ready(group).is_empty()
             && let Some((_, id)) = self.graph(places).find_pair(
@@ -371,8 +363,7 @@ impl Lending {
 
     /// A lender that has gone on while an unrelated borrower waited keeps the slot to itself.
     fn yields_to_lender(&self, id: TaskId) -> bool {
-        let lender = self.slots.shared_by(id).and_then(|slot| slot.working_lender);
-        lender.is_some_and(|lender| {
+        self.slots.working_lender_beside(id).is_some_and(|lender| {
             lender != id && self.slots.borrower_of(lender).is_some_and(|next| next.is_unrelated)
         })
     }

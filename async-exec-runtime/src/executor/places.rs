@@ -93,18 +93,19 @@ impl Places {
         self.limits.in_lines() + self.delayed.len()
     }
 
+    fn queues(&self) -> impl Iterator<Item = &TaskQueue> {
+        self.workers.all_ready().chain([&self.queue]).chain(self.limits.lines())
+    }
+
     /// Returns every task that is not running.
     pub(super) fn entries(&self) -> impl Iterator<Item = &Entry> {
-        (self.workers.all_ready().chain([&self.queue]).chain(self.limits.lines()))
-            .flat_map(TaskQueue::iter)
-            .chain(self.delayed.values().map(|(entry, _)| entry))
-            .chain(self.waiters.iter())
+        let delayed = self.delayed.values().map(|(entry, _)| entry);
+        self.queues().flat_map(TaskQueue::iter).chain(delayed).chain(self.waiters.iter())
     }
 
     pub(super) fn is_unfinished(&self, id: TaskId) -> bool {
-        let mut queues = self.workers.all_ready().chain([&self.queue]).chain(self.limits.lines());
         self.running.get(&id).is_some_and(|task| !task.has_ended)
-            || queues.any(|queue| queue.get(id).is_some())
+            || self.queues().any(|queue| queue.get(id).is_some())
             || self.delayed.contains_key(&id)
             || self.waiters.get(id).is_some()
     }
@@ -125,6 +126,11 @@ impl Places {
         let is_next = |limit| self.next_waiter(limit) == Some(id);
         self.queue.get(id).is_some()
             || self.waiters.get(id).is_some_and(|entry| entry.limit.is_none_or(is_next))
+    }
+
+    /// Returns the limits without whose permit the task cannot go on.
+    pub(super) fn lacking(&self, id: TaskId) -> impl Iterator<Item = LimitId> {
+        self.limits.ids().filter(move |&limit| self.lacks(limit, id))
     }
 
     pub(super) fn add_worker(&mut self, group: Group) {

@@ -52,12 +52,8 @@ impl TaskQueue {
     }
 
     pub(super) fn oldest(&self) -> Option<TaskId> {
-        self.in_order
-            .front()
-            .map(Place::id)
-            .into_iter()
-            .chain(self.late.keys().next().copied())
-            .min()
+        let firsts = [self.in_order.front().map(Place::id), self.late.keys().next().copied()];
+        firsts.into_iter().flatten().min()
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = &Entry> {

@@ -176,10 +176,8 @@ impl Runner {
         }
         state.unload(worker);
         let over = Arc::new(DelayOver { executor: Arc::clone(&self.executor), id });
-        state
-            .places
-            .delayed
-            .insert(id, (entry, self.executor.env.timer.arm_after(delay, over.into())));
+        let alarm = self.executor.env.timer.arm_after(delay, over.into());
+        state.places.delayed.insert(id, (entry, alarm));
         None
     }
 
@@ -250,9 +248,9 @@ fn do_without_thread(executor: &Arc<Executor>, state: &mut State, group: Group) 
     } else if state.places.workers.size(group) == 0 {
         let stranded =
             state.places.entries().filter(|entry| state.places.group_for(entry.blocking) == group);
-        Vec::from_iter(stranded.map(|entry| entry.id))
-            .into_iter()
-            .for_each(|id| state.turn_out(id, &cause));
+        for id in Vec::from_iter(stranded.map(|entry| entry.id)) {
+            state.turn_out(id, &cause);
+        }
     } else if !state.places.workers.is_short_of_threads() {
         state.places.workers.set_short_of_threads(true);
         state.lending.note_all_parents();

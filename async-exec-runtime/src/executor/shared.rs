@@ -10,7 +10,7 @@ use super::config::{ExecutorConfig, check_bounds};
 use super::entry::{Entry, LimitId, TaskId};
 use super::env::Env;
 use super::inbox::Inbox;
-use super::places::{Effect, NewWorker};
+use super::places::{Effect, NewWorker, Places};
 use super::state::State;
 use super::stats::ExecutorStats;
 use super::status::Halts;
@@ -76,8 +76,8 @@ impl Executor {
         self.state.lock().places.limits.add(permits)
     }
 
-    pub(crate) fn error(&self, label: Label, cause: Cause) -> TaskError {
-        TaskError::new(label, Some(Arc::clone(&self.name)), cause)
+    pub(crate) fn failure(&self, label: Label, cause: Cause) -> TaskFailure {
+        TaskFailure::new(TaskError::new(label, Some(Arc::clone(&self.name)), cause))
     }
 
     /// Changes the state, restores its invariants, and then acts on what that decided.
@@ -188,17 +188,11 @@ impl Executor {
     /// Returns `None` if the task is not running, or has ended or been halted already.
     fn halt_running(&self, state: &mut State, id: TaskId, cause: &Cause) -> Option<Arc<Report>> {
         let task = state.places.running.get(&id)?;
-        let report = || {
-            Report::new(
-                &self.env.reporter,
-                TaskFailure::new(self.error(task.label.clone(), cause.clone())),
-            )
-        };
-        let (report, watcher) =
-            self.halts.halt(id, state.places.workers.status(task.worker), report)?;
-        for waker in
-            [watcher, state.places.workers.waker(task.worker).cloned()].into_iter().flatten()
-        {
+        let failure = || self.failure(task.label.clone(), cause.clone());
+        let report = || Report::new(&self.env.reporter, failure());
+        let workers = &state.places.workers;
+        let (report, watcher) = self.halts.halt(id, workers.status(task.worker), report)?;
+        for waker in [watcher, workers.waker(task.worker).cloned()].into_iter().flatten() {
             state.places.wake(waker);
         }
         Some(report)
@@ -275,15 +269,11 @@ impl Executor {
 
     /// Returns whether all workers of a closed executor have left, but for those stuck in a plain `fn`.
     pub(crate) fn is_vacated(&self) -> bool {
-        let state = self.state.lock();
-        let on_tokio = |group: Option<Group>| group.is_none_or(|group| group == Group::Tokio);
-        let can_leave =
-            |id| !(self.env.tokio_lost.is_raised() && on_tokio(state.places.workers.group(id)));
-        let stuck = state
-            .places
-            .running
-            .values()
-            .filter(|task| task.blocking && !task.has_ended && can_leave(task.worker));
-        stuck.count() == state.places.workers.ids().filter(|&id| can_leave(id)).count()
+        let Places { workers, running, .. } = &self.state.lock().places;
+        let on_tokio = |id| workers.group(id).is_none_or(|group| group == Group::Tokio);
+        let can_leave = |id| !(self.env.tokio_lost.is_raised() && on_tokio(id));
+        let stuck = running.values().filter(|task| task.blocking && !task.has_ended);
+        stuck.filter(|task| can_leave(task.worker)).count()
+            == workers.ids().filter(|&id| can_leave(id)).count()
     }
 }

@@ -19,6 +19,7 @@ pub(super) struct Slots {
 }
 
 /// A slot that has been lent. It is free when all of its chain have ended.
+#[derive(Default)]
 pub(super) struct SharedSlot {
     is_outside_bound: bool,
     /// Each sharer has lent the slot to the next. Only the last may lend it again.
@@ -39,10 +40,6 @@ pub(super) struct Sharer {
 impl SharedSlot {
     pub(super) fn last(&self) -> TaskId {
         self.chain.values().next_back().expect("an empty chain is removed").id
-    }
-
-    pub(super) fn depth(&self) -> usize {
-        self.chain.len()
     }
 }
 
@@ -79,6 +76,15 @@ impl Slots {
         Some(&mut self.shared[self.sharers.get(&id)?.0])
     }
 
+    /// Returns how many tasks share the slot that this one is in, or 0 if that has not been lent.
+    pub(super) fn sharers_with(&self, id: TaskId) -> usize {
+        self.shared_by(id).map_or(0, |slot| slot.chain.len())
+    }
+
+    pub(super) fn working_lender_beside(&self, id: TaskId) -> Option<TaskId> {
+        self.shared_by(id)?.working_lender
+    }
+
     pub(super) fn working_lenders(&self) -> Vec<TaskId> {
         self.shared.iter().filter_map(|(_, slot)| slot.working_lender).collect()
     }
@@ -93,16 +99,7 @@ impl Slots {
         let &mut (slot, rank) = self.sharers.entry(lender).or_insert_with(|| {
             self.lent_outside_bound += usize::from(is_outside_bound);
             let chain = BTreeMap::from([(0, Sharer { id: lender, is_unrelated: false })]);
-            let (working_lender, resuming) = Default::default();
-            (
-                self.shared.insert(SharedSlot {
-                    is_outside_bound,
-                    chain,
-                    working_lender,
-                    resuming,
-                }),
-                0,
-            )
+            (self.shared.insert(SharedSlot { is_outside_bound, chain, ..SharedSlot::default() }), 0)
         });
         self.shared[slot].chain.insert(rank + 1, borrower);
         self.sharers.insert(borrower.id, (slot, rank + 1));

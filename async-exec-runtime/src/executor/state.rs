@@ -80,13 +80,8 @@ impl State {
         for group in GROUPS {
             while self.places.workers.needs_searcher(group) && self.send_searcher(group) {}
         }
-        debug_assert!(
-            GROUPS
-                .into_iter()
-                .all(|group| !self.places.workers.needs_searcher(group)
-                    || !self.may_add_worker(group)),
-            "a task is ready, and no worker is searching"
-        );
+        let unserved = |it| self.places.workers.needs_searcher(it) && self.may_add_worker(it);
+        debug_assert!(!GROUPS.into_iter().any(unserved), "a task is ready, and nobody searches");
     }
 
     /// Makes every loan whose lender waits, by way of `node`, for its borrower.
@@ -195,24 +190,20 @@ impl State {
 
     #[inline]
     fn judge(&self, entry: &Entry) -> Admission {
-        let runnable = self.lending.slots_taken() + self.places.queue.len();
-        let workers = match self.places.kind {
-            Kind::ThreadPool => self.places.workers.size(Group::Threads),
-            _ => self.places.bounds.max,
+        let places = &self.places;
+        let runnable = self.lending.slots_taken() + places.queue.len();
+        let workers = match places.kind {
+            Kind::ThreadPool => places.workers.size(Group::Threads),
+            _ => places.bounds.max,
         };
-        match self.places.bounds.admit(workers, runnable + self.places.held()) {
+        match places.bounds.admit(workers, runnable + places.held()) {
             Admission::Reject => Admission::Reject,
-            _ if !self.places.limits.has_permit_for(entry) => {
-                let waiting =
-                    self.places.held() + runnable.saturating_sub(self.places.slot_count());
-                if waiting < self.places.bounds.queue {
-                    Admission::Queue
-                } else {
-                    Admission::Reject
-                }
+            _ if !places.limits.has_permit_for(entry) => {
+                let waiting = places.held() + runnable.saturating_sub(places.slot_count());
+                if waiting < places.bounds.queue { Admission::Queue } else { Admission::Reject }
             }
             // Held tasks take up room, but leave workers free.
-            _ if runnable < workers && workers >= self.places.bounds.core => Admission::Queue,
+            _ if runnable < workers && workers >= places.bounds.core => Admission::Queue,
             admission => admission,
         }
     }
@@ -350,19 +341,17 @@ impl State {
 
     pub(super) fn stats(&self) -> ExecutorStats {
         let Outcomes { succeeded, failed, rejected, cancelled } = self.outcomes;
-        let in_callers =
-            self.places.running.values().filter(|task| task.is_outside_bound && !task.has_ended);
+        let Places { kind, bounds, waiters, queue, workers, running, .. } = &self.places;
+        let in_callers = running.values().filter(|task| task.is_outside_bound && !task.has_ended);
+        let inline = if *kind == Kind::Inline { in_callers.count() } else { 0 };
         ExecutorStats {
-            active: self.lending.slots_taken()
-                + if self.places.kind == Kind::Inline { in_callers.count() } else { 0 },
-            queued: self.places.queue.len() + self.places.held(),
-            waiting: self.places.waiters.len(),
-            pool_size: self.places.workers.size(Group::Threads)
-                + self.places.workers.size(Group::Extra),
-            core_size: self.places.bounds.core,
-            max_size: self.places.bounds.max,
-            queue_capacity: Some(self.places.bounds.queue)
-                .filter(|&capacity| capacity != usize::MAX),
+            active: self.lending.slots_taken() + inline,
+            queued: queue.len() + self.places.held(),
+            waiting: waiters.len(),
+            pool_size: workers.size(Group::Threads) + workers.size(Group::Extra),
+            core_size: bounds.core,
+            max_size: bounds.max,
+            queue_capacity: Some(bounds.queue).filter(|&capacity| capacity != usize::MAX),
             completed: succeeded + failed,
             failed,
             rejected,

@@ -60,7 +60,18 @@ impl<O> Submission<O> {
     #[inline(always)]
     pub(crate) fn submit(executor: Arc<Executor>, entry: Entry, task: Task<O>) -> Self {
         task.metadata().has_handle.store(true, Relaxed);
-        let mut submission = Self::new(executor, task, &entry);
+        let mut submission = Self {
+            executor,
+            id: entry.id,
+            is_worth_a_spin: false,
+            task: Some(task),
+            blocking: entry.blocking,
+            limit: entry.limit,
+            is_watching: false,
+            parent: None,
+            outside: None,
+            room: None,
+        };
         match submission.executor.inbox.put(entry, &submission.executor.env) {
             Ok(id) => submission.id = id,
             Err(entry) => submission.submit_under_lock(entry),
@@ -75,24 +86,6 @@ impl<O> Submission<O> {
             overflow.and_then(|rest| admission::resolve(&self.executor, rest))
         {
             self.begin_waiting_for_room(limit);
-        }
-    }
-
-    #[inline]
-    fn new(executor: Arc<Executor>, task: Task<O>, entry: &Entry) -> Self {
-        let Entry { id, blocking, limit, .. } = *entry;
-        let (task, is_worth_a_spin, is_watching) = (Some(task), false, false);
-        Self {
-            executor,
-            id,
-            is_worth_a_spin,
-            task,
-            blocking,
-            limit,
-            is_watching,
-            parent: None,
-            outside: None,
-            room: None,
         }
     }
 
@@ -238,11 +231,7 @@ impl<O> Submission<O> {
             let Some(call) = state.places.waiters.get(self.id) else { return false };
             let calls_itself =
                 call.label.location() == state.places.running[&parent].label.location();
-            let is_deep = state
-                .lending
-                .slots()
-                .shared_by(parent)
-                .is_some_and(|slot| slot.depth() >= DEEP_CHAIN);
+            let is_deep = state.lending.slots().sharers_with(parent) >= DEEP_CHAIN;
             state.places.waiters.unattended.len() < state.places.bounds.max + MOST_UNATTENDED
                 && (is_deep || (calls_itself && !has_time_limit && frame::take_leave_to_go_on()))
                 && state.places.waiters.unattended.insert(self.id)
@@ -256,23 +245,25 @@ impl<O> Submission<O> {
         room.was_awaited = true;
         let id = self.id;
         if room.time_limit.take_if(|limit| Pin::new(limit).poll(cx).is_ready()).is_some() {
-            turn_waiter_out(
-                &self.executor,
-                id,
-                &Cause::Rejected("the executor stayed full for too long"),
-            );
+            self.turn_out_if_waiting(&Cause::Rejected("the executor stayed full for too long"));
         }
-        ready!(
-            self.executor
-                .poll_call(id, cx, |state| state.places.waiters.get(id).is_none() && and(state))
-        );
+        let is_over = |state: &State| state.places.waiters.get(id).is_none() && and(state);
+        ready!(self.executor.poll_call(id, cx, is_over));
         self.room = None;
         Poll::Ready(())
     }
 
     fn stop_waiting_for_room(&mut self, cause: Cause) {
         self.room = None;
-        turn_waiter_out(&self.executor, self.id, &cause);
+        self.turn_out_if_waiting(&cause);
+    }
+
+    fn turn_out_if_waiting(&self, cause: &Cause) {
+        self.executor.update(|state| {
+            if state.places.waiters.get(self.id).is_some() {
+                state.turn_out(self.id, cause);
+            }
+        });
     }
 
     fn wait_as_parent(&mut self, cx: &Context<'_>, until: Until) {
@@ -319,12 +310,4 @@ impl<O> Drop for Submission<O> {
             self.let_go();
         }
     }
-}
-
-fn turn_waiter_out(executor: &Arc<Executor>, id: TaskId, cause: &Cause) {
-    executor.update(|state| {
-        if state.places.waiters.get(id).is_some() {
-            state.turn_out(id, cause);
-        }
-    });
 }

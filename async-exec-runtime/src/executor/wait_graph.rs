@@ -6,8 +6,7 @@ use super::entry::{LimitId, TaskId};
 use super::places::Places;
 use super::waits::Waits;
 
-/// A parent waits for its children, a task without a permit
-/// for its limit, and a limit for those who hold its permits.
+/// A parent waits for its children, a task without a permit for its limit, and a limit for its holders.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Node {
     Task(TaskId),
@@ -82,11 +81,8 @@ impl<'a> WaitGraph<'a> {
         match (node, towards) {
             (Node::Task(id), Towards::Awaited) => {
                 let children = self.waits.is_waiting(id).then(|| self.waits.children(id));
-                let limits =
-                    self.places.limits.ids().filter(move |&limit| self.places.lacks(limit, id));
-                Box::new(
-                    children.into_iter().flatten().map(Node::Task).chain(limits.map(Node::Limit)),
-                )
+                let limits = self.places.lacking(id).map(Node::Limit);
+                Box::new(children.into_iter().flatten().map(Node::Task).chain(limits))
             }
             (Node::Limit(limit), Towards::Awaited) => {
                 let holders = self.places.limits[limit].holders.iter().copied();
@@ -103,9 +99,8 @@ impl<'a> WaitGraph<'a> {
             }
             (Node::Limit(limit), Towards::Waiting) => {
                 let calls = self.waits.calls_of(limit, move |id| self.places.lacks(limit, id));
-                Box::new(
-                    self.places.limits[limit].resuming.keys().copied().chain(calls).map(Node::Task),
-                )
+                let resuming = self.places.limits[limit].resuming.keys().copied();
+                Box::new(resuming.chain(calls).map(Node::Task))
             }
         }
     }

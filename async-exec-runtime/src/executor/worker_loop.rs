@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::config::Kind;
 use super::entry::Entry;
-use super::places::NewWorker;
+use super::places::{NewWorker, Places};
 use super::runner::Runner;
 use super::shared::Executor;
 use super::state::State;
@@ -74,40 +74,33 @@ fn choose(
     worker: WorkerId,
     last: Last,
 ) -> Next {
+    let Places { kind, bounds, workers, queue, .. } = &mut state.places;
     let has_run = last == Last::Ran;
-    let is_asleep = state.places.workers.activity(worker) == Activity::Idle;
-    let is_pool = state.places.kind == Kind::ThreadPool && group == Group::Threads;
-    let is_surplus = is_pool && state.places.workers.size(group) > state.places.bounds.max;
-    let must_leave = (is_surplus && state.places.workers.ready(group).is_empty())
-        || (has_run
-            && state.places.kind == Kind::ThreadPerTask
-            && !state.places.workers.is_short_of_threads());
+    let is_asleep = workers.activity(worker) == Activity::Idle;
+    let is_pool = *kind == Kind::ThreadPool && group == Group::Threads;
+    let is_surplus = is_pool && workers.size(group) > bounds.max;
+    let must_leave = (is_surplus && workers.ready(group).is_empty())
+        || (has_run && *kind == Kind::ThreadPerTask && !workers.is_short_of_threads());
     if must_leave {
         return Next::Leave;
     }
-    if !is_asleep && let Some(entry) = state.places.workers.ready_mut(group).pop() {
+    if !is_asleep && let Some(entry) = workers.ready_mut(group).pop() {
         state.start(worker, &entry);
         return Next::Run(entry);
     }
-    state.places.queue.trim();
-    state.places.workers.ready_mut(group).trim();
-    let is_core = is_pool
-        && !executor.config.core_timeout
-        && state.places.workers.size(group) <= state.places.bounds.core;
-    let other_idle = state.places.workers.idle(group) - usize::from(is_asleep);
-    let stays = match (group, state.places.kind) {
+    queue.trim();
+    workers.ready_mut(group).trim();
+    let is_core = is_pool && !executor.config.core_timeout && workers.size(group) <= bounds.core;
+    let other_idle = workers.idle(group) - usize::from(is_asleep);
+    let stays = match (group, *kind) {
         (Group::Tokio, _) => other_idle < MOST_IDLE_ON_TOKIO,
         (_, Kind::ThreadPerTask) | (Group::Threads, Kind::Adapter) => false,
-        (Group::Extra, _) if other_idle >= state.places.bounds.max => false,
+        (Group::Extra, _) if other_idle >= bounds.max => false,
         _ => is_core || (last != Last::TimedOut && !executor.config.keep_alive.is_zero()),
     };
     if !stays || state.is_closed {
         Next::Leave
-    } else if has_run
-        && group == Group::Threads
-        && state.places.workers.searching(group) == 0
-        && !cfg!(test)
-    {
+    } else if has_run && group == Group::Threads && workers.searching(group) == 0 && !cfg!(test) {
         // A worker spins even on one core: the spin yields, so a caller fills the queue and wakes nobody.
         Next::Spin
     } else {

@@ -27,9 +27,9 @@ pub(super) fn publish(instance: &Instance) {
             ("executor.rejected", stats.rejected),
             ("executor.cancelled", stats.cancelled),
         ];
-        counters
-            .into_iter()
-            .for_each(|(name, value)| counter!(naming.of(name), &labels).absolute(value));
+        for (name, value) in counters {
+            counter!(naming.of(name), &labels).absolute(value);
+        }
         let remaining = stats
             .queue_capacity
             .map_or(UNBOUNDED_ROOM, |capacity| capacity.saturating_sub(stats.queued));
@@ -41,9 +41,9 @@ pub(super) fn publish(instance: &Instance) {
             ("executor.pool.core", stats.core_size),
             ("executor.pool.max", stats.max_size),
         ];
-        gauges
-            .into_iter()
-            .for_each(|(name, value)| gauge!(naming.of(name), &labels).set(value as f64));
+        for (name, value) in gauges {
+            gauge!(naming.of(name), &labels).set(value as f64);
+        }
     }
 }
 

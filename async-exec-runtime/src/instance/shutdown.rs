@@ -150,11 +150,7 @@ impl Instance {
     /// Resolves when the chosen executors were all empty at one moment.
     pub(super) async fn drained(&self, chosen: impl Fn(&Executor) -> bool) {
         let last_ids = || -> Option<u64> {
-            self.executors
-                .all()
-                .filter(|executor| chosen(executor))
-                .map(|executor| executor.drained())
-                .sum()
+            self.executors.all().filter(|executor| chosen(executor)).map(Executor::drained).sum()
         };
         // If the passes differ, a task came and went between them, and its end wakes us again.
         self.env.wait_until(|| last_ids().is_some_and(|first| last_ids() == Some(first))).await;

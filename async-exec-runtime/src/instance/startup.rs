@@ -95,14 +95,9 @@ impl Builder {
         let (jobs, jobs_off) = self.jobs(&settings, &state, &mode, ticking);
         let switched_on = jobs.iter().chain(&jobs_off).filter(|job| job.is_on());
         let outlines = switched_on.map(Job::outline).collect();
-        let jobs: Vec<_> = (jobs.into_iter())
-            .filter_map(|job| {
-                scheduler
-                    .prepare(job)
-                    .map_err(|faults| settings.faults.borrow_mut().0.extend(faults))
-                    .ok()
-            })
-            .collect();
+        let note = |faults| settings.faults.borrow_mut().0.extend(faults);
+        let prepared = jobs.into_iter().filter_map(|job| scheduler.prepare(job).map_err(note).ok());
+        let jobs = Vec::from_iter(prepared);
         let checks = &RefCell::default();
         let setup = Setup {
             settings: &settings,
@@ -273,7 +268,9 @@ impl Builder {
         }
         let names = Vec::from_iter(names.into_keys());
         let traced = |(def, mut job): (Option<&_>, Job)| {
-            def.inspect(|def| from_settings::trace_lineage(&mut job, def, &names));
+            if let Some(def) = def {
+                from_settings::trace_lineage(&mut job, def, &names);
+            }
             job
         };
         (chosen.into_iter().map(traced).collect(), off.into_iter().map(traced).collect())
@@ -297,7 +294,9 @@ fn log_findings(configs: &Configs, jobs: usize, has_durable_tasks: bool) {
         if name != SCHEDULING {
             tracing::info!(target: TARGET, "executor `{name}`: {config:?}");
         }
-        config.warning().inspect(|warning| log::warn(format_args!("executor `{name}`: {warning}")));
+        if let Some(warning) = config.warning() {
+            log::warn(format_args!("executor `{name}`: {warning}"));
+        }
     }
     for def in &*TASKS {
         tracing::info!(target: TARGET, "{}", subject("task", &def.site.name, def.site.location));

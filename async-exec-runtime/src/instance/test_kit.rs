@@ -13,7 +13,7 @@ use super::startup::Mode;
 use super::{AsyncExec, Builder, ExecHandle, Instance, ShutdownReport};
 use crate::report::EnableError;
 use crate::scheduler::Pacing;
-use crate::time::clock::{self, Axis, Clock, PausedClock};
+use crate::time::clock::{self, Clock, PausedClock};
 use crate::util::Mutex;
 use async_exec_core::agenda::LONGEST;
 
@@ -134,7 +134,7 @@ impl TestKit {
 
     /// Returns the time on the wall clock.
     pub fn now(&self) -> DateTime<Utc> {
-        clock::to_date(self.instance.env.timer.clock.read(Axis::Wall))
+        self.instance.env.timer.clock.date()
     }
 
     /// Lets `duration` pass. Every tick on the way runs at its own time, the one at the very end
@@ -213,7 +213,9 @@ impl TestKit {
                 break;
             }
         }
-        self.instance.backend.iter().for_each(|store| store.hold_clock());
+        if let Some(store) = &self.instance.backend {
+            store.hold_clock();
+        }
     }
 }
 

@@ -10,7 +10,7 @@ use super::causes::shortened;
 use super::failure::TaskFailure;
 use super::log::{self, Throttle};
 use super::task_error::{Cause, TaskError};
-use crate::time::{Axis, Timer, clock};
+use crate::time::Timer;
 use crate::util::sync::{Mutex, thread_local};
 use crate::util::unwind;
 
@@ -70,7 +70,7 @@ impl Reporter {
         let suffix = if cause.is_refusal() { self.refusals.pass() } else { Some(String::new()) };
         if suffix.is_some() {
             let remembered = RecentFailure {
-                time: clock::to_date(self.timer.clock.read(Axis::Wall)),
+                time: self.timer.clock.date(),
                 name: failure.name().to_owned(),
                 executor: failure.executor().to_owned(),
                 message: shortened(cause.to_string()),

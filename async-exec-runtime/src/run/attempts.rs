@@ -79,7 +79,7 @@ impl Execution {
             let listener = self.listener.take_if(|_| back_off.is_none());
             let wait = {
                 let once = self.attempt(attempt, listener, &mut body).instrument(self.span.clone());
-                let mut result = unwind::catch_future(once).await.unwrap_or_else(panicked);
+                let result = unwind::catch_future(once).await.unwrap_or_else(panicked);
                 let wait = back_off.filter(|_| !self.has_lost_lease());
                 let again = match &result {
                     _ if wait.is_none() => Ok(None),
@@ -88,10 +88,8 @@ impl Execution {
                 };
                 match again {
                     Ok(Some(wait)) => wait,
-                    again => {
-                        again.err().into_iter().for_each(|panic| result = panicked(panic));
-                        return Finished { result, attempt };
-                    }
+                    Ok(None) => return Finished { result, attempt },
+                    Err(panic) => return Finished { result: panicked(panic), attempt },
                 }
             };
             tracing::debug!(target: log::TARGET, parent: self.span.clone().or_current(), attempt, ?wait, "retrying");

@@ -10,7 +10,6 @@ use super::{Execution, StoredTask};
 use crate::executor::frame::{self, Frame};
 use crate::executor::{Env, Executor, TaskId};
 use crate::report::{Label, StoredContext};
-use crate::time::{Axis, clock};
 use crate::util::{Signal, unless};
 
 /// Returns the task or job run that this code is part of, or `None` outside of one.
@@ -96,7 +95,7 @@ impl CurrentTask {
 
     /// Returns the time on the wall clock, which is the test kit's if one runs the task.
     pub fn now(&self) -> DateTime<Utc> {
-        clock::to_date(self.executor.env.timer.clock.read(Axis::Wall))
+        self.executor.env.timer.clock.date()
     }
 
     /// In an `on_dead` task, returns the last error of the task that has died, cut to 2,000 bytes.
@@ -123,7 +122,9 @@ impl CurrentTask {
     /// Notes how far a durable task has come. The store has it within about a second, so this is cheap to
     /// call often. In any other task it does nothing.
     pub fn progress(&self, done: u64, total: u64) {
-        self.stored.iter().for_each(|stored| stored.run.set_progress(done, total));
+        if let Some(stored) = &self.stored {
+            stored.run.set_progress(done, total);
+        }
     }
 }
 
@@ -147,7 +148,7 @@ pub(crate) fn inherited_context() -> StoredContext {
 tokio::task_local!(static ATTEMPT: Attempt);
 
 /// One attempt of a body, and what can tell it to stop beside a shutdown.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(crate) struct Attempt {
     pub(crate) number: u32,
     is_last: bool,
@@ -180,15 +181,7 @@ impl Attempt {
     fn of(frame: &Frame) -> Self {
         let task = identify(frame);
         let own = ATTEMPT.try_get().ok().filter(|attempt| attempt.task == task);
-        own.unwrap_or(Self {
-            number: 1,
-            is_last: true,
-            stored: None,
-            timed_out: None,
-            lease_lost: None,
-            stop_heard: None,
-            task,
-        })
+        own.unwrap_or(Self { number: 1, is_last: true, task, ..Self::default() })
     }
 
     /// Lets `work` ask about an attempt of the current durable task that has just ended.
@@ -211,7 +204,9 @@ impl Attempt {
 
     fn hears_of_shutdown(&self, env: &Env) -> bool {
         let is_stopping = env.stopping.is_raised();
-        self.stop_heard.iter().filter(|_| is_stopping).for_each(|heard| heard.raise());
+        if is_stopping && let Some(heard) = &self.stop_heard {
+            heard.raise();
+        }
         is_stopping
     }
 

@@ -27,10 +27,13 @@ pub(crate) struct Overrun {
 }
 
 impl Overrun {
+    fn failure(&self) -> TaskFailure {
+        self.executor.failure(self.label.clone(), Cause::TimedOut(self.limit))
+    }
+
     /// Sends the overrun to the error handler, which must stay off the timer.
     pub(crate) fn report(&self) {
-        let error = self.executor.error(self.label.clone(), Cause::TimedOut(self.limit));
-        let failure = TaskFailure { attempt: self.attempt, ..TaskFailure::new(error) };
+        let failure = TaskFailure { attempt: self.attempt, ..self.failure() };
         let report = Report::new(&self.executor.env.reporter, failure);
         self.executor.env.spawn_chore(async move { drop(report) });
     }
@@ -131,7 +134,7 @@ impl Wake for Shared {
             if let Some(listener) = listener {
                 listener.overran(task);
             } else {
-                let error = task.executor.error(task.label.clone(), Cause::TimedOut(task.limit));
+                let error = task.failure().error;
                 env.spawn(async move {
                     log::warn(format_args!("{error}; it is tried again once it returns"))
                 });

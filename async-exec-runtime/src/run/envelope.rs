@@ -112,7 +112,8 @@ where
 fn report(fault: Fault, attempt: u32, arguments: Option<String>) -> std::sync::Arc<Report> {
     let value = fault.error.and_then(|error| error.value);
     let report = frame::with(|frame| {
-        let failure = TaskFailure { attempt, arguments, value, ..frame.failure(fault.cause) };
+        let failure = frame.executor.failure(frame.label.clone(), fault.cause);
+        let failure = TaskFailure { attempt, arguments, value, ..failure };
         Report::new(&frame.executor.env.reporter, failure)
     });
     if fault.is_reported {

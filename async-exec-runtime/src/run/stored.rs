@@ -46,10 +46,3 @@ impl StoredTask {
         if self.run.has_advanced() { 1 } else { at_start }
     }
 }
-
-/// The output leaves the key out, since the key may be private.
-impl std::fmt::Debug for StoredTask {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("StoredTask").field("id", &self.id).finish_non_exhaustive()
-    }
-}

@@ -6,7 +6,6 @@ use chrono::{DateTime, Utc};
 use crate::executor::Env;
 use crate::report::Site;
 use crate::run::Attempt;
-use crate::time::{Axis, clock};
 
 /// What a run knows about itself. A `#[scheduled]` function may take it as an argument.
 #[derive(Clone)]
@@ -30,7 +29,7 @@ impl JobContext {
 
     /// Returns the time on the instance's clock, which a test may control.
     pub fn now(&self) -> DateTime<Utc> {
-        clock::to_date(self.env.timer.clock.read(Axis::Wall))
+        self.env.timer.clock.date()
     }
 
     /// Returns which attempt this is, counted from 1.

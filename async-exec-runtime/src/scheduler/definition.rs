@@ -6,7 +6,7 @@ use super::cluster::Member;
 use super::job::Job;
 use crate::executor::{Env, Executor};
 use crate::report::meters::JobMeters;
-use crate::report::{Cause, Label, Site, TaskFailure};
+use crate::report::{Cause, Label, Site};
 
 pub(crate) struct Definition {
     /// The job's schedules and body have been taken out, since they can change.
@@ -25,6 +25,6 @@ impl Definition {
     }
 
     pub(super) fn report(&self, cause: Cause) {
-        self.env.reporter.report(TaskFailure::new(self.executor.error(self.label(), cause)));
+        self.env.reporter.report(self.executor.failure(self.label(), cause));
     }
 }

@@ -273,11 +273,8 @@ impl Job {
 
     pub(super) fn check(&mut self, rules: &ZoneRules) -> Vec<String> {
         let locked = self.lock.is_some();
-        let mut faults: Vec<String> = self
-            .schedules
-            .iter_mut()
-            .filter_map(|schedule| schedule.settle(locked, rules).err())
-            .collect();
+        let settled = self.schedules.iter_mut().map(|schedule| schedule.settle(locked, rules));
+        let mut faults = Vec::from_iter(settled.filter_map(Result::err));
         let parsed = [
             options::name(&self.name).err(),
             self.lock.as_deref().and_then(|lock| options::lock_name(lock).err()),

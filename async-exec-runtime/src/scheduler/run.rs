@@ -122,7 +122,7 @@ impl<J: Owner> JobRun<J> {
         }
         let Definition { spec, site, env, meters, .. } = self.job.definition();
         let (body, tick) = (&self.body, clock::to_date(self.begun.tick));
-        meters.started(self.began.wall, tick);
+        meters.started(self.began.wall, self.begun.tick);
         self.is_metered = true;
         let attempt = |attempt: &Attempt| {
             body(JobContext {
@@ -170,19 +170,13 @@ impl<J: Owner> Drop for JobRun<J> {
                 Outcome::Stopped => ("STOPPED", "none"),
                 _ => ("SUCCESS", "none"),
             };
-            meters.finished(
-                status,
-                ended.monotonic - self.began.monotonic,
-                [self.began.wall, ended.wall],
-            );
+            meters.finished(status, self.began, ended);
         }
         let refusal = if let Outcome::Skipped(reason) = outcome { Some(reason) } else { None };
         let run = (!self.is_recorded)
             .then(|| finished_run(clock::to_date(self.begun.tick), self.began, ended, outcome));
-        self.job.record(
-            run,
-            Some(Event::RunEnded { began: self.began.wall, run: self.begun, end: self.end }),
-        );
+        let event = Event::RunEnded { began: self.began.wall, run: self.begun, end: self.end };
+        self.job.record(run, Some(event));
         if let Some((requester, reason)) = self.requester.take().zip(refusal) {
             let _ = requester.send(Err(reason));
         }
@@ -195,12 +189,8 @@ impl<J: Owner> Drop for JobRun<J> {
 }
 
 fn finished_run(tick: DateTime<Utc>, began: Now, ended: Now, outcome: Outcome) -> Run {
-    Run {
-        tick,
-        started: clock::to_date(began.wall),
-        duration: ended.monotonic - began.monotonic,
-        outcome,
-    }
+    let duration = ended.monotonic - began.monotonic;
+    Run { tick, started: clock::to_date(began.wall), duration, outcome }
 }
 
 /// This records the failure of a plain `fn` at its deadline. Until the function returns, the job still counts

@@ -64,8 +64,8 @@ impl State {
         for &(count, reason) in &actions.skipped {
             self.history.skip(count, reason);
         }
-        if let Some((reason, requester)) =
-            actions.request_skipped.and_then(|it| Some((it, self.requester.take()?)))
+        if let Some(reason) = actions.request_skipped
+            && let Some(requester) = self.requester.take()
         {
             let _ = requester.send(Err(reason));
         }
@@ -91,12 +91,9 @@ impl Scheduled {
             has_shared_pauses: cluster.is_some_and(|cluster| cluster.is_service()),
         };
         let schedules = std::mem::take(&mut spec.schedules);
+        let timetables = schedules.iter().map(Schedule::timetable);
         let state = State {
-            machine: Machine::new(
-                traits,
-                schedules.iter().map(Schedule::timetable),
-                fastrand::u64(..),
-            ),
+            machine: Machine::new(traits, timetables, fastrand::u64(..)),
             schedules,
             body: spec.body.take(),
             history: History::default(),
@@ -123,13 +120,8 @@ impl Scheduled {
         let now = env.timer.clock.now();
         let (actions, output) = change(&mut state, now);
         if let Some((member, declare)) = member.as_ref().zip(actions.declare) {
-            member.declare(
-                declare,
-                &state.machine,
-                &state.schedules,
-                now.wall,
-                Arc::clone(self) as _,
-            );
+            let listener = Arc::clone(self);
+            member.declare(declare, &state.machine, &state.schedules, now.wall, listener);
         }
         self.rearm(&mut state);
         let needs_reporter = state.history.needs_a_reporter();
@@ -156,6 +148,23 @@ impl Scheduled {
 
     fn send(self: &Arc<Self>, event: Event) {
         self.update(|state, now| (state.handle(event, now), ()));
+    }
+
+    /// `on_accepted` runs under the lock, unless the machine refuses the event.
+    fn try_send(
+        self: &Arc<Self>,
+        event: Event,
+        on_accepted: impl FnOnce(&mut State),
+    ) -> Result<(), ControlError> {
+        let refusal = self.update(|state, now| {
+            let actions = state.handle(event, now);
+            let refusal = actions.refusal;
+            if refusal.is_none() {
+                on_accepted(state);
+            }
+            (actions, refusal)
+        });
+        refusal.map_or(Ok(()), |why| Err(self.refusal(why)))
     }
 
     fn rearm(self: &Arc<Self>, state: &mut State) {
@@ -226,11 +235,9 @@ impl Scheduled {
             let state = self.state.lock();
             let last_tick = state.machine.question(id)?.map(clock::to_date);
             let Cadence::Custom(next) = &state.schedules[id.index].cadence else { return None };
-            let now = clock::to_date(self.definition.env.timer.clock.read(Axis::Wall));
-            Some((
-                Arc::clone(next),
-                TriggerContext { now, last_tick, last_run: state.history.recent.front().cloned() },
-            ))
+            let now = self.definition.env.timer.clock.date();
+            let last_run = state.history.recent.front().cloned();
+            Some((Arc::clone(next), TriggerContext { now, last_tick, last_run }))
         };
         if let Some(tick) = custom::ask(&self.definition, question).await {
             self.send(Event::NextTick(id, tick));
@@ -273,15 +280,7 @@ impl Scheduled {
         self: &Arc<Self>,
         requester: Option<Requester>,
     ) -> Result<(), ControlError> {
-        let refusal = self.update(|state, now| {
-            let actions = state.handle(Event::Request, now);
-            if actions.refusal.is_none() {
-                state.requester = requester;
-            }
-            let refusal = actions.refusal;
-            (actions, refusal)
-        });
-        refusal.map_or(Ok(()), |why| Err(self.refusal(why)))
+        self.try_send(Event::Request, |state| state.requester = requester)
     }
 
     pub(super) fn set_paused(self: &Arc<Self>, is_paused: bool) {
@@ -298,18 +297,12 @@ impl Scheduled {
         schedule.settle(spec.lock.is_some(), &self.zone_rules).map_err(|why| self.refusal(&why))?;
         // Either list may hold the user's closure, so the one that is left over is dropped outside the lock.
         let mut schedules = vec![schedule];
-        let refusal = self.update(|state, now| {
-            let actions = state.handle(Event::Reschedule(Box::new(schedules[0].timetable())), now);
-            let refusal = actions.refusal;
-            if refusal.is_none() {
-                std::mem::swap(&mut state.schedules, &mut schedules);
-                if let Some(member) = member {
-                    member.note_schedules(Some(&state.schedules));
-                }
+        self.try_send(Event::Reschedule(Box::new(schedules[0].timetable())), |state| {
+            std::mem::swap(&mut state.schedules, &mut schedules);
+            if let Some(member) = member {
+                member.note_schedules(Some(&state.schedules));
             }
-            (actions, refusal)
-        });
-        refusal.map_or(Ok(()), |why| Err(self.refusal(why)))
+        })
     }
 
     pub(super) fn remove(self: &Arc<Self>) {
@@ -364,14 +357,10 @@ impl Scheduled {
     pub(crate) fn last_tick_result(&self) -> Run {
         let history = &self.state.lock().history;
         history.recent.front().cloned().unwrap_or_else(|| {
-            let now = clock::to_date(self.definition.env.timer.clock.read(Axis::Wall));
+            let now = self.definition.env.timer.clock.date();
             let reason = history.skips.keys().next().copied().unwrap_or(SkipReason::Stopped);
-            Run {
-                tick: now,
-                started: now,
-                duration: Duration::ZERO,
-                outcome: Outcome::Skipped(reason),
-            }
+            let outcome = Outcome::Skipped(reason);
+            Run { tick: now, started: now, duration: Duration::ZERO, outcome }
         })
     }
 

@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use async_exec_core::agenda::GRACE;
-use async_exec_core::{Misfire, Overlap, ZoneRules};
+use async_exec_core::{Misfire, Overlap, ZoneRules, options};
 use chrono::{DateTime, Utc};
 
 use super::schedule::{Cadence, Schedule};
@@ -69,18 +69,8 @@ impl StoredSchedule {
         let [misfire, overlap, jitter, series] = Vec::from_iter(text.splitn(4, ' '))[..] else {
             return None;
         };
-        let misfire = match misfire {
-            "Skip" => Misfire::Skip,
-            "CatchUp" => Misfire::CatchUp,
-            "RunOnce" => Misfire::RunOnce,
-            _ => return None,
-        };
-        let overlap = match overlap {
-            "Queue" => Overlap::Queue,
-            "Allow" => Overlap::Allow,
-            "Skip" => Overlap::Skip,
-            _ => return None,
-        };
+        let misfire = options::misfire(misfire).ok()?;
+        let overlap = options::overlap(overlap).ok()?;
         let schedule =
             Schedule::of_series(series, rules)?.jitter(Duration::from_millis(jitter.parse().ok()?));
         Some(Self(schedule.misfire(misfire).overlap(overlap)))
@@ -122,12 +112,8 @@ impl StoredSchedule {
         if matches!(self.0.cadence, Cadence::Cron(_)) && !self.0.has_tick(tick) {
             // The tick was worked out under other zone rules, and would run beside the true one.
             let from = tick.saturating_sub(LARGEST_RULE_CHANGE).max(last_tick.unwrap_or_default());
-            return Step::Advance {
-                task: None,
-                next_tick: series.after(from),
-                overlapped: 0,
-                missed: 0,
-            };
+            let next_tick = series.after(from);
+            return Step::Advance { task: None, next_tick, overlapped: 0, missed: 0 };
         }
         let overlaps = busy_since.is_some() && !self.allows_overlap();
         let waits = match misfire {

@@ -71,20 +71,11 @@ impl Scheduler {
         match executor.map_err(|fault| faults.push(fault)) {
             Ok(executor) if faults.is_empty() => {
                 // An inline executor would run the job on the timer.
-                let executor = if executor.config().kind == Kind::Inline {
-                    Arc::clone(&self.own_executor)
-                } else {
-                    executor
-                };
+                let is_inline = executor.config().kind == Kind::Inline;
+                let executor = if is_inline { Arc::clone(&self.own_executor) } else { executor };
                 let (rules, roster) = (Arc::clone(&self.zone_rules), Arc::downgrade(self));
-                Ok(Scheduled::new(
-                    job,
-                    executor,
-                    self.cluster.as_ref(),
-                    rules,
-                    roster,
-                    self.ticking,
-                ))
+                let cluster = self.cluster.as_ref();
+                Ok(Scheduled::new(job, executor, cluster, rules, roster, self.ticking))
             }
             _ => {
                 let subject = subject("job", &job.name, job.location);
@@ -150,11 +141,8 @@ impl Roster for Scheduler {
             let (core, max) =
                 if self.limit_follows_jobs { (room, room) } else { (bounds.core, bounds.max) };
             // A run dispatches its successor before it gives up its own slot.
-            Bounds {
-                core,
-                max,
-                queue: if self.queue_follows_jobs { 2 * room + 64 } else { bounds.queue },
-            }
+            let queue = if self.queue_follows_jobs { 2 * room + 64 } else { bounds.queue };
+            Bounds { core, max, queue }
         });
     }
 

@@ -112,7 +112,9 @@ impl<F: FnOnce(AttemptOutcome)> Drop for Tell<F> {
             AttemptOutcome::Interrupted => DurableOutcome::Interrupted,
             AttemptOutcome::Suspended => DurableOutcome::Suspended,
         };
-        self.began.into_iter().for_each(|began| self.meters.finished(outcome, began));
+        if let Some(began) = self.began {
+            self.meters.finished(outcome, began);
+        }
         if let Some(tell) = self.tell.take() {
             tell(std::mem::replace(&mut self.outcome, AttemptOutcome::Interrupted));
         }
@@ -130,10 +132,8 @@ fn until_early_end(
             Some(EarlyEnd::Suspended) => Poll::Ready(Ok(())),
             Some(EarlyEnd::Failed { message, is_final }) => {
                 let next_try = if is_final { NextTry::Never } else { NextTry::BackOff };
-                Poll::Ready(Err(ErrorValue {
-                    next_try,
-                    ..ErrorValue::new::<String>(message, None)
-                }))
+                let error = ErrorValue::new::<String>(message, None);
+                Poll::Ready(Err(ErrorValue { next_try, ..error }))
             }
         }
     })
@@ -249,13 +249,9 @@ impl DurableRoute {
     pub fn report(&self, message: String, attempt: u32, facts: DurableFailure) -> String {
         let message = shortened(message);
         let label = Label::Shared(Arc::clone(&self.site));
-        let error = self.executor.error(label, Cause::Failed(message.clone()));
-        let durable = Some(Box::new(facts));
-        self.executor.env.reporter.report(TaskFailure {
-            attempt,
-            durable,
-            ..TaskFailure::new(error)
-        });
+        let failure = self.executor.failure(label, Cause::Failed(message.clone()));
+        let failure = TaskFailure { attempt, durable: Some(Box::new(facts)), ..failure };
+        self.executor.env.reporter.report(failure);
         message
     }
 }

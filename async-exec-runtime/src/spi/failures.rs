@@ -58,11 +58,11 @@ impl AttemptReporter {
             is_handed_back,
         };
         let failure = TaskFailure {
-            error: self.executor.error(Label::Shared(Arc::clone(&self.site)), cause),
             attempt: self.stored.attempt(self.attempt),
             arguments: self.arguments.clone().map(shortened),
             value,
             durable: Some(Box::new(durable)),
+            ..self.executor.failure(Label::Shared(Arc::clone(&self.site)), cause)
         };
         self.span.in_scope(|| self.executor.env.reporter.report(failure));
     }
@@ -71,10 +71,7 @@ impl AttemptReporter {
 /// The claim is kept until the body returns, so that no further attempt runs beside it.
 impl OverrunListener for AttemptReporter {
     fn overran(self: Arc<Self>, overrun: &Overrun) {
-        let cause = Cause::TimedOut(overrun.limit);
-        overrun
-            .executor
-            .env
-            .spawn_chore(async move { self.send(cause, None, Next::RetryIn(self.back_off())) });
+        let (env, cause) = (&overrun.executor.env, Cause::TimedOut(overrun.limit));
+        env.spawn_chore(async move { self.send(cause, None, Next::RetryIn(self.back_off())) });
     }
 }

@@ -77,13 +77,8 @@ impl StoredWaits {
             let (id, stage) = (crossing.stored?, crossing.stage());
             let (is_resolved, crossing) = (stage == Stage::Resolved, Arc::clone(crossing));
             let (ancestors, held_up) = Default::default();
-            (is_resolved || stage == Stage::Waiting).then_some(Awaited {
-                id,
-                is_resolved,
-                ancestors,
-                held_up,
-                crossing,
-            })
+            let wait = Awaited { id, is_resolved, ancestors, held_up, crossing };
+            (is_resolved || stage == Stage::Waiting).then_some(wait)
         }));
         for reach in [Reach::Descendants, Reach::Holders] {
             if all.iter().flatten().all(|wait| !wait.ancestors.is_empty()) {

@@ -93,14 +93,9 @@ impl TaskDef {
         future: impl Future<Output = T> + Send + 'static,
         inspect: impl Fn(&T) -> Option<Describe<T>> + Send + 'static,
     ) -> TaskHandle<T> {
+        let label = Label::Function(&self.site);
         match self.find_route(|(route, _)| route.clone()) {
-            Ok(route) => route.submit(
-                Label::Function(&self.site),
-                self.blocking,
-                arguments,
-                single_attempt(future),
-                inspect,
-            ),
+            Ok(to) => to.submit(label, self.blocking, arguments, single_attempt(future), inspect),
             Err(error) => TaskHandle::failed(error),
         }
     }

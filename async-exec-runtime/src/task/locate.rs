@@ -99,7 +99,9 @@ impl Drop for RuntimeWatcher {
             let at = table.iter().position(|listed| listed.runtime == self.0);
             at.map(|at| table.remove(at))
         });
-        listed.into_iter().for_each(|listed| (listed.on_runtime_end)());
+        if let Some(listed) = listed {
+            (listed.on_runtime_end)();
+        }
     }
 }
 

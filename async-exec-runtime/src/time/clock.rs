@@ -36,6 +36,10 @@ impl Clock {
         }
     }
 
+    pub(crate) fn date(&self) -> DateTime<Utc> {
+        to_date(self.read(Axis::Wall))
+    }
+
     pub(crate) fn now(&self) -> Now {
         Now { monotonic: self.read(Axis::Monotonic), wall: self.read(Axis::Wall) }
     }

@@ -143,7 +143,9 @@ impl Timer {
             alarms.driver.take()
         };
         self.changed.notify_one();
-        driver.into_iter().for_each(Waker::wake);
+        if let Some(driver) = driver {
+            driver.wake();
+        }
     }
 
     pub(crate) fn stop(&self) {

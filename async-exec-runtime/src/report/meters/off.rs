@@ -1,9 +1,9 @@
 use std::time::Duration;
 
 use async_exec_core::SkipReason;
-use chrono::{DateTime, Utc};
 
 use super::DurableOutcome;
+use crate::time::Now;
 
 #[derive(Clone, Default)]
 pub(crate) struct Naming {}
@@ -60,9 +60,9 @@ impl JobMeters {
         Self
     }
 
-    pub(crate) fn started(&self, _: Duration, _: DateTime<Utc>) {}
+    pub(crate) fn started(&self, _: Duration, _: Duration) {}
 
-    pub(crate) fn finished(&self, _: (&str, &str), _: Duration, _: [Duration; 2]) {}
+    pub(crate) fn finished(&self, _: (&str, &str), _: Now, _: Now) {}
 
     pub(crate) fn skipped(&self, _: SkipReason, _: u64) {}
 }

@@ -3,12 +3,11 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use async_exec_core::SkipReason;
-use chrono::{DateTime, Utc};
 use metrics::{Histogram, Label, counter, gauge, histogram};
 
 use super::DurableOutcome;
 use super::micrometer::{self, RecentMax, Timers};
-use crate::time::clock;
+use crate::time::Now;
 use crate::util::{Mutex, unwind};
 
 #[derive(Clone, Copy)]
@@ -34,7 +33,9 @@ impl Naming {
     }
 
     pub(crate) fn publish(&self, now: Duration) {
-        self.0.iter().for_each(|timers| timers.publish(now));
+        if let Some(timers) = &self.0 {
+            timers.publish(now);
+        }
     }
 
     fn timer(&self, name: &'static str, labels: Vec<Label>) -> Timer {
@@ -48,7 +49,9 @@ struct Timer(Histogram, Option<Arc<RecentMax>>);
 impl Timer {
     fn record(&self, time: Duration) {
         self.0.record(time);
-        self.1.iter().for_each(|max| max.record(time));
+        if let Some(max) = &self.1 {
+            max.record(time);
+        }
     }
 }
 
@@ -146,8 +149,8 @@ impl JobMeters {
         self.0.iter().cloned().chain(more).collect()
     }
 
-    pub(crate) fn started(&self, began: Duration, tick: DateTime<Utc>) {
-        let lateness = began.saturating_sub(clock::from_date(tick));
+    pub(crate) fn started(&self, began: Duration, tick: Duration) {
+        let lateness = began.saturating_sub(tick);
         unwind::contain(|| {
             histogram!("tasks.scheduled.lateness", self.0.iter()).record(lateness);
             match &self.1.0 {
@@ -158,23 +161,20 @@ impl JobMeters {
     }
 
     /// `exception` is the type of the error, or `none`.
-    pub(crate) fn finished(
-        &self,
-        (status, exception): (&str, &str),
-        duration: Duration,
-        [began, ended]: [Duration; 2],
-    ) {
+    pub(crate) fn finished(&self, (status, exception): (&str, &str), began: Now, ended: Now) {
+        let duration = ended.monotonic - began.monotonic;
         unwind::contain(|| {
             // Micrometer gives the error's type under both names.
             let labels =
                 self.labels(&[("outcome", status), ("exception", exception), ("error", exception)]);
             self.1.timer("tasks.scheduled.execution", labels).record(duration);
             match &self.1.0 {
-                Some(timers) => timers.ended(&self.labels(&UNFINISHED), began),
+                Some(timers) => timers.ended(&self.labels(&UNFINISHED), began.wall),
                 None => gauge!("tasks.scheduled.execution.active", self.0.iter()).decrement(1),
             }
             if status == "SUCCESS" {
-                gauge!("tasks.scheduled.last.success", self.0.iter()).set(ended.as_secs() as f64);
+                let time = ended.wall.as_secs() as f64;
+                gauge!("tasks.scheduled.last.success", self.0.iter()).set(time);
             }
         });
     }

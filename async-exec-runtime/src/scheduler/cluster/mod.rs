@@ -224,10 +224,8 @@ impl Member {
             unless(env.stopping.raised(), env.timer.sleep(PAUSE.min(request.lease / 10))).await;
             let mut refusal = None;
             Arc::clone(&job).hear(&mut |machine| {
-                refusal = machine
-                    .is_stopped()
-                    .then_some(Refusal::Stopped)
-                    .or(machine.is_paused().then_some(Refusal::Paused));
+                let paused = machine.is_paused().then_some(Refusal::Paused);
+                refusal = if machine.is_stopped() { Some(Refusal::Stopped) } else { paused };
                 None
             });
             refusal.map_or(Ok(()), Err)?;
