@@ -272,8 +272,8 @@ impl<'a> Ledger<'a> {
         Ok(())
     }
 
-    /// A ready task ends, or begins to unwind. A running one is marked, and keeps its key and its place under the limits
-    /// until it has stopped.
+    /// A ready task ends, or begins to unwind. A running one is marked, and keeps its key and its
+    /// place under the limits until it has stopped.
     pub(crate) fn cancel(&mut self, id: i64) -> Result<Cancellation, Locked> {
         let Some(task) = self.task(id)?.cloned() else { return Ok(Cancellation::NotFound) };
         if task.is_cancel_requested {

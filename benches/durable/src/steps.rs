@@ -69,8 +69,9 @@ impl StepTrial {
     pub(crate) async fn run(self, pool: &PgPool, report: Report) -> Result<f64> {
         let store = Store::from(pool.clone()).concurrency(CONCURRENCY);
         // An application has run queries of its own, which shows the store that statements can stay prepared.
+        // A lone sender has as few connections as the peers' do. With more, most signals would be the first on theirs.
         let mut connections = Vec::new();
-        for _ in 0..CONCURRENCY {
+        for _ in 0..if let Self::Send = self { 2 } else { CONCURRENCY } {
             let mut connection = pool.acquire().await?;
             sqlx::query("SELECT 1").execute(&mut *connection).await?;
             connections.push(connection);
