@@ -290,9 +290,7 @@ FROM async_exec_claim c, LATERAL (
 -- The key is "asyncnot" in ASCII. With no name, a worker polls every queue.
 CREATE OR REPLACE FUNCTION async_exec_notify() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
-    IF TG_OP = 'UPDATE' THEN
-        PERFORM pg_notify('async_exec_task', '');
-    ELSIF pg_try_advisory_xact_lock(7022089759022280564) THEN
+    IF pg_try_advisory_xact_lock(7022089759022280564) THEN
         PERFORM pg_notify('async_exec_task', CASE WHEN NEW.waits_for IS NULL AND NEW.priority IS NULL THEN NEW.name ELSE '' END);
     END IF;
     RETURN NULL;
@@ -300,9 +298,6 @@ END $$;
 
 CREATE CONSTRAINT TRIGGER async_exec_notify AFTER INSERT ON async_exec_task
     DEFERRABLE INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION async_exec_notify();
--- A trigger for each row would make a claim read each row again, though it leaves `due_at` alone.
-CREATE TRIGGER async_exec_notify_again AFTER UPDATE OF due_at ON async_exec_task
-    FOR EACH STATEMENT EXECUTE FUNCTION async_exec_notify();
 
 -- Stores calls that have a dedup key. For each it returns the task that stands for it, and whether
 -- anything was written. The protocol is in async-exec-store's `model/ledger.rs`.
@@ -369,10 +364,47 @@ BEGIN
                 needs_slot = false, context = given.context,
                 waits_for = CASE WHEN waits_for = 'task' THEN 'task' WHEN given.due_at > now THEN 'time' END
             WHERE id = last_id;
+            PERFORM pg_notify('async_exec_task', '');
             is_stored := true;
         END IF;
         RETURN NEXT;
     END LOOP;
+END $$;
+
+-- Gives a signal to the wait that it ends, or keeps it. It is for the task with this id, or else with
+-- this key. The protocol is in async-exec-store's `backend/steps.rs`.
+CREATE FUNCTION async_exec_send(
+    to_id bigint, to_name text, to_key text, signal_name text, signal_value text, most_signals bigint
+) RETURNS text LANGUAGE plpgsql SET enable_seqscan = off AS $$
+DECLARE
+    now bigint := (date_part('epoch', statement_timestamp()) * 1000000)::bigint;
+    task record;
+BEGIN
+    IF to_id IS NULL THEN
+        SELECT coalesce(CASE WHEN is_stopping THEN next_id END, task_id) INTO to_id FROM async_exec_key
+        WHERE (name, dedup_key) = (to_name, to_key) FOR KEY SHARE;
+    END IF;
+    UPDATE async_exec_task SET signals = signals + 1
+    WHERE id = to_id AND fate IS NULL AND NOT is_cancel_requested AND signals < most_signals
+    RETURNING name, priority, signals, wakes_on, wakes_step, is_suspended AND waits_for IS NOT NULL AS is_waiting
+    INTO task;
+    IF NOT FOUND THEN
+        PERFORM FROM async_exec_task WHERE id = to_id AND signals >= most_signals;
+        RETURN CASE WHEN FOUND THEN 'too_many' ELSE 'no_task' END;
+    END IF;
+
+    UPDATE async_exec_step SET state = 'done', value = signal_value, stored_at = now
+    WHERE task.wakes_on = signal_name AND (task_id, number) = (to_id, task.wakes_step) AND wake_at >= now;
+    IF NOT FOUND THEN
+        INSERT INTO async_exec_signal (task_id, number, name, value, sent_at)
+        VALUES (to_id, task.signals, signal_name, signal_value, now);
+    ELSIF task.is_waiting THEN
+        UPDATE async_exec_task SET wakes_on = NULL, wakes_step = NULL, waits_for = NULL, due_at = now WHERE id = to_id;
+        PERFORM pg_notify('async_exec_task', CASE WHEN task.priority IS NULL THEN task.name ELSE '' END);
+    ELSE
+        UPDATE async_exec_task SET wakes_on = NULL, wakes_step = NULL WHERE id = to_id;
+    END IF;
+    RETURN 'stored';
 END $$;
 
 -- Each start counts against its task's rate limit until `free_at`.

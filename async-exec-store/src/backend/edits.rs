@@ -18,7 +18,7 @@ pub(crate) enum Edit {
     Reschedule(Micros),
     /// Removes a task unless it is running.
     Delete,
-    /// Makes a ready task due, unless it is or follows another.
+    /// Makes a delayed task due. One that follows another task stays behind that.
     Start,
     Wake,
     DeleteDead,

@@ -172,7 +172,8 @@ pub struct NewSignal {
 }
 
 /// What became of a signal.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[allow(missing_docs, unreachable_pub, reason = "public only for a sealed trait of the SQL stores")]
 pub enum Receipt {
     Stored,

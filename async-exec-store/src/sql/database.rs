@@ -4,7 +4,7 @@ use sqlx::Pool;
 
 use super::wire::{Driver, Wire};
 use crate::backend::Hint;
-use crate::model::{NewTask, Result};
+use crate::model::{NewSignal, NewTask, Receipt, Result};
 
 /// What kind of transaction a session is.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -45,8 +45,6 @@ pub(crate) struct StepStatements {
     pub(super) end_children: &'static str,
     /// Ends a `SELECT` whose rows must stay as they are until the commit.
     pub(super) keep_rows: &'static str,
-    /// Comes before such a read in the user's transaction, where the whole database has one lock.
-    pub(super) before_lock: Option<&'static str>,
     /// Has the server end the user's transaction if its process freezes with such a row locked.
     pub(super) against_freezing: Option<&'static str>,
     /// The condition for a task that waits for the next step of its unwinding.
@@ -59,6 +57,8 @@ pub(crate) trait Database: Driver {
     const CAN_LISTEN: bool = false;
     /// No setting keeps a statement outside a transaction from being committed at once.
     const ALWAYS_AUTOCOMMITS: bool = false;
+    /// [`signal`](Self::signal) needs no transaction around it.
+    const SIGNALS_IN_ONE_STATEMENT: bool = false;
     /// The server's time, in microseconds since the Unix epoch.
     const NOW: &'static str;
 
@@ -165,6 +165,12 @@ pub(crate) trait Database: Driver {
         wire: &mut Wire<'_, Self>,
         tasks: &[&NewTask],
     ) -> impl Future<Output = Result<Vec<i64>>> + Send;
+
+    /// Gives the signal to the wait that it ends, or keeps it.
+    fn signal(
+        wire: &mut Wire<'_, Self>,
+        signal: &NewSignal,
+    ) -> impl Future<Output = Result<Receipt>> + Send;
 
     fn listen(_pool: &Pool<Self>, _hint: Hint<'_>) -> impl Future<Output = Result<()>> + Send {
         std::future::pending()

@@ -22,6 +22,7 @@ mod postgres;
 mod rows;
 mod search;
 mod session;
+#[cfg(any(feature = "mysql", feature = "sqlite"))]
 mod signals;
 #[cfg(feature = "sqlite")]
 mod sqlite;

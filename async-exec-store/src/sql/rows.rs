@@ -7,8 +7,8 @@ use crate::model::keys::as_written;
 use crate::model::units::{Micros, date, duration};
 use crate::model::{
     ActivityRow, ChildCount, ChildOutcome, ChildRow, Claimed, EndedRow, FailedAttempt, Held,
-    KeyRow, Lock, NewTask, Progress, QueuedTask, Replica, Result, ScheduleRow, SignalRow, Starts,
-    StepKind, StepRow, StepState, StoreError, StoredRun, TaskRecord, TaskRow, TaskState,
+    KeyRow, Lock, NewTask, Progress, QueuedTask, Receipt, Replica, Result, ScheduleRow, SignalRow,
+    Starts, StepKind, StepRow, StepState, StoreError, StoredRun, TaskRecord, TaskRow, TaskState,
     TaskStatus, Upkeep, WaitsFor, trace_id,
 };
 
@@ -50,6 +50,7 @@ cells! {
     String: |row, column| row.text(column)?;
     WaitsFor: |row, column| row.text(column)?.and_then(variant);
     TaskStatus: |row, column| row.text(column)?.and_then(variant);
+    Receipt: |row, column| row.text(column)?.and_then(variant);
     StepKind: |row, column| row.text(column)?.and_then(variant);
     StepState: |row, column| row.text(column)?.and_then(variant);
     ChildOutcome: |row, column| row.text(column)?.and_then(variant);

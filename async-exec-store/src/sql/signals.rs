@@ -1,4 +1,5 @@
-//! Sending a signal on a connection that is in a transaction. `backend::steps` has the protocol.
+//! Sending a signal on a connection that is in a transaction. `backend::steps` has the protocol, and
+//! PostgreSQL has the same as the function `async_exec_send`.
 
 use super::database::Database;
 use super::rows::TASK_ROW;
@@ -65,9 +66,6 @@ async fn recipient<DB: Database>(wire: &mut Wire<'_, DB>, to: &Recipient) -> Res
         Recipient::Id(id) => return Ok(Some(*id)),
         Recipient::Key { name, dedup_key } => (name, dedup_key),
     };
-    if let Some(before_lock) = DB::STEPS.before_lock {
-        wire.script(before_lock).await?;
-    }
     let sql = format!(
         "SELECT * FROM async_exec_key WHERE name = {} AND dedup_key = {} {}",
         DB::parameter(1),

@@ -20,7 +20,7 @@ use sqlx::mysql::MySqlQueryResult;
 use self::common::has_number;
 use super::database::{Database, Migration, Mode, StepStatements, migrations};
 use super::wire::{Wire, driver};
-use crate::model::{NewTask, Result};
+use crate::model::{NewSignal, NewTask, Receipt, Result};
 
 driver!(MySql, sqlx::mysql::MySqlRow, |end: &MySqlQueryResult| end.last_insert_id() as i64);
 
@@ -121,5 +121,9 @@ impl Database for MySql {
 
     async fn insert(wire: &mut Wire<'_, Self>, tasks: &[&NewTask]) -> Result<Vec<i64>> {
         enqueue::insert(wire, tasks).await
+    }
+
+    async fn signal(wire: &mut Wire<'_, Self>, signal: &NewSignal) -> Result<Receipt> {
+        super::signals::send(wire, signal).await
     }
 }

@@ -22,7 +22,6 @@ pub(super) const STATEMENTS: StepStatements = StepStatements {
         STRAIGHT_JOIN async_exec_child c FORCE INDEX (PRIMARY) ON c.task_id = given.task_id AND c.child_id = given.child_id
         SET c.outcome = given.outcome, c.value = given.value, c.error = COALESCE(given.error, c.error)",
     keep_rows: "LOCK IN SHARE MODE",
-    before_lock: None,
     against_freezing: None,
     is_unwinding: "section = 'undo'",
 };

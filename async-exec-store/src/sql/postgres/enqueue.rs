@@ -1,6 +1,9 @@
 use sqlx::Postgres;
 
-use crate::model::{NewTask, Result, statements};
+use crate::model::{
+    MOST_SIGNALS, NewSignal, NewTask, Receipt, Recipient, Result, StoreError, check_format,
+    statements,
+};
 use crate::sql::wire::{Wire, params};
 
 pub(super) async fn insert(wire: &mut Wire<'_, Postgres>, tasks: &[&NewTask]) -> Result<Vec<i64>> {
@@ -33,4 +36,18 @@ pub(super) async fn insert(wire: &mut Wire<'_, Postgres>, tasks: &[&NewTask]) ->
             wire.for_list(sql, tasks, &[]).await?.column("id")
         }
     }
+}
+
+pub(super) async fn signal(wire: &mut Wire<'_, Postgres>, signal: &NewSignal) -> Result<Receipt> {
+    let (id, name, key) = match &signal.to {
+        Recipient::Id(id) => (Some(*id), None, None),
+        Recipient::Key { name, dedup_key } => (None, Some(name.clone()), Some(dedup_key.clone())),
+    };
+    let sql = "
+        SELECT version, CASE WHEN version = 3 THEN async_exec_send($1, $2, $3, $4, $5, $6) END AS receipt
+        FROM (SELECT max(version)::bigint AS version FROM async_exec_schema) AS latest";
+    let params = params![id, &name, &key, signal.name, &signal.value, i64::from(MOST_SIGNALS)];
+    let reply = wire.query(sql, params).await?;
+    check_format(reply.value("version")?.unwrap_or(0))?;
+    reply.value("receipt")?.ok_or_else(|| StoreError::bad_reply("no receipt"))
 }

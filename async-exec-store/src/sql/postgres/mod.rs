@@ -21,13 +21,14 @@ use self::common::{NOW, array};
 use super::database::{Database, Migration, Mode, StepStatements, in_any_case, migrations};
 use super::wire::{Wire, driver};
 use crate::backend::Hint;
-use crate::model::{NewTask, Result, StoreError};
+use crate::model::{NewSignal, NewTask, Receipt, Result, StoreError};
 
 driver!(Postgres, sqlx::postgres::PgRow, |_| 0);
 
 impl Database for Postgres {
     const CAN_LISTEN: bool = true;
     const ALWAYS_AUTOCOMMITS: bool = true;
+    const SIGNALS_IN_ONE_STATEMENT: bool = true;
     const NOW: &str = NOW;
 
     const BEGIN: &str = "BEGIN";
@@ -55,7 +56,7 @@ impl Database for Postgres {
 
     const RIGHTS_CHECK: Option<&str> = Some(
         "WITH deleted AS (DELETE FROM async_exec_claim USING async_exec_running WHERE false)
-         SELECT FROM async_exec_enqueue('[]')",
+         SELECT FROM async_exec_enqueue('[]'), async_exec_send(NULL, NULL, NULL, NULL, NULL, 0)",
     );
 
     const IS_QUEUED: &str = "waits_for IS NULL AND state = 'ready'";
@@ -131,6 +132,10 @@ impl Database for Postgres {
 
     async fn insert(wire: &mut Wire<'_, Self>, tasks: &[&NewTask]) -> Result<Vec<i64>> {
         enqueue::insert(wire, tasks).await
+    }
+
+    async fn signal(wire: &mut Wire<'_, Self>, signal: &NewSignal) -> Result<Receipt> {
+        enqueue::signal(wire, signal).await
     }
 
     async fn listen(pool: &PgPool, hint: Hint<'_>) -> Result<()> {

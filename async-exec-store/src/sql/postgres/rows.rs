@@ -52,11 +52,11 @@ impl Rows for Session {
                 FROM added WHERE number > $2))";
         self.for_list(add_failures, &changes.failures, params![i64::from(MOST_FAILURES)]).await?;
 
-        // Setting `due_at` wakes every worker, so it is left alone where it plays no part.
+        // Only a task whose time plays a part is worth waking every worker for.
         let (timed, untimed): (Vec<_>, Vec<_>) = changes.updated.iter().partition(|task| {
             task.claim_token.is_none() && task.waits_for != Some(WaitsFor::Children)
         });
-        let update = |and_due_at| {
+        let update = |and_due_at, and_notify| {
             format!("
             WITH given AS (SELECT * FROM json_populate_recordset(NULL::async_exec_task, $1::json))
             UPDATE async_exec_task t
@@ -70,10 +70,11 @@ impl Rows for Session {
                 is_suspended = given.is_suspended, children = given.children, wakes_on = given.wakes_on,
                 wakes_step = given.wakes_step, fate = given.fate, on_dead = given.on_dead,
                 progress_done = given.progress_done, progress_total = given.progress_total
-            FROM given WHERE t.ctid = (SELECT ctid FROM async_exec_task WHERE id = given.id)")
+            FROM given WHERE t.ctid = (SELECT ctid FROM async_exec_task WHERE id = given.id) {and_notify}")
         };
-        self.for_list(update(", due_at = given.due_at"), &timed, &[]).await?;
-        self.for_list(update(""), &untimed, &[]).await?;
+        let notify = "RETURNING pg_notify('async_exec_task', '')";
+        self.for_list(update(", due_at = given.due_at", notify), &timed, &[]).await?;
+        self.for_list(update("", ""), &untimed, &[]).await?;
 
         let end = "
             WITH given AS (SELECT * FROM json_populate_recordset(NULL::async_exec_ended, $1::json)),

@@ -15,7 +15,6 @@ pub(super) const STATEMENTS: StepStatements = StepStatements {
     // This excludes the ledger's `FOR UPDATE` and not a renewal, so under REPEATABLE READ a renewal
     // since the transaction began does not make it fail.
     keep_rows: "FOR KEY SHARE",
-    before_lock: None,
     against_freezing: Some("SET LOCAL idle_in_transaction_session_timeout = '5s'"),
     is_unwinding: "waits_for = 'undo'",
 };

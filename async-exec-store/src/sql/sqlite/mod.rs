@@ -25,7 +25,7 @@ use super::database::{
 use super::wire::{Wire, driver};
 use crate::backend::DEADLINE;
 use crate::model::statements::sqlite_now;
-use crate::model::{ErrorKind, NewTask, Result, StoreError};
+use crate::model::{ErrorKind, NewSignal, NewTask, Receipt, Recipient, Result, StoreError};
 
 driver!(Sqlite, sqlx::sqlite::SqliteRow, |_| 0);
 
@@ -114,5 +114,13 @@ impl Database for Sqlite {
 
     async fn insert(wire: &mut Wire<'_, Self>, tasks: &[&NewTask]) -> Result<Vec<i64>> {
         enqueue::insert(wire, tasks).await
+    }
+
+    async fn signal(wire: &mut Wire<'_, Self>, signal: &NewSignal) -> Result<Receipt> {
+        // A key is read first, and a reader that turns writer fails at once if another has written in between.
+        if let Recipient::Key { .. } = signal.to {
+            wire.script("UPDATE async_exec_task SET signals = signals WHERE 1 = 0").await?;
+        }
+        super::signals::send(wire, signal).await
     }
 }

@@ -18,8 +18,6 @@ pub(super) const STATEMENTS: StepStatements = StepStatements {
         FROM json_each($1) AS given
         WHERE task_id = given.value ->> 'task_id' AND child_id = given.value ->> 'child_id'",
     keep_rows: "",
-    // A reader that turns writer fails at once if another has written in between.
-    before_lock: Some("UPDATE async_exec_task SET signals = signals WHERE 1 = 0"),
     against_freezing: None,
     is_unwinding: "waits_for = 'undo'",
 };
