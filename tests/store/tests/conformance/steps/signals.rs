@@ -137,3 +137,32 @@ async fn a_signal_arrives_only_if_its_transaction_commits(kind: Kind) {
         assert_eq!(heard, ["a committed", "b alone"]);
     });
 }
+
+#[cfg(feature = "servers")]
+#[tokio::test(flavor = "multi_thread")]
+async fn postgres_wakes_a_worker_for_a_signal_and_for_each_change_of_a_time() {
+    use async_exec_store::{Duplicate, chrono::Utc, sqlx::postgres::PgListener};
+
+    let (bed, probe) = (Bed::new(Kind::Postgres).await, Probe::new());
+    let store = bed.store().await;
+    let runtime = probe.enable(&store);
+    let ids = store.enqueue_all([listener("a"), listener("b").priority(3)]).await.unwrap();
+    for &id in &ids {
+        until_state(&store, id, TaskState::Waiting).await;
+    }
+    runtime.shutdown().await;
+    let later = say("later").dedup_key("key").delay(HOUR).enqueue(&store).await.unwrap();
+    let mut channel = PgListener::connect(&bed.url).await.unwrap();
+    channel.listen("async_exec_task").await.unwrap();
+    let mut next = async || soon("a notification", channel.recv()).await.unwrap();
+
+    // A name sends the workers straight to its usual queue. Without one they poll all.
+    go(&store, ids[0], "on").await;
+    assert_eq!(next().await.payload(), "listener");
+    go(&store, ids[1], "on").await;
+    assert_eq!(next().await.payload(), "");
+    assert!(store.reschedule(later, Utc::now()).await.unwrap());
+    assert_eq!(next().await.payload(), "");
+    say("anew").dedup_key("key").on_duplicate(Duplicate::Replace).enqueue(&store).await.unwrap();
+    assert_eq!(next().await.payload(), "");
+}
