@@ -57,8 +57,6 @@ pub(crate) trait Database: Driver {
     const CAN_LISTEN: bool = false;
     /// No setting keeps a statement outside a transaction from being committed at once.
     const ALWAYS_AUTOCOMMITS: bool = false;
-    /// [`signal`](Self::signal) needs no transaction around it.
-    const SIGNALS_IN_ONE_STATEMENT: bool = false;
     /// The server's time, in microseconds since the Unix epoch.
     const NOW: &'static str;
 

@@ -6,16 +6,52 @@ use sqlx::{Connection, SqlStr};
 
 use super::connections::{Connections, TEST_DEADLINE};
 use super::database::{Database, Mode};
-use super::insert::Addition;
+use super::insert::insert_all;
 use super::session::Session;
 use super::wire::Wire;
-use crate::backend::Purpose;
+use crate::backend::{Purpose, Transaction};
 use crate::model::{ErrorKind, NewSignal, NewTask, Receipt, Result, StoreError};
 
 /// The wait is long, since a transaction that has just stored the same key is waited for.
 const PATIENCE: Duration = Duration::from_secs(30);
 /// That wait holds none of our own connections, which leases and locks need.
 const BLOCKED_PAUSE: Duration = Duration::from_millis(500);
+
+/// What an application can add to a transaction of its own.
+pub(crate) trait Addition: Sync {
+    type Answer: Send;
+
+    fn is_one_statement(&self) -> bool;
+
+    fn write<DB: Database>(
+        &self,
+        wire: &mut Wire<'_, DB>,
+    ) -> impl Future<Output = Result<Self::Answer>> + Send;
+}
+
+impl Addition for [NewTask] {
+    type Answer = Vec<i64>;
+
+    fn is_one_statement(&self) -> bool {
+        self.len() <= 1
+    }
+
+    async fn write<DB: Database>(&self, wire: &mut Wire<'_, DB>) -> Result<Vec<i64>> {
+        insert_all(wire, self).await
+    }
+}
+
+impl Addition for NewSignal {
+    type Answer = Receipt;
+
+    fn is_one_statement(&self) -> bool {
+        false
+    }
+
+    async fn write<DB: Database>(&self, wire: &mut Wire<'_, DB>) -> Result<Receipt> {
+        DB::signal(wire, self).await
+    }
+}
 
 /// Stores all or none in the connection's transaction, or commits it if that has none.
 pub(crate) async fn add_in<DB: Database, A: Addition + ?Sized>(
@@ -26,7 +62,7 @@ pub(crate) async fn add_in<DB: Database, A: Addition + ?Sized>(
     // The caller's own timeouts apply.
     let mut wire = Wire::<DB>::new(connection, Duration::MAX).caching(may_cache);
     // A statement that is not kept prepared is safe behind a pooler only inside a transaction.
-    if addition.needs_no_savepoint() && (is_known_open || may_cache) {
+    if addition.is_one_statement() && (is_known_open || may_cache) {
         let inserted = addition.write(&mut wire).await;
         return inserted.map_err(|error| if is_known_open { error } else { error.at_commit() });
     }
@@ -55,11 +91,10 @@ pub(super) async fn commit<DB: Database>(
     connections: &Connections<DB>,
     tasks: &[NewTask],
 ) -> Result<Vec<i64>> {
-    let may_go_alone = matches!(tasks, [task] if task.dedup_key.is_none());
     let (mut first_refusal, mut sorted) = (None, None::<(Vec<usize>, Vec<NewTask>)>);
     loop {
         let in_order = sorted.as_ref().map_or(tasks, |(_, tasks)| tasks);
-        let stored = async { begin(connections).await?.commit_with(in_order, may_go_alone).await };
+        let stored = async { begin(connections).await?.enqueue_and_commit(in_order).await };
         let error = match stored.await {
             Ok(ids) => {
                 let Some((places, _)) = sorted else { return Ok(ids) };
@@ -90,17 +125,22 @@ pub(super) async fn commit<DB: Database>(
 }
 
 /// Commits the signal, and tries again while another transaction has its task locked.
+///
+/// The commit is a request of its own. A lone statement that waits for that lock would be committed
+/// after its caller has given up, and perhaps sent the signal again.
 pub(super) async fn commit_signal<DB: Database>(
     connections: &Connections<DB>,
     signal: &NewSignal,
 ) -> Result<Receipt> {
-    // A lone statement has the application's isolation level, under which it could lose race after race.
-    let (began, mut may_go_alone) = (Instant::now(), DB::SIGNALS_IN_ONE_STATEMENT);
+    let began = Instant::now();
     loop {
-        let sent = async { begin(connections).await?.commit_with(signal, may_go_alone).await };
+        let sent = async {
+            let mut session = begin(connections).await?;
+            let receipt = session.signal(signal).await?;
+            session.commit().await.map(|()| receipt)
+        };
         match sent.await {
             Err(error) if error.is_contention() && began.elapsed() < PATIENCE => {
-                may_go_alone = false;
                 tokio::time::sleep(BLOCKED_PAUSE.min(began.elapsed())).await;
             }
             sent => return sent,

@@ -12,7 +12,7 @@ use serde::Serialize;
 
 use super::connections::Loan;
 use super::database::{Database, Mode};
-use super::insert::Addition;
+use super::insert::insert_all;
 use super::rows::by_name;
 use super::wire::{Param, ResultSet, Wire};
 use crate::backend::{DEADLINE, Transaction};
@@ -112,25 +112,17 @@ impl<DB: Database> Session<DB> {
         Ok(replies)
     }
 
-    /// Writes the addition and commits. One prepared statement that `may_go_alone` needs no transaction
-    /// around it, which halves the round trips of the usual call.
-    pub(super) async fn commit_with<A: Addition + ?Sized>(
-        &mut self,
-        addition: &A,
-        may_go_alone: bool,
-    ) -> Result<A::Answer> {
+    /// Stores the tasks and commits. One prepared statement needs no transaction around it, which
+    /// halves the round trips of the usual call.
+    pub(super) async fn enqueue_and_commit(&mut self, tasks: &[NewTask]) -> Result<Vec<i64>> {
         let is_prepared = self.loan.as_mut().is_some_and(|loan| loan.wire(DEADLINE).may_cache);
-        if DB::ALWAYS_AUTOCOMMITS && !self.is_open && is_prepared && may_go_alone {
-            let stored = async { on_wire!(self, |wire| addition.write(&mut wire)) };
+        let is_one_statement = matches!(tasks, [task] if task.dedup_key.is_none());
+        if DB::ALWAYS_AUTOCOMMITS && !self.is_open && is_prepared && is_one_statement {
+            let stored = async { on_wire!(self, |wire| insert_all(&mut wire, tasks)) };
             return stored.await.map_err(StoreError::at_commit);
         }
-        let answer = self.add(addition).await?;
-        self.commit().await.map(|()| answer)
-    }
-
-    async fn add<A: Addition + ?Sized>(&mut self, addition: &A) -> Result<A::Answer> {
-        self.script([]).await?;
-        on_wire!(self, |wire| addition.write(&mut wire))
+        let ids = self.enqueue(tasks).await?;
+        self.commit().await.map(|()| ids)
     }
 
     /// See [`Wire::query`].
@@ -171,11 +163,13 @@ impl<DB: Database> Transaction for Session<DB> {
     }
 
     async fn enqueue(&mut self, tasks: &[NewTask]) -> Result<Vec<i64>> {
-        self.add(tasks).await
+        self.script([]).await?;
+        on_wire!(self, |wire| insert_all(&mut wire, tasks))
     }
 
     async fn signal(&mut self, signal: &NewSignal) -> Result<Receipt> {
-        self.add(signal).await
+        self.script([]).await?;
+        on_wire!(self, |wire| DB::signal(&mut wire, signal))
     }
 
     async fn commit(&mut self) -> Result<()> {

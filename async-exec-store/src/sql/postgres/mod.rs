@@ -28,7 +28,6 @@ driver!(Postgres, sqlx::postgres::PgRow, |_| 0);
 impl Database for Postgres {
     const CAN_LISTEN: bool = true;
     const ALWAYS_AUTOCOMMITS: bool = true;
-    const SIGNALS_IN_ONE_STATEMENT: bool = true;
     const NOW: &str = NOW;
 
     const BEGIN: &str = "BEGIN";
