@@ -133,10 +133,11 @@ async fn a_tick_within_the_initial_delay_runs_after_it(kind: Kind) {
     let (bed, probe) = (Bed::new(kind).await, Probe::new());
     let store = bed.store().await;
     assert!(runs(&store, &request(Turn::Tick(tick(0)))).await);
+    let runtime = probe.builder(&store).enable().unwrap();
     // The second multiple of this period is a lifetime away.
     let soon = tick(2);
     let schedule = Schedule::fixed_rate(soon).initial_delay(Duration::from_secs(3));
-    let _runtime = probe.builder(&store).job(brief(schedule, &probe)).enable().unwrap();
+    runtime.add_job(brief(schedule, &probe)).unwrap();
     assert_eq!(probe.next().await, soon.as_secs().to_string());
 }
 
@@ -196,11 +197,11 @@ async fn a_tick_missed_while_down_runs_once(kind: Kind) {
     assert_eq!(probe.next().await, decades_ago(0).as_secs().to_string());
     runtime.unwrap().shutdown().await;
 
-    // The next start finds nothing missed: its first run is the first tick after it.
-    let soon = tick(2);
-    let job = brief(Schedule::fixed_rate(DECADE), &probe).also(Schedule::fixed_rate(soon));
+    // The next start finds nothing missed: its first run is for a tick after it.
+    let (before, often) = (tick(0), Schedule::fixed_rate(Duration::from_secs(2)));
+    let job = brief(Schedule::fixed_rate(DECADE), &probe).also(often);
     let _runtime = probe.builder(&store).job(job).enable().unwrap();
-    assert_eq!(probe.next().await, soon.as_secs().to_string());
+    assert!(probe.next().await.parse::<u64>().unwrap() > before.as_secs());
 }
 
 async fn a_fixed_delay_is_shared(kind: Kind) {

@@ -52,14 +52,14 @@ fn soon() -> Schedule {
 }
 
 async fn they_take_turns_at_one_tick(kind: Kind) {
-    let (bed, probe, soon) = (Bed::new(kind).await, Probe::new(), soon());
-    let mut replicas = Vec::new();
-    for _ in 0..2 {
-        let [a, b] = ["a", "b"].map(|name| gated(name, soon.clone(), &probe));
-        replicas.push(replica(probe.builder(&bed.store().await).job(a).job(b)));
-    }
+    let (bed, probe) = (Bed::new(kind).await, Probe::new());
+    let replicas = [bed.store().await, bed.store().await].map(|it| replica(probe.builder(&it)));
+    // The tick is chosen only now, since a replica that comes up after it has nothing to give up.
+    let soon = soon();
+    let jobs = Vec::from_iter(replicas.iter().flat_map(|replica| {
+        ["a", "b"].map(|name| replica.add_job(gated(name, soon.clone(), &probe)).unwrap())
+    }));
     let first = probe.next().await;
-    let jobs = Vec::from_iter(replicas.iter().flat_map(|replica| replica.jobs()));
     let waits = || jobs.iter().any(|job| job.status().overdue > Duration::from_secs(1));
     until("the other to have waited", async || waits()).await;
     probe.let_through(2);
