@@ -175,9 +175,9 @@ impl Executor {
         });
     }
 
-    /// Cancels the task only if it has not started.
-    pub(crate) fn recall(self: &Arc<Self>, id: TaskId, cause: Cause) {
-        self.update(|state| state.turn_out(id, &cause));
+    /// Cancels the task only if it has not started, and returns whether it did.
+    pub(crate) fn recall(self: &Arc<Self>, id: TaskId, cause: Cause) -> bool {
+        self.update(|state| state.turn_out(id, &cause))
     }
 
     /// Stops the task if it is running, and returns the report of that. Runs no user code.

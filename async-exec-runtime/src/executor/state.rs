@@ -262,11 +262,11 @@ impl State {
         Some(entry)
     }
 
-    /// Ends a task that waits, without running it.
-    pub(super) fn turn_out(&mut self, id: TaskId, cause: &Cause) {
-        if let Some(entry) = self.withdraw(id) {
-            self.places.effects.push(Effect::Refuse(Box::new((entry, cause.clone()))));
-        }
+    /// Ends a task that waits, without running it. Returns whether it was waiting.
+    pub(super) fn turn_out(&mut self, id: TaskId, cause: &Cause) -> bool {
+        let Some(entry) = self.withdraw(id) else { return false };
+        self.places.effects.push(Effect::Refuse(Box::new((entry, cause.clone()))));
+        true
     }
 
     /// Takes a worker's task off it, and frees what that holds.

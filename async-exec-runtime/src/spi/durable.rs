@@ -78,9 +78,9 @@ impl Started {
         TaskRef { executor: Arc::clone(&self.executor), id: self.id }
     }
 
-    /// Takes the task back if it has not begun.
-    pub fn recall(&self) {
-        self.executor.recall(self.id, Cause::Cancelled("its claim was handed back"));
+    /// Takes the task back if it has not begun, and returns whether it did.
+    pub fn recall(&self) -> bool {
+        self.executor.recall(self.id, Cause::Cancelled("its claim was handed back"))
     }
 
     /// Stops the task as `TaskHandle::cancel` would.

@@ -145,6 +145,11 @@ impl State {
         self.waiting.iter().map(|(_, tasks)| tasks.len()).sum()
     }
 
+    /// Returns the runs that are in an executor, and have not begun.
+    pub(super) fn queued(&self) -> impl Iterator<Item = &Running> {
+        self.running.values().filter(|run| run.began.is_none())
+    }
+
     pub(super) fn waits_for_slot(&self, id: i64) -> bool {
         self.waiting.iter().flat_map(|(_, tasks)| tasks).any(|task| task.id == id)
     }
@@ -286,9 +291,14 @@ impl Claims {
         self.may_claim.notify_one();
     }
 
+    /// Holds up claims of this name until the recorder has stored the hand-back that comes with this call.
+    pub(super) fn note_return(&self, origin: &Origin) {
+        *self.state().returning.entry(origin.task).or_default() += 1;
+    }
+
     /// Hands back claims that were waiting.
     pub(super) fn hand_back(&self, origin: &Origin, tasks: &[Claimed]) {
-        *self.state().returning.entry(origin.task).or_default() += 1;
+        self.note_return(origin);
         tasks.iter().for_each(|task| self.end(origin, task.id, Outcome::HandedBack));
     }
 

@@ -78,8 +78,8 @@ pub(super) fn room(
     if state.returning.contains_key(&queue.task) {
         return Room::Full;
     }
-    let queued = state.running.values().filter(|run| run.began.is_none());
-    let queued = queued.filter(|run| share_executor(worker, queue.task, run.origin.task)).count();
+    let queued =
+        state.queued().filter(|run| share_executor(worker, queue.task, run.origin.task)).count();
     let all_waiting = state.waiting();
     let before = state
         .waiting

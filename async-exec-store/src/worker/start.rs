@@ -30,27 +30,44 @@ pub(super) async fn keep_starting(worker: &Worker) {
     }
 }
 
-/// Returns when the next one will be late.
+/// Returns when the next one will be late. All that wait under a late task's name go back with it,
+/// since they would pass it.
 fn take_back_late(worker: &Worker) -> Option<Instant> {
-    let (mut state, now) = (worker.claims.state(), Instant::now());
-    let stopping = state.is_stopping;
+    let (claims, now) = (&worker.claims, Instant::now());
+    let stopping = claims.state().is_stopping;
     let is_late = |origin: &Origin| stopping || origin.start_by.is_some_and(|by| by <= now);
-    let late = state.waiting.iter().filter(|(origin, _)| is_late(origin));
-    let late = Vec::from_iter(late.map(|(origin, _)| origin.task));
+    let mut late = recall_late(claims, is_late);
+    let mut state = claims.state();
+    let waiting = state.waiting.iter().map(|(origin, _)| origin);
+    late.extend(waiting.filter(|origin| is_late(origin)).map(|origin| origin.task));
     let late =
         Vec::from_iter(state.waiting.extract_if(.., |(origin, _)| late.contains(&origin.task)));
-    let queued = || state.running.values().filter(|run| run.began.is_none());
-    let recalled = queued().filter(|run| is_late(&run.origin));
-    let recalled = Vec::from_iter(recalled.filter_map(|run| run.started.clone()));
     let origins =
-        state.waiting.iter().map(|(origin, _)| origin).chain(queued().map(|run| &run.origin));
+        state.waiting.iter().map(|(origin, _)| origin).chain(state.queued().map(|run| &run.origin));
     let next = origins.filter_map(|origin| origin.start_by).filter(|&by| by > now).min();
     drop(state);
     for (origin, tasks) in late {
-        worker.claims.hand_back(&origin, &Vec::from(tasks));
+        claims.hand_back(&origin, &Vec::from(tasks));
     }
-    recalled.iter().for_each(|started| started.recall());
     next
+}
+
+/// Takes late runs out of their executors' queues, with those of the same names behind them. Returns those names.
+fn recall_late(claims: &Claims, is_late: impl Fn(&Origin) -> bool) -> Vec<usize> {
+    if !claims.state().queued().any(|run| is_late(&run.origin)) {
+        return Vec::new();
+    }
+    let recallable = |run: &Running| Some((run.origin, run.started.clone()?));
+    let (mut queued, mut names) =
+        (Vec::from_iter(claims.state().queued().filter_map(recallable)), Vec::new());
+    queued.sort_by_key(|(origin, _)| origin.start_by);
+    for (origin, started) in queued {
+        if (is_late(&origin) || names.contains(&origin.task)) && started.recall() {
+            claims.note_return(&origin);
+            names.push(origin.task);
+        }
+    }
+    names
 }
 
 /// Starts the waiting tasks in order, as far as there is room. No other loop changes the list meanwhile.
