@@ -91,8 +91,9 @@ async fn a_dropped_migration_is_finished_by_the_next(kind: Kind) {
 async fn a_dropped_acquire_or_release_leaves_the_lock_free(kind: Kind) {
     let bed = Bed::new(kind).await;
     let (store, other) = (bed.store().await, bed.store().await);
-    for waits in 1.. {
-        let lock = LockRequest { name: waits.to_string(), ..request(Turn::Unscheduled) };
+    let mut waits = 1;
+    for round in 0..1000 {
+        let lock = LockRequest { name: round.to_string(), ..request(Turn::Unscheduled) };
         let token = take(&store, &lock).await.unwrap();
         let released = dropped_after(waits, store.locks().release(&lock, &token)).await;
         until("the release", async || runs(&other, &lock).await).await;
@@ -102,8 +103,12 @@ async fn a_dropped_acquire_or_release_leaves_the_lock_free(kind: Kind) {
             store.locks().release(&lock, token).await.unwrap();
         }
         until("the lock to be free", async || runs(&other, &lock).await).await;
-        if granted.is_some() && released.is_some() {
-            return assert!(waits > 1);
+        // Both go on in other tasks, which may be done before the first wait. That round is tried again.
+        if granted.is_none() || released.is_none() {
+            waits += 1;
+        } else if waits > 1 {
+            return;
         }
     }
+    panic!("none was dropped, or none came to an end");
 }
