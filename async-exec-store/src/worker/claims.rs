@@ -57,6 +57,8 @@ pub(super) struct State {
     pub(super) returning: HashMap<usize, u64>,
     /// Claims whose outcome the store does not have yet, with when they were last renewed.
     pub(super) unrecorded: HashMap<Claim, Instant>,
+    /// The suspects whose outcome the store does not have yet, with when they were claimed.
+    unrecorded_suspects: HashMap<Claim, Instant>,
     /// The outcomes that the recorder still owes came at these times, the oldest first.
     end_times: VecDeque<Instant>,
     /// For each task, by index, of which a call did not decode, this says when the call is due again at the latest.
@@ -159,8 +161,13 @@ impl State {
         self.running.keys().chain(self.unrecorded.keys()).any(|claim| claim.id == id)
     }
 
-    pub(super) fn suspect(&self) -> Option<&Running> {
-        self.running.values().find(|run| run.origin.is_suspect)
+    /// Returns when the suspect that this worker holds was claimed. It counts until its outcome is stored,
+    /// since a crash before then is held against it.
+    pub(super) fn suspect_since(&self) -> Option<Instant> {
+        let waiting = self.waiting.iter().map(|(origin, _)| origin);
+        let mut origins = waiting.chain(self.running.values().map(|run| &run.origin));
+        let at_work = origins.find(|origin| origin.is_suspect).map(|origin| origin.asked);
+        at_work.or(self.unrecorded_suspects.values().max().copied())
     }
 
     /// Returns how many more tasks may start. None may while `concurrency` outcomes are overdue.
@@ -259,6 +266,7 @@ impl Claims {
             state.quick_runs[origin.task].add(1, now);
         }
         state.unrecorded.extend(renewed.map(|renewed| (claim, renewed)));
+        state.unrecorded_suspects.extend(origin.is_suspect.then_some((claim, origin.asked)));
         let window = running.as_ref().map_or(origin.window, |run| run.origin.window);
         state.starts.extend(window.map(|window| (claim, began.map_or(Duration::ZERO, |_| window))));
         state.releasing.extend((origin.has_limits || origin.is_suspect).then_some(origin.task));
@@ -277,6 +285,7 @@ impl Claims {
         let mut state = self.state();
         for claim in claims {
             state.unrecorded.remove(&claim);
+            state.unrecorded_suspects.remove(&claim);
         }
         state.end_times.drain(..count);
         self.may_start.notify_one();

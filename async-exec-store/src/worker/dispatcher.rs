@@ -254,7 +254,7 @@ impl<'a> Dispatcher<'a> {
         let mut due = Vec::from_iter(
             self.queues.iter_mut().enumerate().filter(|(_, queue)| queue.is_due(now)),
         );
-        let suspect_since = self.worker.claims.state().suspect().map(|run| run.origin.asked);
+        let suspect_since = self.worker.claims.state().suspect_since();
         self.recheck_at = suspect_since.map(|since| since + HEAD_START).filter(|&at| at > now);
         if due.is_empty() || self.recheck_at.is_some() || self.worker.claims.state().is_stopping {
             return None;
@@ -328,7 +328,7 @@ impl<'a> Dispatcher<'a> {
         };
         let admits = match queue.needs {
             _ if is_prefetch => Admits::Untroubled,
-            Admits::Suspects if count == 1 && worker.claims.state().suspect().is_none() => {
+            Admits::Suspects if count == 1 && worker.claims.state().suspect_since().is_none() => {
                 Admits::Suspects
             }
             _ => Admits::Rescued,

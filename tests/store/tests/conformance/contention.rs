@@ -11,6 +11,7 @@ use crate::leases::{HOUR, request, runs, take};
 use crate::probe::{Probe, gated, say};
 
 conformance!(sql_servers:
+    no_suspect_starts_until_the_outcome_of_another_is_stored,
     a_key_that_was_freed_after_the_snapshot_is_free,
     a_key_that_was_taken_after_the_snapshot_holds_up_nobody,
     open_transactions_can_find_the_same_key_taken,
@@ -236,4 +237,22 @@ async fn a_slow_writer_on_sqlite_does_not_fail_the_health_check() {
         store.retry_dead(1).await.unwrap_err();
         Backend::ping(&store).await.unwrap();
     }
+}
+
+/// The second may kill the process, which would count against the first once more.
+async fn no_suspect_starts_until_the_outcome_of_another_is_stored(kind: Kind) {
+    let (bed, probe) = (Bed::new(kind).await, Probe::new());
+    let store = bed.store().await.lease(HOUR);
+    store.enqueue_all([1, 2].map(|number| crate::prefetch::step(number, true))).await.unwrap();
+    bed.execute("UPDATE async_exec_task SET crashes = 2, needs_slot = true").await;
+    let _runtime = probe.enable(&store);
+    assert_eq!(probe.next().await, "1");
+    let mut other = lock_rows(&bed, "async_exec_task WHERE id = 1").await;
+    probe.let_through(2);
+    for text in ["one", "another"] {
+        say(text).enqueue(&store).await.unwrap();
+        assert_eq!(probe.next().await, text);
+    }
+    sqlx::raw_sql("ROLLBACK").execute(&mut other).await.unwrap();
+    assert_eq!(probe.next().await, "2");
 }
