@@ -246,9 +246,18 @@ impl Bed {
         self.execute(sql).await;
     }
 
-    /// Waits until exactly `count` stored tasks meet a condition.
+    /// Waits until exactly `count` stored tasks meet a condition. It gives up only once their number has
+    /// stopped coming closer, so a hang fails and a slow machine does not.
     pub async fn until_count(&self, condition: &str, count: i64) {
-        crate::until(condition, async || self.count(condition).await == count).await;
+        let mut least_gap = u64::MAX;
+        while least_gap > 0 {
+            let (before, began) = (least_gap, tokio::time::Instant::now());
+            crate::until(condition, async || {
+                least_gap = least_gap.min(self.count(condition).await.abs_diff(count));
+                least_gap == 0 || (least_gap < before && began.elapsed() > crate::PATIENCE / 2)
+            })
+            .await;
+        }
     }
 
     /// Sends a Redis command, given as words.
